@@ -1,0 +1,208 @@
+// Package atomicbucket holds the token bucket and the leaky bucket: the
+// arithmetic, and the compare-and-swap on one key's state. It knows no keys,
+// clocks or goroutines.
+//
+// Its rules run inside weir's tables. To limit anything, use package weir.
+package atomicbucket
+
+import (
+	"fmt"
+	"math"
+	"sync/atomic"
+	"time"
+
+	"github.com/weir/weir/internal/ratio"
+	"github.com/weir/weir/internal/state"
+)
+
+// ticks measure time on a scale chosen for each rate, so that a unit is a
+// whole number of them and no rounding error can build up.
+type ticks = uint64
+
+const (
+	// A nanosecond is more than half this many ticks, and at most this many.
+	// The horizon is then under 1.27e19 ticks, which leaves room for maxSpan.
+	maxTicksPerNano = 10
+	maxSpan         = ticks(1 << 62)
+	// saturated is a debt too large to count. It is never paid off or refunded.
+	saturated = ticks(math.MaxUint64)
+)
+
+// bucket is a rule whose whole state is the head: the tick at which a token
+// bucket is full again, or a leaky bucket's outlet is free. It takes no lock.
+// It is not fair: a caller that loses a race retries behind newer ones.
+type bucket struct {
+	perNano ratio.Ratio
+	unit    ticks
+	span    ticks // size units
+	size    int64 // burst or capacity
+	leaky   bool
+}
+
+// Token returns the rule that grants at most burst + n*d/per units in any span
+// d, or an error if one word cannot hold its state.
+func Token(n int64, per time.Duration, burst int64) (state.Rule, error) {
+	return newBucket(n, per, burst, false)
+}
+
+// Leaky returns the rule that lets units out evenly, n every per, and queues up
+// to capacity of them, or an error if one word cannot hold its state.
+func Leaky(n int64, per time.Duration, capacity int64) (state.Rule, error) {
+	return newBucket(n, per, capacity, true)
+}
+
+func newBucket(n int64, per time.Duration, size int64, leaky bool) (state.Rule, error) {
+	name := "burst"
+	if leaky {
+		name = "capacity"
+	}
+	if err := state.CheckRate(n, per, maxTicksPerNano*uint64(per)); err != nil {
+		return nil, err
+	}
+	if size < min(n, 1) {
+		return nil, fmt.Errorf("%s must be at least %d, got %d", name, min(n, 1), size)
+	}
+	if n == 0 {
+		return stopped{leaky: leaky}, nil
+	}
+	unit := unitTicks(uint64(n), uint64(per))
+	if most := maxSpan / unit; uint64(size) > most {
+		return nil, fmt.Errorf("%s %d takes too long to drain: the largest at this rate is %d", name, size, most)
+	}
+	return &bucket{
+		perNano: ratio.New(unit*uint64(n), uint64(per)),
+		unit:    unit,
+		span:    unit * uint64(size),
+		size:    size,
+		leaky:   leaky,
+	}, nil
+}
+
+// unitTicks prefers a scale on which a nanosecond is a whole number of ticks
+// too, since the clock then needs no rounding at all.
+func unitTicks(n, per uint64) ticks {
+	gcd := n
+	for rest := per; rest != 0; {
+		gcd, rest = rest, gcd%rest
+	}
+	if n/gcd <= maxTicksPerNano {
+		return per / gcd * (maxTicksPerNano / (n / gcd))
+	}
+	return maxTicksPerNano * per / n
+}
+
+// tick converts a time, keeping clear of the reserved heads.
+func (b *bucket) tick(now int64) ticks { return state.First + b.perNano.Floor(uint64(now)) }
+
+// until returns the wait, rounded up, for the clock to reach tick t.
+func (b *bucket) until(t, nowTick ticks, now int64) int64 {
+	if t <= nowTick {
+		return 0
+	}
+	return state.Until(b.perNano.Reach(t-state.First), now)
+}
+
+func (b *bucket) Shape() state.Shape { return state.Shape{} }
+
+func (b *bucket) Take(s state.State, seen uint64, now int64, op state.Op) state.Outcome {
+	nowTick := b.tick(now)
+	level := max(seen, nowTick)
+	next := ratio.Add(level, ratio.Mul(uint64(op.Cost), b.unit))
+
+	out := state.Outcome{Status: state.Granted}
+	switch {
+	case op.Cost == 0 || op.Mode == state.Charge:
+	case op.Cost > b.size:
+		out.Status, out.RetryAfter = state.TooCostly, state.Never
+	case op.Brief && op.MaxWait == 0:
+		if next-nowTick > b.span || b.leaky && level > nowTick {
+			return state.Outcome{Status: state.Limited}
+		}
+	default:
+		out.Status, out.Receipt.Delay, out.RetryAfter = b.book(level, next, nowTick, now, op.MaxWait)
+	}
+	if out.Status == state.Granted {
+		// The grant takes effect here. A failure means that another grant, a
+		// sweep or a rebuild came first.
+		if op.Writes() && !atomic.CompareAndSwapUint64(s.Head, seen, next) {
+			return state.Outcome{Status: state.Retry}
+		}
+		level = next
+		out.Receipt.At, out.Receipt.Mark, out.Receipt.Scale = now, next, b.unit
+	}
+	if !op.Brief {
+		out.Remaining = int64(ratio.Sub(b.span, level-nowTick) / b.unit)
+		out.ResetAfter = b.until(level, nowTick, now)
+	}
+	return out
+}
+
+// book decides a grant that would take the head from level to next.
+func (b *bucket) book(level, next, nowTick ticks, now, maxWait int64) (status state.Status, delay, retry int64) {
+	delay = b.until(ratio.Sub(next, b.span), nowTick, now)
+	overflow := int64(0)
+	if b.leaky {
+		overflow, delay = delay, b.until(level, nowTick, now)
+	}
+	late := delay - maxWait
+	if delay == state.Never {
+		late = state.Never
+	}
+	switch {
+	case overflow > 0:
+		return state.Overflow, 0, max(overflow, late)
+	case late > 0:
+		return state.Limited, 0, late
+	}
+	return state.Granted, delay, 0
+}
+
+func (b *bucket) Refund(s state.State, seen uint64, now int64, r state.Refund) state.Status {
+	nowTick := b.tick(now)
+	if seen <= nowTick || seen == saturated {
+		return state.Granted
+	}
+	back := min(b.refundable(seen, nowTick, now, r), seen-nowTick)
+	if back > 0 && !atomic.CompareAndSwapUint64(s.Head, seen, seen-back) {
+		return state.Retry
+	}
+	return state.Granted
+}
+
+func (b *bucket) refundable(seen, nowTick ticks, now int64, r state.Refund) ticks {
+	all := ratio.Mul(uint64(r.Units), b.unit)
+	sameRate := r.Receipt.Scale == b.unit
+	if r.Reason == state.Undone {
+		// What has drained since the grant may have been granted again, so
+		// returning that part too would exceed the limit.
+		if sameRate {
+			return min(all, ratio.Sub(r.Receipt.Mark, nowTick))
+		}
+		return ratio.Sub(all, nowTick-b.tick(min(r.Receipt.At, now)))
+	}
+	// A turn with others booked behind it cannot be given back: the next
+	// caller would get the turn of the last of them.
+	isTurn := b.leaky || r.Reason == state.Cancelled || now < r.Receipt.At+r.Receipt.Delay
+	if isTurn && (!sameRate || seen != r.Receipt.Mark) {
+		return 0
+	}
+	return all
+}
+
+func (b *bucket) Idle(_ state.State, seen uint64, now int64) bool { return seen <= b.tick(now) }
+
+func (b *bucket) Export(_ state.State, seen uint64, now int64, to []state.Entry) []state.Entry {
+	if nowTick := b.tick(now); seen > nowTick {
+		to = append(to, state.Entry{At: now, Num: seen - nowTick, Den: b.unit})
+	}
+	return to
+}
+
+func (b *bucket) Import(_ []uint64, now int64, usage []state.Entry) uint64 {
+	level := b.tick(now)
+	for _, e := range usage {
+		drained := b.perNano.Floor(uint64(min(max(now-e.At, 0), state.Horizon)))
+		level = ratio.Add(level, ratio.Sub(ratio.Ceil(e.Num, b.unit, e.Den), drained))
+	}
+	return level
+}

@@ -1,0 +1,138 @@
+package atomicbucket
+
+import (
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/weir/weir/internal/state"
+)
+
+// coldFactor is how many times slower than its rate a cold limiter runs.
+const coldFactor = 3
+
+// warmUp paces grants at a third of its rate when cold, and at the full rate
+// after warmup of steady use. A grant's cost delays the caller after it, so any
+// cost passes. It needs a lock, counts in floating point, and never refunds.
+type warmUp struct {
+	interval float64 // nanoseconds a unit when warm; +Inf at rate 0
+	warmup   float64
+}
+
+// WarmUp returns the rule that ramps up to n units every per over warmup.
+func WarmUp(n int64, per, warmup time.Duration) (state.Rule, error) {
+	if err := state.CheckRate(n, per, maxTicksPerNano*uint64(per)); err != nil {
+		return nil, err
+	}
+	if warmup < 0 || warmup > state.Year {
+		return nil, fmt.Errorf("warmup must be from 0 to a year, got %v", warmup)
+	}
+	return &warmUp{interval: float64(per) / float64(n), warmup: float64(warmup)}, nil
+}
+
+// heat is a warmUp's state.
+type heat struct {
+	// The next grant is due at next - early. Keeping the fraction apart stops
+	// it from being rounded away as next grows.
+	next  int64
+	early float64
+	cold  float64 // idle time stored, as a share of the warm-up
+	// A refused caller was there and waiting, so the time just after next is
+	// not idle. Without this, callers that never block would never warm it.
+	refused bool
+}
+
+func loadHeat(cells []uint64) heat {
+	if len(cells) == 0 {
+		return heat{cold: 1}
+	}
+	return heat{int64(cells[0]), math.Float64frombits(cells[1]), math.Float64frombits(cells[2]), cells[3] != 0}
+}
+
+func (h heat) save(cells []uint64) {
+	cells[0], cells[1], cells[2], cells[3] = uint64(h.next), math.Float64bits(h.early), math.Float64bits(h.cold), 0
+	if h.refused {
+		cells[3] = 1
+	}
+}
+
+// cool returns h after the idle time up to now.
+func (w *warmUp) cool(h heat, now int64) heat {
+	if now < h.next {
+		return h
+	}
+	idle := float64(now-h.next) + h.early
+	if h.refused {
+		idle -= coldFactor * w.interval
+	}
+	if idle > 0 {
+		h.cold = min(h.cold+idle/w.warmup, 1)
+	}
+	return heat{next: now, cold: h.cold}
+}
+
+// spend returns h after a grant. A unit takes one interval while the limiter is
+// at most half cold, and above that more, in a straight line to coldFactor.
+func (w *warmUp) spend(h heat, cost int64) heat {
+	took := float64(cost) * w.interval
+	cold := max(h.cold-took/w.warmup, 0)
+	from, to := max(h.cold-0.5, 0), max(cold-0.5, 0)
+	took += (coldFactor-1)*w.warmup*(from-to)*(from+to) - h.early
+
+	// A millionth of a nanosecond is floating-point noise, not a reason to wait.
+	whole := math.Ceil(took - 1e-6)
+	if whole > float64(state.Horizon-h.next) {
+		return heat{next: state.Horizon + 1, cold: cold}
+	}
+	return heat{next: h.next + int64(whole), early: whole - took, cold: cold}
+}
+
+func (w *warmUp) Shape() state.Shape { return state.Shape{Cells: 4, Locked: true} }
+
+func (w *warmUp) Take(s state.State, _ uint64, now int64, op state.Op) state.Outcome {
+	h := w.cool(loadHeat(s.Cells), now)
+	wait, paused := state.Until(h.next, now), math.IsInf(w.interval, 1)
+	out := state.Outcome{Status: state.Granted}
+	switch {
+	case op.Cost == 0 || op.Mode == state.Charge && paused:
+	case op.Mode == state.Charge:
+		h = w.spend(h, op.Cost)
+	case paused || wait == state.Never:
+		out.Status, out.RetryAfter = state.Limited, state.Never
+	case wait > op.MaxWait:
+		out.Status, out.RetryAfter, h.refused = state.Limited, wait-op.MaxWait, true
+	default:
+		h, out.Receipt = w.spend(h, op.Cost), state.Receipt{At: now, Delay: wait}
+	}
+	if op.Writes() {
+		h.save(s.Cells)
+	}
+	if out.ResetAfter = state.Until(h.next, now); out.ResetAfter == 0 && !paused {
+		out.Remaining = 1
+	}
+	return out
+}
+
+func (w *warmUp) Refund(state.State, uint64, int64, state.Refund) state.Status { return state.Granted }
+
+func (w *warmUp) Idle(s state.State, _ uint64, now int64) bool {
+	return w.cool(loadHeat(s.Cells), now) == heat{next: now, cold: 1}
+}
+
+// coldScale is the denominator of an exported heat.cold.
+const coldScale = 1 << 52
+
+// Export gives when the next grant is due, and how cold the limiter is.
+func (w *warmUp) Export(s state.State, _ uint64, now int64, to []state.Entry) []state.Entry {
+	h := w.cool(loadHeat(s.Cells), now)
+	return append(to, state.Entry{At: h.next, Num: uint64(h.cold * coldScale), Den: coldScale})
+}
+
+func (w *warmUp) Import(cells []uint64, now int64, usage []state.Entry) uint64 {
+	h := heat{next: now, cold: 1}
+	for _, e := range usage {
+		h = heat{next: e.At, cold: float64(e.Num) / float64(e.Den)}
+	}
+	h.save(cells)
+	return state.First
+}

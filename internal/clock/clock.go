@@ -1,0 +1,59 @@
+// Package clock turns any clock into nanoseconds that never go back.
+package clock
+
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/weir/weir/internal/state"
+)
+
+// Clock is a source of time that may step back.
+type Clock interface{ Now() time.Time }
+
+// Source counts nanoseconds from its origin, up to state.Horizon.
+type Source struct {
+	origin time.Time
+	custom Clock   // nil for the system's clock
+	coarse *Coarse // set if custom is a Coarse
+	offset int64   // coarse's reading at the origin
+	latest atomic.Int64
+}
+
+// New returns a Source whose origin is c's present time. A nil c is the system's clock.
+func New(c Clock) *Source {
+	if c == nil {
+		return &Source{origin: time.Now()}
+	}
+	// A type that embeds a CoarseClock may have a Now of its own, so the clock
+	// must be the Coarse's direct owner.
+	if owner, ok := c.(interface{ self() *Coarse }); ok && owner.self().owner == c {
+		coarse := owner.self()
+		offset := coarse.elapsed()
+		return &Source{origin: coarse.start.Add(time.Duration(offset)), custom: c, coarse: coarse, offset: offset}
+	}
+	return &Source{origin: c.Now(), custom: c}
+}
+
+// Origin returns the time at which Now was 0.
+func (s *Source) Origin() time.Time { return s.origin }
+
+// Now returns a time no earlier than any that it has returned before.
+func (s *Source) Now() int64 {
+	if s.custom == nil {
+		return min(int64(time.Since(s.origin)), state.Horizon)
+	}
+	if s.coarse != nil {
+		return min(s.coarse.elapsed()-s.offset, state.Horizon)
+	}
+	now := min(int64(s.custom.Now().Sub(s.origin)), state.Horizon)
+	for {
+		latest := s.latest.Load()
+		if now <= latest {
+			return latest
+		}
+		if s.latest.CompareAndSwap(latest, now) {
+			return now
+		}
+	}
+}

@@ -1,0 +1,34 @@
+package state
+
+import (
+	"fmt"
+	"time"
+)
+
+// The range of a limit's period.
+const (
+	minPeriod = time.Microsecond
+	maxPeriod = 3660 * 24 * time.Hour
+)
+
+// CheckPeriod reports a period that no rule accepts.
+func CheckPeriod(per time.Duration) error {
+	if per < minPeriod || per > maxPeriod {
+		return fmt.Errorf("period must be from %v to %d days, got %v", minPeriod, maxPeriod/(24*time.Hour), per)
+	}
+	return nil
+}
+
+// CheckRate reports a bad period, or an n outside 0 to most.
+func CheckRate(n int64, per time.Duration, most uint64) error {
+	if err := CheckPeriod(per); err != nil {
+		return err
+	}
+	if n < 0 {
+		return fmt.Errorf("n must not be negative, got %d", n)
+	}
+	if uint64(n) > most {
+		return fmt.Errorf("n is too large: the largest for this algorithm and period is %d", most)
+	}
+	return nil
+}

@@ -1,0 +1,152 @@
+// Package state is the contract between the table, which stores each key's
+// state, and the algorithms, which give it meaning.
+//
+// A state is a head word and some cells. Every change takes effect at a CAS on
+// the head, and a caller always works in this order: load the head, read the
+// clock, call the Rule. The time is then no older than the state, so a caller
+// that was descheduled cannot be denied on account of a later grant.
+package state
+
+import (
+	"math"
+	"time"
+)
+
+// Times are nanoseconds since the clock's origin.
+const (
+	// Year is 365.25 days.
+	Year = 8766 * time.Hour
+	// Horizon is the last instant. Every encoding is sized to reach it.
+	Horizon = int64(40 * Year)
+	// Never is the wait for something that will not happen by the Horizon.
+	Never = int64(math.MaxInt64)
+)
+
+// Until returns the wait from now to the instant t.
+func Until(t, now int64) int64 {
+	if t > Horizon {
+		return Never
+	}
+	return max(t-now, 0)
+}
+
+// The table reserves the lowest head values.
+const (
+	Empty   uint64 = iota // the slot has never held a key
+	Dropped               // the key was forgotten
+	Moved                 // the state lives on in the next array
+	First                 // the lowest head that a Rule may write
+)
+
+// State locates one key's words. The zero State, with a head of Empty, stands
+// for a key with no usage, and may only be peeked at.
+type State struct {
+	Head  *uint64
+	Cells []uint64
+}
+
+// Shape is the storage that a Rule needs for each key.
+type Shape struct {
+	Cells int
+	// Locked rules are sequential code over the cells alone. The table owns
+	// the head, and holds a lock in it around every call. Such a state may be
+	// given more cells than it asked for.
+	Locked bool
+}
+
+// Mode says what an Op may do.
+type Mode uint8
+
+// The modes.
+const (
+	Take   Mode = iota // charge if there is room
+	Peek               // answer as Take would, and write nothing
+	Charge             // charge whether there is room or not
+)
+
+// Op is one request. Cost and MaxWait are never negative.
+type Op struct {
+	Cost    int64
+	MaxWait int64 // how far ahead a bucket may book
+	Mode    Mode
+	Brief   bool // only the Status and Receipt will be read
+}
+
+// Writes reports whether granting the Op changes the state.
+func (op Op) Writes() bool { return op.Mode != Peek && op.Cost > 0 }
+
+// Status is how a call ended.
+type Status uint8
+
+// The statuses.
+const (
+	Limited   Status = iota // no room in time
+	Granted                 // or, for a refund, done
+	Overflow                // no room in a leaky bucket's queue
+	TooCostly               // more than the limit could ever grant
+	Full                    // the table has no room for a new key
+	Invalid                 // a negative cost or an over-long key
+	Retry                   // the state changed: load it and the clock again
+	NeedsLock               // repeat the refund with Exclusive set
+)
+
+// Outcome is a Rule's answer to an Op.
+type Outcome struct {
+	Status                 Status
+	Remaining              int64
+	RetryAfter, ResetAfter int64
+	Receipt                Receipt
+}
+
+// Receipt identifies a grant well enough to refund it.
+type Receipt struct {
+	At    int64  // when it was made
+	Delay int64  // how long after At it is due
+	Mark  uint64 // buckets: the head that it left
+	Scale uint64 // buckets: identifies the rate that Mark was counted in
+}
+
+// Reason says why units are given back, which decides how many safely can be.
+type Reason uint8
+
+// The reasons.
+const (
+	Settled   Reason = iota // the caller asked, so the refund may add to the limit
+	Cancelled               // a waiter gave up its turn
+	Undone                  // another limit refused the request
+)
+
+// Refund gives back Units of the grant with this Receipt.
+type Refund struct {
+	Units     int64
+	Receipt   Receipt
+	Reason    Reason
+	Exclusive bool // the state cannot be moved or dropped during the call
+}
+
+// Entry is usage in a form that outlives its Rule: Num/Den units, charged at
+// At. Den is 1 except in buckets.
+type Entry struct {
+	At       int64
+	Num, Den uint64
+}
+
+// Rule is one limit's arithmetic. It is immutable and comparable. Each method
+// gets the head that the caller saw, and a time read after that.
+type Rule interface {
+	Shape() Shape
+	// Take decides op. An Outcome other than Retry was true at some instant
+	// since seen was loaded.
+	Take(s State, seen uint64, now int64, op Op) Outcome
+	// Refund returns Granted, Retry or NeedsLock.
+	Refund(s State, seen uint64, now int64, r Refund) Status
+	// Idle reports whether the state answers as a new one would. It holds only
+	// if the head is still seen afterwards. Here now may be stale.
+	Idle(s State, seen uint64, now int64) bool
+	// Export appends the usage that still counts, oldest first. It too holds
+	// only if the head is still seen afterwards.
+	Export(s State, seen uint64, now int64, to []Entry) []Entry
+	// Import fills cells with the usage exported by a rule of the same kind,
+	// and returns the head. With no usage it makes a new key's state.
+	Import(cells []uint64, now int64, usage []Entry) uint64
+}

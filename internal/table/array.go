@@ -1,0 +1,171 @@
+package table
+
+import (
+	"math/bits"
+	"sync/atomic"
+
+	"github.com/weir/weir/internal/state"
+)
+
+// A slot is these words. Its cells are inline, except under a locked rule,
+// whose states are large and vary in size: then one word says where they are.
+//
+//	| head | key's last word | key's other words | cells |
+const (
+	lastWord = 1
+	bodyWord = 2
+)
+
+// An array is rebuilt when 3/4 of its slots are taken, to be 11/20 full.
+const (
+	minSlots                 = 8
+	fullNum, fullDen         = 3, 4
+	rebuiltNum, rebuiltDenom = 11, 20
+)
+
+// array holds the keys of one class in one shard.
+type array struct {
+	// Set before the array is published.
+	words  []uint64
+	slots  uint64
+	stride int // words in a slot
+	keyEnd int // the offset of the first word after the key
+	rule   state.Rule
+	class  class
+	locked bool
+	text   []byte   // arena of long keys
+	spill  []uint64 // arena of a locked rule's cells
+
+	next atomic.Pointer[array] // where Moved keys are
+
+	// Guarded by the shard's lock. Dropped keys are taken but not live.
+	taken, live room
+}
+
+// room is an amount of each thing that keys use up.
+type room struct{ slots, text, spill int }
+
+func (r room) plus(o room) room  { return room{r.slots + o.slots, r.text + o.text, r.spill + o.spill} }
+func (r room) minus(o room) room { return room{r.slots - o.slots, r.text - o.text, r.spill - o.spill} }
+
+// extent is a part of an arena: its start, and its length in the low bits.
+type extent uint64
+
+const lengthBits = 24
+
+func newExtent(start, length int) extent { return extent(start)<<lengthBits | extent(length) }
+
+func (e extent) bounds() (from, to int) {
+	from = int(e >> lengthBits)
+	return from, from + int(e&(1<<lengthBits-1))
+}
+
+// stride returns the words in a slot.
+func stride(c class, shape state.Shape) int {
+	if shape.Locked {
+		return bodyWord + c.bodyWords() + 1
+	}
+	return bodyWord + c.bodyWords() + shape.Cells
+}
+
+func slotsFor(keys int) int { return max(int(int64(keys)*rebuiltDenom/rebuiltNum)+1, minSlots) }
+
+// newArray returns an array that holds need, with room to grow.
+func newArray(c class, rule state.Rule, need room) *array {
+	a := &array{
+		slots:  uint64(slotsFor(need.slots)),
+		stride: stride(c, rule.Shape()),
+		keyEnd: bodyWord + c.bodyWords(),
+		rule:   rule,
+		class:  c,
+		locked: rule.Shape().Locked,
+		text:   make([]byte, need.text+need.text/3),
+		spill:  make([]uint64, need.spill+need.spill/3),
+	}
+	a.words = make([]uint64, int(a.slots)*a.stride)
+	return a
+}
+
+// fits reports whether need can be added without a rebuild. It always leaves an
+// empty slot, which is what ends a probe.
+func (a *array) fits(need room) bool {
+	after := a.taken.plus(need)
+	return uint64(after.slots)*fullDen <= a.slots*fullNum && after.text <= len(a.text) && after.spill <= len(a.spill)
+}
+
+// home returns the offset of the first slot to probe.
+func (a *array) home(hash uint64) int {
+	i, _ := bits.Mul64(hash, a.slots)
+	return int(i) * a.stride
+}
+
+func (a *array) after(at int) int {
+	if at += a.stride; at == len(a.words) {
+		return 0
+	}
+	return at
+}
+
+func (a *array) head(at int) uint64 { return atomic.LoadUint64(&a.words[at]) }
+
+// find returns k's slot, which may be Dropped, or else the Empty one that would
+// take it.
+func (a *array) find(k *Key) Slot {
+	for at := a.home(k.hash); ; {
+		seen := a.head(at)
+		switch {
+		case seen == state.Empty:
+			return Slot{a, at, seen}
+		case a.words[at+lastWord] != k.last || !a.matches(at, k):
+			at = a.after(at)
+		case seen == state.Moved:
+			a = a.next.Load()
+			at = a.home(k.hash)
+		default:
+			return Slot{a, at, seen}
+		}
+	}
+}
+
+// vacancy returns the empty slot for a key that is known to be absent.
+func (a *array) vacancy(hash uint64) int {
+	at := a.home(hash)
+	for a.head(at) != state.Empty {
+		at = a.after(at)
+	}
+	return at
+}
+
+// take counts a slot, whose key has been written, and gives it its spill.
+func (a *array) take(at int, size room) {
+	if a.locked {
+		a.words[at+a.stride-1] = uint64(newExtent(a.taken.spill, size.spill))
+	}
+	a.taken = a.taken.plus(size)
+}
+
+func (a *array) state(at int) state.State {
+	if a.locked {
+		from, to := extent(a.words[at+a.stride-1]).bounds()
+		return state.State{Head: &a.words[at], Cells: a.spill[from:to]}
+	}
+	return state.State{Head: &a.words[at], Cells: a.words[at+a.keyEnd : at+a.stride]}
+}
+
+// size returns what a slot's key uses up.
+func (a *array) size(at int) room {
+	size := room{slots: 1, text: len(a.longKey(at))}
+	if a.locked {
+		size.spill = len(a.state(at).Cells)
+	}
+	return size
+}
+
+// each calls f with the offset of every live slot. The shard must be locked.
+func (a *array) each(f func(at int)) {
+	for at := 0; at < len(a.words); at += a.stride {
+		if a.head(at) >= state.First {
+			f(at)
+		}
+	}
+}

@@ -1,0 +1,30 @@
+// Package table stores one state for each of millions of keys, in flat arrays
+// that hold no pointers. A call on a present key costs one cache miss and takes
+// no lock; adding or dropping a key locks one shard.
+//
+// XXH64 picks a key's shard. Within a shard there is one array for each class
+// of key length, so that a slot is no wider than its key and needs no length.
+// Arrays are probed linearly from a place chosen by a secret hash: XXH64's seed
+// is public, and keys can be built to collide under it.
+//
+// A slot's head moves through these values, and never back to Empty:
+//
+//	Empty --insert--> live --rebuild--> Moved
+//	                  |  ^
+//	    idle or reset v  | insert of the same key
+//	                 Dropped
+//
+// The invariants that the lock-free paths rest on:
+//
+//   - A slot's key is written before its head leaves Empty, and never again. So
+//     a CAS on a head can never charge another key.
+//   - A key has at most one slot in an array.
+//   - Moved and Dropped are set by a CAS on the word that grants race on. So
+//     either the grant fails and starts again, or the rebuild does.
+//   - A key's copy in the next array is complete before its head says Moved, and
+//     nobody uses the copy until then.
+//   - Only the holder of the shard's lock inserts, drops or moves.
+//
+// Growing, shrinking and changing the limit are all the same rebuild. The
+// garbage collector frees the old array once the last caller has left it.
+package table

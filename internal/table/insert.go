@@ -1,0 +1,117 @@
+package table
+
+import (
+	"sync/atomic"
+
+	"github.com/weir/weir/internal/state"
+)
+
+// absent runs op on a key that the lookup s did not find.
+func (t *Table) absent(k *Key, s Slot, op state.Op) state.Outcome {
+	var rule state.Rule
+	if s.a != nil {
+		rule = s.a.rule
+	} else {
+		// The key must have been absent while this rule was in force.
+		current := t.rule.Load()
+		if t.array(k.class, k.shard) != nil || t.rule.Load() != current {
+			return state.Outcome{Status: state.Retry}
+		}
+		rule = *current
+	}
+
+	// Whether an unused key has room does not depend on the time.
+	trial, now := op, int64(0)
+	trial.Mode = state.Peek
+	if !op.Writes() && !op.Brief {
+		now = t.clock.Now()
+	}
+	out := rule.Take(state.State{}, state.Empty, now, trial)
+	switch {
+	case op.Cost == 0 || out.Status != state.Granted && op.Mode != state.Charge:
+		return out
+	case op.Mode != state.Peek:
+		out = t.insert(k, rule, op)
+	case t.full():
+		out.Status = state.Full
+	}
+	if out.Status != state.Full {
+		return out
+	}
+	// A Peek sweeps as well, or callers that ask before they take would be shut
+	// out of a table of idle keys for good.
+	if t.sweepIfDue() {
+		return state.Outcome{Status: state.Retry}
+	}
+	return state.Outcome{Status: state.Full, RetryAfter: sweepInterval}
+}
+
+// insert adds k and runs op on it, unless k or its rule has changed meanwhile.
+func (t *Table) insert(k *Key, rule state.Rule, op state.Op) state.Outcome {
+	sh := &t.shards[k.shard]
+	sh.mu.Lock()
+	defer sh.mu.Unlock()
+
+	s := t.Find(k)
+	if s.Present() || rule != t.ruleOf(s.a) {
+		return state.Outcome{Status: state.Retry}
+	}
+	// Claiming under the lock keeps racing inserts of one key from counting twice.
+	if !t.claim() {
+		return state.Outcome{Status: state.Full}
+	}
+	s = t.makeRoom(k, s, rule)
+	now := t.clock.Now()
+	s = t.start(sh, s, now, nil)
+
+	// Still under the lock, so that the unused state is not swept at once.
+	out := s.Take(now, op)
+	if sh.sweepIn--; sh.sweepIn < 0 {
+		t.sweepOthers(k.shard, k.class)
+	}
+	return out
+}
+
+func (t *Table) ruleOf(a *array) state.Rule {
+	if a == nil {
+		return *t.rule.Load()
+	}
+	return a.rule
+}
+
+// makeRoom returns the slot for the absent key k, with k written in it. A key
+// that was dropped gets its old slot back, so that resetting one key over and
+// over does not lengthen the probes.
+func (t *Table) makeRoom(k *Key, s Slot, rule state.Rule) Slot {
+	if s.seen == state.Dropped {
+		return s
+	}
+	need := room{slots: 1, text: k.textSize()}
+	if shape := rule.Shape(); shape.Locked {
+		need.spill = shape.Cells
+	}
+	if s.a == nil || !s.a.fits(need) {
+		if s.a != nil {
+			t.dropIdle(s.a)
+		}
+		s.a = t.rebuild(k.class, k.shard, rule, need)
+		s.at = s.a.vacancy(k.hash)
+	}
+	s.a.putKey(s.at, k)
+	s.a.take(s.at, need)
+	return s
+}
+
+// start gives a slot from makeRoom its state, and publishes it.
+func (t *Table) start(sh *shard, s Slot, now int64, usage []state.Entry) Slot {
+	st := s.a.state(s.at)
+	s.seen = s.a.rule.Import(st.Cells, now, usage)
+	if sh.lives++; s.a.locked {
+		s.seen = firstVersion(sh.lives)
+	}
+	size := s.a.size(s.at)
+	s.a.live = s.a.live.plus(size)
+	t.bytes.Add(s.a.weigh(size))
+	atomic.StoreUint64(st.Head, s.seen)
+	return s
+}

@@ -1,0 +1,140 @@
+package table
+
+import (
+	"math"
+	"sync"
+	"sync/atomic"
+
+	"github.com/weir/weir/internal/clock"
+	"github.com/weir/weir/internal/state"
+)
+
+const (
+	maxShards       = 128
+	defaultMaxKeys  = 1 << 24
+	defaultMaxBytes = min(2<<30, math.MaxInt/4)
+	cacheLine       = 64
+)
+
+// Config sets up a Table.
+type Config struct {
+	Rule  state.Rule
+	Clock *clock.Source
+	// MaxKeys bounds the keys held. 0 means 1<<24 keys or about 2 GiB.
+	MaxKeys int
+}
+
+// Table maps keys to states. It is safe for concurrent use.
+type Table struct {
+	rows      [classes]atomic.Pointer[row]
+	secret    secret
+	shardMask uint8
+	clock     *clock.Source
+	rule      atomic.Pointer[state.Rule] // for new arrays
+	shards    []shard
+
+	_ [cacheLine]byte // inserts write what follows, and every call reads what precedes
+	bound
+}
+
+// row holds the arrays of one class, by shard.
+type row [maxShards]atomic.Pointer[array]
+
+// shard guards the changes to one array of each row.
+type shard struct {
+	mu      sync.Mutex
+	lives   uint32 // keys inserted, ever
+	sweepIn int    // inserts until the shard is next swept
+}
+
+// New returns an empty table.
+func New(c Config) *Table {
+	t := &Table{secret: newSecret(), clock: c.Clock, shardMask: maxShards - 1}
+	t.maxKeys, t.maxBytes = defaultMaxKeys, defaultMaxBytes
+	if c.MaxKeys > 0 {
+		t.maxKeys, t.maxBytes = int64(c.MaxKeys), math.MaxInt64
+	}
+	if c.MaxKeys == 1 {
+		t.shardMask = 0
+	}
+	t.shards = make([]shard, int(t.shardMask)+1)
+	t.rule.Store(&c.Rule)
+	return t
+}
+
+func (t *Table) array(c class, shard uint8) *array {
+	if r := t.rows[c].Load(); r != nil {
+		return r[shard%maxShards].Load()
+	}
+	return nil
+}
+
+func (t *Table) publish(c class, shard uint8, a *array) {
+	if t.rows[c].Load() == nil {
+		t.rows[c].CompareAndSwap(nil, new(row))
+	}
+	t.rows[c].Load()[shard].Store(a)
+}
+
+// Find looks k up.
+func (t *Table) Find(k *Key) Slot {
+	if a := t.array(k.class, k.shard); a != nil {
+		return a.find(k)
+	}
+	return Slot{}
+}
+
+// Do runs op on k, and inserts k if op leaves it with usage.
+func (t *Table) Do(k *Key, op state.Op) state.Outcome {
+	for {
+		var out state.Outcome
+		if s := t.Find(k); s.Present() {
+			// The clock is read after the head, on every attempt.
+			out = s.Take(t.clock.Now(), op)
+		} else {
+			out = t.absent(k, s, op)
+		}
+		if out.Status != state.Retry {
+			return out
+		}
+	}
+}
+
+// Refund gives units back to k, if it is present.
+func (t *Table) Refund(k *Key, r state.Refund) {
+	if t.refund(k, r) != state.NeedsLock {
+		return
+	}
+	sh := &t.shards[k.shard]
+	sh.mu.Lock()
+	defer sh.mu.Unlock()
+	r.Exclusive = true
+	t.refund(k, r)
+}
+
+func (t *Table) refund(k *Key, r state.Refund) state.Status {
+	for {
+		s := t.Find(k)
+		if !s.Present() {
+			return state.Granted
+		}
+		if status := s.refund(t.clock.Now(), r); status != state.Retry {
+			return status
+		}
+	}
+}
+
+// Delete forgets k, whatever its usage.
+func (t *Table) Delete(k *Key) {
+	sh := &t.shards[k.shard]
+	sh.mu.Lock()
+	defer sh.mu.Unlock()
+	s := t.Find(k)
+	if !s.Present() {
+		return
+	}
+	for dropped := false; !dropped; {
+		dropped = s.a.hold(s.at).retire(state.Dropped)
+	}
+	t.forget(s.a, s.a.size(s.at))
+}

@@ -1,0 +1,133 @@
+package ring
+
+import (
+	"sort"
+	"time"
+
+	"github.com/weir/weir/internal/state"
+)
+
+// maxLog bounds the memory of a key, and the time for which its lock is held.
+const maxLog = 100_000
+
+// log grants exactly n units in any span of its period. The price is 8 bytes a
+// unit for each key, and a brief lock on that key.
+type log struct {
+	n   int64
+	per int64
+}
+
+// Log returns the rule that grants a unit if fewer than n were granted in the
+// last per, or an error if the log would be too long.
+func Log(n int64, per time.Duration) (state.Rule, error) {
+	if err := state.CheckRate(n, per, maxLog); err != nil {
+		return nil, err
+	}
+	return &log{n: n, per: int64(per)}, nil
+}
+
+// stamps is a circular queue with one time for each unit granted, oldest
+// first. The first cell holds its start and size, and the others the times.
+type stamps struct {
+	times       []uint64
+	start, size int
+}
+
+// open returns the stamps that still count.
+func (l *log) open(cells []uint64, now int64) stamps {
+	if len(cells) == 0 {
+		return stamps{}
+	}
+	q := stamps{times: cells[1:], start: int(cells[0] >> 32), size: int(uint32(cells[0]))}
+	if q.size > 0 && q.time(0) <= now-l.per {
+		q.dropOldest(q.upTo(now - l.per))
+	}
+	return q
+}
+
+func (q *stamps) save(cells []uint64) { cells[0] = uint64(q.start)<<32 | uint64(q.size) }
+
+func (q *stamps) index(i int) int {
+	if i += q.start; i >= len(q.times) {
+		i -= len(q.times)
+	}
+	return i
+}
+
+func (q *stamps) time(i int) int64 { return int64(q.times[q.index(i)]) }
+
+// upTo returns how many stamps are at or before t.
+func (q *stamps) upTo(t int64) int {
+	return sort.Search(q.size, func(i int) bool { return q.time(i) > t })
+}
+
+func (q *stamps) dropOldest(k int) { q.start, q.size = q.index(k), q.size-k }
+
+// push adds units stamps of time t, and keeps the newest keep in all.
+func (q *stamps) push(t int64, units uint64, keep int) {
+	k := int(min(units, uint64(keep)))
+	q.dropOldest(max(q.size+k-keep, 0))
+	for range k {
+		q.times[q.index(q.size)] = uint64(t)
+		q.size++
+	}
+}
+
+func (l *log) Shape() state.Shape { return state.Shape{Cells: 1 + int(l.n), Locked: true} }
+
+func (l *log) Take(s state.State, _ uint64, now int64, op state.Op) state.Outcome {
+	q := l.open(s.Cells, now)
+	out := admit(l.n, uint64(q.size), op)
+	granted := out.Status == state.Granted
+	if granted && op.Writes() {
+		// Under a lowered limit, the log holds more than n until they expire.
+		q.push(now, uint64(op.Cost), max(int(l.n), q.size))
+		q.save(s.Cells)
+	}
+	switch {
+	case granted && op.Cost > 0:
+		out.ResetAfter = state.Until(now+l.per, now)
+	case q.size > 0:
+		out.ResetAfter = state.Until(q.time(q.size-1)+l.per, now)
+	}
+	if curable(&out) {
+		out.RetryAfter = state.Until(q.time(q.size+int(op.Cost-l.n)-1)+l.per, now)
+	}
+	out.Receipt.At = now
+	return out
+}
+
+func (l *log) Refund(s state.State, _ uint64, now int64, r state.Refund) state.Status {
+	q := l.open(s.Cells, now)
+	end := q.upTo(r.Receipt.At)
+	k := int(min(r.Units, int64(end-q.upTo(r.Receipt.At-1))))
+	for i := end; i < q.size; i++ {
+		q.times[q.index(i-k)] = q.times[q.index(i)]
+	}
+	q.size -= k
+	q.save(s.Cells)
+	return state.Granted
+}
+
+func (l *log) Idle(s state.State, _ uint64, now int64) bool { return l.open(s.Cells, now).size == 0 }
+
+func (l *log) Export(s state.State, _ uint64, now int64, to []state.Entry) []state.Entry {
+	q := l.open(s.Cells, now)
+	for i := range q.size {
+		if i > 0 && q.time(i) == q.time(i-1) {
+			to[len(to)-1].Num++
+		} else {
+			to = append(to, state.Entry{At: q.time(i), Num: 1, Den: 1})
+		}
+	}
+	return to
+}
+
+func (l *log) Import(cells []uint64, now int64, usage []state.Entry) uint64 {
+	q := stamps{times: cells[1:]}
+	for _, e := range usage {
+		q.push(min(e.At, now), e.Num, len(q.times))
+	}
+	q.save(cells)
+	return state.First
+}

@@ -1,0 +1,23 @@
+package weir
+
+import "fmt"
+
+func (s *shards) setLimit(limit Limit) error {
+	rule, err := limit.spec.Rule(s.clock.Origin())
+	if err != nil {
+		return fmt.Errorf("weir: %w", err)
+	}
+	s.changing.Lock()
+	defer s.changing.Unlock()
+	switch old := *s.limit.Load(); {
+	case old == limit:
+		return nil
+	case old.spec.Algorithm != limit.spec.Algorithm:
+		return fmt.Errorf("weir: cannot change %q to %q: usage cannot be kept under another algorithm", old, limit)
+	case old.spec.Family() != limit.spec.Family():
+		return fmt.Errorf("weir: cannot change %q to %q: usage cannot be kept under another period or slot count", old, limit)
+	}
+	s.table.SetRule(rule)
+	s.limit.Store(&limit)
+	return nil
+}

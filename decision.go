@@ -1,0 +1,61 @@
+package weir
+
+import (
+	"errors"
+	"math"
+	"time"
+
+	"github.com/weir/weir/internal/state"
+)
+
+// Never is the RetryAfter of a call that waiting will not help.
+const Never = time.Duration(math.MaxInt64)
+
+// The causes of a denial.
+var (
+	// ErrLimited means that the key has no room for the cost.
+	ErrLimited = errors.New("weir: rate limit exceeded")
+	// ErrTooCostly means that the cost is more than the limit ever grants at once.
+	ErrTooCostly = errors.New("weir: cost is more than the limit grants at once")
+	// ErrTableFull means that the key is new and the limiter holds all the keys it may.
+	ErrTableFull = errors.New("weir: no room for a new key")
+	// ErrInvalid means a negative cost, or a key over 4,096 bytes.
+	ErrInvalid = errors.New("weir: negative cost, or key over 4096 bytes")
+)
+
+// Decision is a limiter's answer.
+type Decision struct {
+	Allowed bool
+	status  state.Status
+	// open marks a grant that Settle has yet to see.
+	open bool
+
+	// Remaining is the whole units left, after the charge if there was one.
+	Remaining int64
+	// RetryAfter is, for a denial, the shortest wait after which the same call
+	// passes if nothing else is granted meanwhile, or Never.
+	RetryAfter time.Duration
+	// ResetAfter is the time until nothing counts against the key any more.
+	ResetAfter time.Duration
+	// Delay is how long the caller of Reserve must wait before it acts.
+	Delay time.Duration
+
+	charged int64
+	receipt state.Receipt
+}
+
+// Err returns nil for a grant, and otherwise ErrLimited, ErrTooCostly,
+// ErrTableFull or ErrInvalid.
+func (d Decision) Err() error {
+	switch {
+	case d.Allowed:
+		return nil
+	case d.status == state.TooCostly:
+		return ErrTooCostly
+	case d.status == state.Full:
+		return ErrTableFull
+	case d.status == state.Invalid:
+		return ErrInvalid
+	}
+	return ErrLimited
+}

@@ -1,0 +1,119 @@
+package weir
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/weir/weir/internal/spec"
+)
+
+// Limit is an algorithm and its parameters. Limits are comparable, and the zero
+// Limit is invalid. The constructors check nothing: New reports a limit that is
+// out of range.
+type Limit struct{ spec spec.Spec }
+
+func newLimit(a spec.Algorithm, n int64, per time.Duration, option int64) Limit {
+	return Limit{spec.Spec{Algorithm: a, N: n, Period: per, Option: option}}
+}
+
+// TokenBucket grants at most burst + n*T/per units in any span T. A key starts
+// with burst units, and regains them continuously.
+func TokenBucket(n int64, per time.Duration, burst int64) Limit {
+	return newLimit(spec.TokenBucket, n, per, burst)
+}
+
+// LeakyBucket spaces grants evenly: one of cost c holds the outlet for c*per/n.
+// Take passes only when the outlet is free. Reserve and Wait queue for it, up to
+// capacity units with the one in service.
+func LeakyBucket(n int64, per time.Duration, capacity int64) Limit {
+	return newLimit(spec.LeakyBucket, n, per, capacity)
+}
+
+// FixedWindow grants at most n units in each window of length per, counted from
+// the Unix epoch. Up to 2n can pass in a moment across the edge of a window.
+func FixedWindow(n int64, per time.Duration) Limit {
+	return newLimit(spec.FixedWindow, n, per, 0)
+}
+
+// SlidingWindow grants at most n units in any span per. It counts in 1 to 64
+// sub-windows, and so holds a unit for up to per/slots too long.
+func SlidingWindow(n int64, per time.Duration, slots int) Limit {
+	return newLimit(spec.SlidingWindow, n, per, int64(slots))
+}
+
+// SlidingLog grants exactly n units in any span per. It keeps 8*n bytes for each
+// key, and holds a brief lock on the key.
+func SlidingLog(n int64, per time.Duration) Limit {
+	return newLimit(spec.SlidingLog, n, per, 0)
+}
+
+// WarmUp spaces grants evenly, at a third of the rate when cold and at n every
+// per after warmup of steady use. Idle time cools it down. A grant's cost delays
+// the caller after it, so any cost passes. It takes a lock, never refunds, and
+// is for Single only.
+func WarmUp(n int64, per, warmup time.Duration) Limit {
+	return newLimit(spec.WarmUp, n, per, int64(warmup))
+}
+
+// ParseLimit reads "[algorithm] n/period [option=value]", in any letter case:
+//
+//	100/s
+//	token-bucket 100/s burst=20
+//	leaky-bucket 50/s capacity=10
+//	fixed-window 1000/h
+//	sliding-window 600/minute slots=12
+//	sliding-log 2/10s
+//	warm-up 100/s warmup=5s
+//
+// A period is a Go duration, or ms, s, m, h or d: bare, counted or spelt out.
+// The defaults are the token bucket, a burst or capacity of n, and 10 slots. A
+// limit that New would refuse for its range is an error here too.
+func ParseLimit(text string) (Limit, error) {
+	s, err := spec.Parse(text)
+	if err != nil {
+		return Limit{}, fmt.Errorf("weir: %w", err)
+	}
+	return Limit{s}, nil
+}
+
+// Algorithm returns the algorithm's name in the text form, such as "token-bucket".
+func (l Limit) Algorithm() string { return string(l.spec.Algorithm) }
+
+// N returns the units allowed in each Period.
+func (l Limit) N() int64 { return l.spec.N }
+
+// Period returns the time over which N units are allowed.
+func (l Limit) Period() time.Duration { return l.spec.Period }
+
+// Burst returns a token bucket's burst, a leaky bucket's capacity, and N for the
+// other algorithms.
+func (l Limit) Burst() int64 { return l.spec.Largest() }
+
+// Slots returns a sliding window's number of sub-windows, and 0 for the other
+// algorithms.
+func (l Limit) Slots() int {
+	if l.spec.Algorithm != spec.SlidingWindow {
+		return 0
+	}
+	return int(l.spec.Option)
+}
+
+// String returns the text form, with the algorithm and its option in full.
+func (l Limit) String() string { return l.spec.String() }
+
+// MarshalText returns the text form, or an error if the limit is invalid.
+func (l Limit) MarshalText() ([]byte, error) {
+	if _, err := l.spec.Rule(time.Time{}); err != nil {
+		return nil, fmt.Errorf("weir: %w", err)
+	}
+	return []byte(l.String()), nil
+}
+
+// UnmarshalText is ParseLimit. On an error it leaves l as it was.
+func (l *Limit) UnmarshalText(text []byte) error {
+	parsed, err := ParseLimit(string(text))
+	if err == nil {
+		*l = parsed
+	}
+	return err
+}

@@ -1,0 +1,152 @@
+package weir
+
+import (
+	"context"
+	"errors"
+	"reflect"
+	"time"
+
+	"github.com/weir/weir/internal/spec"
+	"github.com/weir/weir/internal/state"
+	"github.com/weir/weir/internal/table"
+	"github.com/weir/weir/internal/view"
+)
+
+// Key is the set of key types. Keys are compared whole, and a string may be up
+// to 4,096 bytes long. A limiter copies the keys that it keeps.
+type Key interface {
+	~string | ~int | ~int32 | ~int64 | ~uint | ~uint32 | ~uint64 | ~[16]byte | ~[2]uint64
+}
+
+// Limiter applies one Limit to each key separately. It is safe for concurrent
+// use. It never grants more than the limit, and forgets a key only when that
+// changes no answer; the price is that a new key is denied when it is full.
+//
+// Calls on a key that it holds do not allocate and, except under SlidingLog,
+// take no lock. It is not fair: a caller that loses a race retries behind newer
+// ones.
+type Limiter[K Key] struct {
+	shards shards
+	text   bool // K is a string type
+}
+
+// New returns a Limiter, or an error that says what is wrong with the limit or
+// an option.
+func New[K Key](limit Limit, opts ...Option) (*Limiter[K], error) {
+	if limit.spec.Algorithm == spec.WarmUp {
+		return nil, errors.New("weir: a warm-up limit has no keys: use NewSingle")
+	}
+	l := &Limiter[K]{text: reflect.TypeFor[K]().Kind() == reflect.String}
+	if err := l.shards.init(limit, opts); err != nil {
+		return nil, err
+	}
+	return l, nil
+}
+
+// Allow charges key one unit if it has room, and reports whether it had.
+func (l *Limiter[K]) Allow(key K) bool { return l.shards.allow(view.Key(&key, l.text), 1) }
+
+// AllowN charges key n units if it has room, and reports whether it had.
+func (l *Limiter[K]) AllowN(key K, n int64) bool { return l.shards.allow(view.Key(&key, l.text), n) }
+
+// Take is AllowN with the details. It never delays, and a denial charges nothing.
+func (l *Limiter[K]) Take(key K, n int64) Decision {
+	return l.shards.decide(view.Key(&key, l.text), state.Op{Cost: n})
+}
+
+// Peek returns what Take would, and charges nothing. Peek(key, 0) reads the
+// key's balance.
+func (l *Limiter[K]) Peek(key K, n int64) Decision {
+	return l.shards.decide(view.Key(&key, l.text), state.Op{Cost: n, Mode: state.Peek})
+}
+
+// Reserve is Take, except that a bucket may grant a turn up to maxWait ahead. The
+// caller must then wait for the Decision's Delay before it acts. Windows and the
+// log do not book ahead.
+func (l *Limiter[K]) Reserve(key K, n int64, maxWait time.Duration) Decision {
+	return l.shards.reserve(view.Key(&key, l.text), n, maxWait)
+}
+
+// Wait blocks until key can be charged n units, and charges them. Buckets serve
+// their waiters in order; under windows and the log, waiters race.
+//
+// It fails at once, charging nothing, if ctx is done, if waiting cannot help, if
+// a leaky bucket's queue or the limiter is full, or if the wait would outlast
+// ctx's deadline. That last error matches both ErrLimited and
+// context.DeadlineExceeded. A cancelled waiter gives its turn back unless others
+// have booked behind it. Wait sleeps in real time, whatever the Clock.
+func (l *Limiter[K]) Wait(ctx context.Context, key K, n int64) (Decision, error) {
+	return l.shards.wait(ctx, view.Key(&key, l.text), n)
+}
+
+// Charge records n units that were already spent, whether or not key had room.
+// It may leave a debt: a bucket's drains at its rate, a window's expires with its
+// sub-window, and a log just fills up. It fails with ErrInvalid or ErrTableFull.
+func (l *Limiter[K]) Charge(key K, n int64) error { return l.shards.charge(view.Key(&key, l.text), n) }
+
+// Settle corrects the grant *d, made to key, to its actual cost; 0 undoes it. It
+// marks *d, and does nothing for a Decision that is marked, a denial or a Peek.
+// After an error *d is not marked.
+//
+// Extra cost is charged now, as by Charge. A refund tops a token bucket up to its
+// burst at most, and applies in a window or log only while the charge still
+// counts. A leaky bucket's grant, or one that is not yet due, is refunded only
+// while it is the key's newest, so that no turn is given twice.
+func (l *Limiter[K]) Settle(key K, d *Decision, actual int64) error {
+	return l.shards.settle(view.Key(&key, l.text), d, actual)
+}
+
+// AllowBatch sets ok[i] to Allow(keys[i]), in order. It is several times faster
+// than separate calls. It panics, charging nothing, if ok is shorter than keys.
+func (l *Limiter[K]) AllowBatch(keys []K, ok []bool) { l.batch(keys, ok, state.Take) }
+
+// PeekBatch sets ok[i] to Peek(keys[i], 1).Allowed. It panics if ok is shorter
+// than keys.
+func (l *Limiter[K]) PeekBatch(keys []K, ok []bool) { l.batch(keys, ok, state.Peek) }
+
+func (l *Limiter[K]) batch(keys []K, ok []bool, mode state.Mode) {
+	if len(ok) < len(keys) {
+		panic("weir: the ok slice is shorter than keys")
+	}
+	var hashed [table.BatchSize]table.Key
+	var statuses [table.BatchSize]state.Status
+	t := l.shards.table
+	for len(keys) > 0 {
+		n := 0
+		for ; n < min(len(keys), table.BatchSize); n++ {
+			key := view.Key(&keys[n], l.text)
+			if len(key) > maxKeyLen {
+				break
+			}
+			hashed[n] = t.Key(key)
+		}
+		if n == 0 {
+			ok[0], keys, ok = false, keys[1:], ok[1:]
+			continue
+		}
+		t.Batch(hashed[:n], state.Op{Cost: 1, Mode: mode, Brief: true}, statuses[:n])
+		for i, status := range statuses[:n] {
+			ok[i] = l.shards.passes(status)
+		}
+		keys, ok = keys[n:], ok[n:]
+	}
+}
+
+// Limit returns the limit in force.
+func (l *Limiter[K]) Limit() Limit { return *l.shards.limit.Load() }
+
+// SetLimit changes the limit and keeps the units that each key has used. Each key
+// changes at one instant during the call, and delays already given stand. It is
+// an error to change the algorithm or, for windows and the log, the period or
+// slots.
+func (l *Limiter[K]) SetLimit(limit Limit) error { return l.shards.setLimit(limit) }
+
+// Reset forgets key's usage.
+func (l *Limiter[K]) Reset(key K) { l.shards.reset(view.Key(&key, l.text)) }
+
+// Sweep drops the idle keys and gives their memory back. New keys push idle ones
+// out by themselves, so Sweep is needed only to shrink after traffic has fallen.
+func (l *Limiter[K]) Sweep() { l.shards.table.Sweep() }
+
+// Len returns the number of keys held, idle ones included.
+func (l *Limiter[K]) Len() int { return l.shards.table.Len() }

@@ -1,0 +1,44 @@
+package weir
+
+import (
+	"fmt"
+
+	"github.com/weir/weir/internal/state"
+)
+
+func (s *shards) charge(key []byte, n int64) error {
+	if n < 0 || len(key) > maxKeyLen {
+		return ErrInvalid
+	}
+	k := s.table.Key(key)
+	if !s.passes(s.table.Do(&k, state.Op{Cost: n, Mode: state.Charge, Brief: true}).Status) {
+		return ErrTableFull
+	}
+	return nil
+}
+
+func (s *shards) settle(key []byte, d *Decision, actual int64) error {
+	switch {
+	case d == nil:
+		return fmt.Errorf("%w: Settle needs a Decision, got nil", ErrInvalid)
+	case actual < 0:
+		return ErrInvalid
+	case !d.open:
+		return nil
+	case len(key) > maxKeyLen:
+		return ErrInvalid
+	case actual > d.charged:
+		if err := s.charge(key, actual-d.charged); err != nil {
+			return err
+		}
+	case actual < d.charged:
+		s.refund(key, d, d.charged-actual, state.Settled)
+	}
+	d.open = false
+	return nil
+}
+
+func (s *shards) refund(key []byte, d *Decision, units int64, why state.Reason) {
+	k := s.table.Key(key)
+	s.table.Refund(&k, state.Refund{Units: units, Receipt: d.receipt, Reason: why})
+}

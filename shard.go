@@ -1,0 +1,100 @@
+package weir
+
+import (
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/weir/weir/internal/clock"
+	"github.com/weir/weir/internal/state"
+	"github.com/weir/weir/internal/table"
+)
+
+// maxKeyLen bounds the memory that one key can hold.
+const maxKeyLen = 4096
+
+// shards routes keys, as bytes, to their states in the sharded table, and turns
+// the table's outcomes into Decisions. It is the part of a limiter that does not
+// depend on the key's type.
+type shards struct {
+	table         *table.Table
+	clock         *clock.Source
+	allowWhenFull bool
+
+	limit    atomic.Pointer[Limit]
+	changing sync.Mutex // orders the changes of limit
+}
+
+func (s *shards) init(limit Limit, opts []Option) error {
+	var cfg config
+	for _, opt := range opts {
+		if opt == nil {
+			continue
+		}
+		if err := opt(&cfg); err != nil {
+			return fmt.Errorf("weir: %w", err)
+		}
+	}
+	s.clock, s.allowWhenFull = clock.New(cfg.clock), cfg.allowWhenFull
+	rule, err := limit.spec.Rule(s.clock.Origin())
+	if err != nil {
+		return fmt.Errorf("weir: %w", err)
+	}
+	s.table = table.New(table.Config{Rule: rule, Clock: s.clock, MaxKeys: cfg.maxKeys})
+	s.limit.Store(&limit)
+	return nil
+}
+
+func (s *shards) passes(status state.Status) bool {
+	return status == state.Granted || status == state.Full && s.allowWhenFull
+}
+
+func (s *shards) allow(key []byte, n int64) bool {
+	if n < 0 || len(key) > maxKeyLen {
+		return false
+	}
+	k := s.table.Key(key)
+	return s.passes(s.table.Do(&k, state.Op{Cost: n, Brief: true}).Status)
+}
+
+func (s *shards) decide(key []byte, op state.Op) Decision {
+	if len(key) > maxKeyLen {
+		return Decision{status: state.Invalid, RetryAfter: Never}
+	}
+	k := s.table.Key(key)
+	if op.Cost < 0 {
+		balance := s.table.Do(&k, state.Op{Mode: state.Peek})
+		return Decision{
+			status: state.Invalid, RetryAfter: Never,
+			Remaining: balance.Remaining, ResetAfter: time.Duration(balance.ResetAfter),
+		}
+	}
+	out := s.table.Do(&k, op)
+	if out.Status == state.Full && s.allowWhenFull {
+		return Decision{Allowed: true}
+	}
+	granted := out.Status == state.Granted
+	return Decision{
+		Allowed:    granted,
+		Remaining:  out.Remaining,
+		RetryAfter: time.Duration(out.RetryAfter),
+		ResetAfter: time.Duration(out.ResetAfter),
+		Delay:      time.Duration(out.Receipt.Delay),
+		status:     out.Status,
+		open:       granted && op.Mode == state.Take,
+		charged:    op.Cost,
+		receipt:    out.Receipt,
+	}
+}
+
+func (s *shards) reserve(key []byte, n int64, maxWait time.Duration) Decision {
+	return s.decide(key, state.Op{Cost: n, MaxWait: int64(max(maxWait, 0))})
+}
+
+func (s *shards) reset(key []byte) {
+	if len(key) <= maxKeyLen {
+		k := s.table.Key(key)
+		s.table.Delete(&k)
+	}
+}

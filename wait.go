@@ -1,0 +1,50 @@
+package weir
+
+import (
+	"context"
+	"time"
+
+	"github.com/weir/weir/internal/sleep"
+	"github.com/weir/weir/internal/state"
+)
+
+func (s *shards) wait(ctx context.Context, key []byte, n int64) (Decision, error) {
+	if err := ctx.Err(); err != nil {
+		return Decision{}, err
+	}
+	for {
+		left := sleep.Left(ctx)
+		d := s.reserve(key, n, left)
+		switch {
+		case d.Allowed:
+			return s.awaitTurn(ctx, key, d)
+		case d.status != state.Limited || d.RetryAfter == Never:
+			return d, d.Err()
+		case s.limit.Load().spec.Books():
+			// Reserve counted from the deadline. Report the wait from now.
+			d.RetryAfter += left
+			return d, sleep.TooLate(ErrLimited, d.RetryAfter, left)
+		case d.RetryAfter > left:
+			return d, sleep.TooLate(ErrLimited, d.RetryAfter, left)
+		}
+		if err := sleep.For(ctx, d.RetryAfter); err != nil {
+			return Decision{}, err
+		}
+	}
+}
+
+// awaitTurn sleeps until a grant is due, or gives it back.
+func (s *shards) awaitTurn(ctx context.Context, key []byte, d Decision) (Decision, error) {
+	if d.Delay == 0 {
+		return d, nil
+	}
+	if err := sleep.For(ctx, d.Delay); err != nil {
+		s.refund(key, &d, d.charged, state.Cancelled)
+		return Decision{}, err
+	}
+	if d.ResetAfter != Never {
+		d.ResetAfter = max(d.ResetAfter-d.Delay, time.Duration(0))
+	}
+	d.Delay = 0
+	return d, nil
+}

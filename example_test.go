@@ -1,0 +1,146 @@
+package weir_test
+
+import (
+	"fmt"
+	"log"
+	"net/netip"
+	"time"
+
+	"github.com/weir/weir"
+)
+
+func Example() {
+	limiter, err := weir.New[string](weir.TokenBucket(10, time.Hour, 2))
+	if err != nil {
+		log.Fatal(err)
+	}
+	for _, user := range []string{"a", "a", "a", "b"} {
+		fmt.Println(user, limiter.Allow(user))
+	}
+	// Output:
+	// a true
+	// a true
+	// a false
+	// b true
+}
+
+func ExampleNew_addresses() {
+	limiter, err := weir.New[[16]byte](weir.SlidingWindow(1, time.Hour, 10))
+	if err != nil {
+		log.Fatal(err)
+	}
+	for _, text := range []string{"192.0.2.1", "::ffff:192.0.2.1"} {
+		fmt.Println(limiter.Allow(netip.MustParseAddr(text).As16()))
+	}
+	// Output:
+	// true
+	// false
+}
+
+func ExampleParseLimit() {
+	limit, err := weir.ParseLimit("sliding-window 600/minute")
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(limit)
+	fmt.Println(limit.Algorithm(), limit.N(), limit.Period(), limit.Slots())
+	// Output:
+	// sliding-window 600/m slots=10
+	// sliding-window 600 1m0s 10
+}
+
+// manualClock is a weir.Clock that moves only when told to.
+type manualClock struct{ now time.Time }
+
+func (c *manualClock) Now() time.Time { return c.now }
+
+func ExampleLimiter_Take() {
+	limiter, err := weir.New[string](weir.TokenBucket(1, time.Second, 5), weir.WithClock(&manualClock{}))
+	if err != nil {
+		log.Fatal(err)
+	}
+	for range 2 {
+		d := limiter.Take("a", 3)
+		fmt.Println(d.Allowed, d.Remaining, d.RetryAfter, d.ResetAfter)
+	}
+	fmt.Println("balance:", limiter.Peek("a", 0).Remaining)
+	// Output:
+	// true 2 0s 3s
+	// false 2 1s 3s
+	// balance: 2
+}
+
+func ExampleLimiter_Reserve() {
+	limiter, err := weir.New[string](weir.LeakyBucket(2, time.Second, 3), weir.WithClock(&manualClock{}))
+	if err != nil {
+		log.Fatal(err)
+	}
+	for range 4 {
+		if d := limiter.Reserve("a", 1, time.Minute); d.Allowed {
+			fmt.Println("act in", d.Delay)
+		} else {
+			fmt.Println("the queue is full")
+		}
+	}
+	// Output:
+	// act in 0s
+	// act in 500ms
+	// act in 1s
+	// the queue is full
+}
+
+func ExampleLimiter_AllowBatch() {
+	limiter, err := weir.New[uint64](weir.SlidingLog(2, time.Hour))
+	if err != nil {
+		log.Fatal(err)
+	}
+	campaigns := []uint64{7, 7, 9, 7}
+	ok := make([]bool, len(campaigns))
+	limiter.AllowBatch(campaigns, ok)
+	fmt.Println(ok)
+	limiter.PeekBatch(campaigns, ok)
+	fmt.Println(ok)
+	// Output:
+	// [true true true false]
+	// [false false true false]
+}
+
+func ExampleLimiter_Sweep() {
+	clock := &manualClock{}
+	limiter, err := weir.New[string](weir.FixedWindow(5, time.Minute), weir.WithClock(clock))
+	if err != nil {
+		log.Fatal(err)
+	}
+	limiter.Allow("a")
+	limiter.Allow("b")
+	limiter.Reset("b")
+	fmt.Println(limiter.Len())
+
+	clock.now = clock.now.Add(time.Minute)
+	limiter.Sweep()
+	fmt.Println(limiter.Len())
+	// Output:
+	// 1
+	// 0
+}
+
+func ExampleWithMaxKeys() {
+	limiter, err := weir.New[string](weir.SlidingLog(5, time.Hour), weir.WithMaxKeys(1))
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(limiter.Allow("a"), limiter.Allow("b"), limiter.Allow("a"))
+	// Output: true false true
+}
+
+func ExampleNewCoarseClock() {
+	clock := weir.NewCoarseClock(time.Millisecond)
+	defer clock.Stop()
+	limiter, err := weir.New[string](weir.TokenBucket(100, time.Second, 100), weir.WithClock(clock))
+	if err != nil {
+		fmt.Println(err)
+		return
+	}
+	fmt.Println(limiter.Allow("a"))
+	// Output: true
+}

@@ -1,0 +1,207 @@
+package table
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/weir/weir/internal/clock"
+	"github.com/weir/weir/internal/spec"
+	"github.com/weir/weir/internal/state"
+)
+
+type fakeClock struct{ now time.Duration }
+
+func (c *fakeClock) Now() time.Time { return time.Unix(0, int64(c.now)) }
+
+// fixture is a table on a clock that the test moves.
+type fixture struct {
+	*Table
+	time *fakeClock
+	spec spec.Spec
+}
+
+func newFixture(t *testing.T, text string, maxKeys int) *fixture {
+	t.Helper()
+	s, err := spec.Parse(text)
+	require.NoError(t, err)
+	f := &fixture{time: &fakeClock{}, spec: s}
+	f.Table = New(Config{Rule: f.ruleFor(t, s.N), Clock: clock.New(f.time), MaxKeys: maxKeys})
+	return f
+}
+
+func (f *fixture) ruleFor(t *testing.T, n int64) state.Rule {
+	t.Helper()
+	s := f.spec
+	s.N = n
+	rule, err := s.Rule(time.Unix(0, 0))
+	require.NoError(t, err)
+	return rule
+}
+
+// collide gives every key the same shard and the same hash.
+func (f *fixture) collide() { f.shardMask, f.secret.factor = 0, 0 }
+
+func (f *fixture) take(key string, cost int64) state.Outcome {
+	k := f.Key([]byte(key))
+	return f.Do(&k, state.Op{Cost: cost})
+}
+
+func (f *fixture) delete(key string) {
+	k := f.Key([]byte(key))
+	f.Delete(&k)
+}
+
+// check verifies the accounts against the slots themselves.
+func (f *fixture) check(t *testing.T) {
+	t.Helper()
+	var keys, bytes int64
+	f.eachArray(func(_ uint8, a *array) {
+		var live room
+		a.each(func(at int) { live = live.plus(a.size(at)) })
+		require.Equal(t, live, a.live)
+		require.True(t, a.fits(room{}))
+		require.Nil(t, a.next.Load())
+		keys, bytes = keys+int64(live.slots), bytes+a.weigh(live)
+	})
+	require.Equal(t, keys, f.keys.Load())
+	require.Equal(t, bytes, f.bytes.Load())
+}
+
+// The model is a map from each key to the seconds in which its units were
+// granted. With times on whole seconds, each limit is a simple filter over them.
+func TestTableAgreesWithMap(t *testing.T) {
+	counts := map[string]func(granted, now int64) bool{
+		"fixed-window 3/4s":           func(granted, now int64) bool { return granted/4 == now/4 },
+		"sliding-window 3/4s slots=4": func(granted, now int64) bool { return now-granted <= 4 },
+		"sliding-log 3/4s":            func(granted, now int64) bool { return now-granted < 4 },
+	}
+	for limit, counts := range counts {
+		for _, constantHash := range []bool{false, true} {
+			t.Run(fmt.Sprintf("%s/constantHash=%v", limit, constantHash), func(t *testing.T) {
+				f, keys := newFixture(t, limit, 0), 6000
+				if constantHash {
+					f.collide()
+					keys = 600
+				}
+				runAgainstMap(t, f, keys, counts)
+			})
+		}
+	}
+}
+
+func runAgainstMap(t *testing.T, f *fixture, keys int, counts func(granted, now int64) bool) {
+	rng := rand.New(rand.NewPCG(1, 2))
+	model, n, now := map[string][]int64{}, f.spec.N, int64(0)
+	used := func(key string) (units int64) {
+		for _, granted := range model[key] {
+			if counts(granted, now) {
+				units++
+			}
+		}
+		return units
+	}
+	lengths := []int{0, 3, 7, 12, 13, 33, 60, 61, 62, 200}
+	for step := range keys * 12 {
+		id := rng.IntN(keys)
+		key := strings.Repeat("\x00", lengths[id%len(lengths)]) + fmt.Sprint(id/len(lengths))
+		switch roll := rng.IntN(keys * 2); {
+		case roll < 4:
+			now++
+			f.time.now += time.Second
+		case roll < 5:
+			f.Sweep()
+			busy := 0
+			for key := range model {
+				busy += int(min(used(key), 1))
+			}
+			require.Equal(t, busy, f.Len(), "step %d", step)
+			f.check(t)
+		case roll < 7:
+			n = rng.Int64N(5) + 1
+			f.SetRule(f.ruleFor(t, n))
+			f.check(t)
+		case roll < keys/8:
+			f.delete(key)
+			delete(model, key)
+		default:
+			cost := rng.Int64N(3)
+			out, fits := f.take(key, cost), cost == 0 || used(key)+cost <= n
+			require.Equal(t, fits, out.Status == state.Granted, "step %d, key %q", step, key)
+			for ; fits && cost > 0; cost-- {
+				model[key] = append(model[key], now)
+			}
+			require.Equal(t, max(n-used(key), 0), out.Remaining, "step %d, key %q", step, key)
+		}
+	}
+	f.check(t)
+}
+
+func TestKeysWithOneHashDoNotShare(t *testing.T) {
+	for _, prefix := range []string{"", strings.Repeat("x", 20), strings.Repeat("x", 100)} {
+		f := newFixture(t, "fixed-window 1/m", 0)
+		f.collide()
+		a, b := "a"+prefix, "b"+prefix
+		require.Equal(t, f.Key([]byte(a)).hash, f.Key([]byte(b)).hash)
+		require.Equal(t, state.Granted, f.take(a, 1).Status)
+		require.Equal(t, state.Granted, f.take(b, 1).Status)
+		require.Equal(t, state.Limited, f.take(a, 1).Status)
+	}
+}
+
+func TestResetKeyGetsItsSlotBack(t *testing.T) {
+	f := newFixture(t, "sliding-window 1/m", 0)
+	for range 100 {
+		require.Equal(t, state.Granted, f.take("a", 1).Status)
+		f.delete("a")
+	}
+	k := f.Key([]byte("a"))
+	require.Equal(t, 1, f.Find(&k).a.taken.slots)
+}
+
+func TestBytesBoundTheDefaultTable(t *testing.T) {
+	f := newFixture(t, "sliding-log 10000/m", 0)
+	f.maxBytes = 1 << 20
+	for i := range 100 {
+		f.take(fmt.Sprint(i), 1)
+	}
+	require.Equal(t, 12, f.Len(), "each key weighs 90 kB")
+	require.Equal(t, state.Full, f.take("new", 1).Status)
+	f.time.now += time.Minute
+	require.Equal(t, state.Granted, f.take("new", 1).Status)
+	f.check(t)
+}
+
+func TestIdleKeysOfAnotherLengthLeave(t *testing.T) {
+	f := newFixture(t, "fixed-window 1/s", 0)
+	for i := range 5000 {
+		f.take(fmt.Sprintf("%040d", i), 1)
+	}
+	f.time.now += time.Minute
+	for i := range 20000 {
+		f.take(fmt.Sprint(i), 1)
+	}
+	require.Equal(t, 20000, f.Len())
+}
+
+// A weak hash shows as long probes for keys that follow a pattern.
+func TestPatternedKeysProbeLikeRandomOnes(t *testing.T) {
+	for _, pattern := range []string{"%d", "%016d", "%-16d", "user-%d@example.com", "%080d"} {
+		f := newFixture(t, "1/h", 0)
+		const keys = 30000
+		for i := range keys {
+			f.take(fmt.Sprintf(pattern, i), 1)
+		}
+		probes := 0
+		f.eachArray(func(_ uint8, a *array) {
+			a.each(func(at int) {
+				probes += 1 + (at-a.home(f.secret.rehash(a, at))+len(a.words))%len(a.words)/a.stride
+			})
+		})
+		require.Less(t, probes, 3*keys, "%s: random keys take 2.5 probes at the highest load", pattern)
+	}
+}

@@ -1,0 +1,56 @@
+// Weir shows what a rate limit would have done to recorded traffic.
+//
+// Usage:
+//
+//	weir replay [flags] FILE
+//
+// Run "weir replay -h" for the flags.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/weir/weir/internal/replay/safe"
+)
+
+const usage = `Usage: weir COMMAND
+
+  replay   show what limits would have done to recorded traffic
+
+Run "weir COMMAND -h" for its flags.
+`
+
+// usageError is a mistake in the command line, not in the input.
+type usageError struct{ error }
+
+func main() { os.Exit(run(os.Args[1:], os.Stdout, os.Stderr)) }
+
+// run returns the exit status: 1 for bad input, 2 for a bad command line.
+func run(args []string, stdout, stderr io.Writer) int {
+	if len(args) == 0 {
+		_, _ = io.WriteString(stderr, usage)
+		return 2
+	}
+	warn := func(message string) { _, _ = fmt.Fprintln(stderr, "weir:", message) }
+	var err error
+	switch args[0] {
+	case "replay":
+		err = replayCommand(args[1:], stdout, warn)
+	case "help", "-h", "-help", "--help":
+		_, err = io.WriteString(stdout, usage)
+	default:
+		err = usageError{fmt.Errorf("unknown command %q: want replay", args[0])}
+	}
+	if err == nil {
+		return 0
+	}
+	// Errors from packages os and flag repeat their arguments unescaped.
+	warn(safe.Message(err.Error()))
+	if errors.As(err, new(usageError)) {
+		return 2
+	}
+	return 1
+}

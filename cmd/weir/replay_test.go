@@ -1,0 +1,171 @@
+package main
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/weir/weir/internal/replay"
+	"github.com/weir/weir/internal/traces"
+)
+
+func command(args ...string) (status int, stdout, stderr string) {
+	var out, errs strings.Builder
+	status = run(args, &out, &errs)
+	return status, out.String(), errs.String()
+}
+
+func replayJSON(t *testing.T, args ...string) (result replay.Result, stderr string) {
+	t.Helper()
+	status, stdout, stderr := command(append([]string{"replay", "-json"}, args...)...)
+	require.Zero(t, status, stderr)
+	require.NoError(t, json.Unmarshal([]byte(stdout), &result))
+	return result, stderr
+}
+
+func file(t *testing.T, text string) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "in.CSV")
+	require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
+	return path
+}
+
+// The values come from a separate model in exact fractions.
+func TestRealTraces(t *testing.T) {
+	type want struct {
+		limit         string
+		allowed, peak int64 // peak 0: the model gives none
+	}
+	for _, tc := range []struct {
+		file           string
+		args           []string
+		requests, keys int64
+		want           []want
+	}{
+		{"nasa_19950701.tsv", []string{"-key", "host"}, 9999, 936, []want{
+			{"token-bucket 5/m burst=3", 8687, 7},
+			{"leaky-bucket 5/m capacity=4", 9349, 0},
+			{"fixed-window 5/m", 9249, 10},
+			{"sliding-window 5/m slots=10", 8620, 5},
+			{"sliding-log 5/m", 8692, 5},
+			{"sliding-log 2/10s", 8154, 2},
+		}},
+		{"azure_llm_code.csv", []string{"-cost", "ContextTokens"}, 8819, 1, []want{
+			{"token-bucket 300000/m", 6840, 0},
+			{"fixed-window 300000/m", 4989, 0},
+			{"sliding-window 300000/m slots=10", 4300, 0},
+		}},
+	} {
+		t.Run(tc.file, func(t *testing.T) {
+			args := append([]string{traces.Path(t, "traces/"+tc.file)}, tc.args...)
+			for _, w := range tc.want {
+				args = append(args, "-limit", w.limit)
+			}
+			got, stderr := replayJSON(t, args...)
+			assert.Empty(t, stderr)
+			assert.Equal(t, tc.requests, got.Requests)
+			assert.Equal(t, tc.keys, got.Keys)
+			require.Len(t, got.Limits, len(tc.want))
+			for i, w := range tc.want {
+				assert.Equal(t, w.allowed, got.Limits[i].Allowed, w.limit)
+				assert.Equal(t, tc.requests-w.allowed, got.Limits[i].Denied, w.limit)
+				if w.peak > 0 {
+					assert.Equal(t, w.peak, got.Limits[i].Peak, w.limit)
+				}
+			}
+		})
+	}
+}
+
+func TestJSON(t *testing.T) {
+	path := file(t, "time,k,n\n0,a,1\n0,a,1\n0,a,1\n0,a,1\n0,b,4\n")
+	_, stdout, _ := command("replay", "-key", "k", path, "-cost", "n", "-json", "-limit", "leaky-bucket 2/s capacity=3")
+	assert.JSONEq(t, `{"requests": 5, "keys": 2, "skipped": 0, "late": 0, "limits": [{
+		"limit": "leaky-bucket 2/s capacity=3", "allowed": 3, "denied": 2, "peak": 3,
+		"too_costly": 1, "table_full": 0, "denied_keys": 2,
+		"queue": {"delayed": 2, "mean_delay_seconds": 0.75, "max_delay_seconds": 1},
+		"most_denied": [{"key": "a", "requests": 4, "denied": 1}, {"key": "b", "requests": 1, "denied": 1}]}]}`, stdout)
+}
+
+func TestOrderAndPeak(t *testing.T) {
+	for name, tc := range map[string]struct {
+		rows                string
+		allowed, peak, late int64
+	}{
+		"ties in file order":  {"5,2\n5,1\n5,1\n", 1, 2, 0},
+		"sorted by time":      {"300,2\n0,2\n", 2, 2, 0},
+		"a late row":          {"100,2\n400,2\n99,2\n", 2, 2, 1},
+		"inside one period":   {"9,2\n18.999999999,2\n", 2, 4, 0},
+		"a full period apart": {"9,2\n19,2\n", 2, 2, 0},
+	} {
+		got, stderr := replayJSON(t, file(t, "time,n\n"+tc.rows), "-cost", "n", "-limit", "fixed-window 2/10s")
+		assert.Equal(t, []int64{tc.allowed, tc.peak, tc.late}, []int64{got.Limits[0].Allowed, got.Limits[0].Peak, got.Late}, name)
+		assert.Equal(t, tc.late > 0, strings.Contains(stderr, "-reorder 5m1s"), name)
+	}
+}
+
+func TestOnlyTenSkippedRowsAreNamed(t *testing.T) {
+	got, stderr := replayJSON(t, file(t, "time\n1\n"+strings.Repeat("soon\n", 12)), "-limit", "1/s")
+	assert.Equal(t, []int64{1, 12}, []int64{got.Requests, got.Skipped})
+	assert.Contains(t, stderr, `in.CSV:3: skipped: time "soon" is not`)
+	assert.Equal(t, 10, strings.Count(stderr, "skipped:"))
+	assert.Contains(t, stderr, "2 more")
+}
+
+func TestKeysStayText(t *testing.T) {
+	path := file(t, "time,k\n1,\x1b[2J\n1,\xff\n1,\xfe\n1,\u202e\n1,\"\"\"\\xff\"\"\"\n")
+	_, stdout, _ := command("replay", path, "-key", "k", "-limit", "0/s")
+	assert.Regexp(t, `^[ -~\n]+$`, stdout)
+	got, _ := replayJSON(t, path, "-key", "k", "-limit", "0/s")
+	var keys []string
+	for _, k := range got.Limits[0].MostDenied {
+		keys = append(keys, k.Key)
+		assert.Contains(t, stdout, k.Key)
+	}
+	assert.ElementsMatch(t, []string{`"\x1b[2J"`, `"\xff"`, `"\xfe"`, `"\u202e"`, `"\"\\xff\""`}, keys)
+}
+
+func TestErrors(t *testing.T) {
+	good := file(t, "time,host\n1,a\n")
+	for _, tc := range []struct {
+		args   []string
+		status int
+		want   string
+	}{
+		{nil, 2, "no file"},
+		{[]string{good, good}, 2, "want one file"},
+		{[]string{good, "-limit", "fast"}, 2, `"fast" for flag -limit`},
+		{[]string{good, "-time-unit", "h"}, 2, "want s, ms, us or ns"},
+		{[]string{good, "-format", "xls"}, 2, "want csv or tsv"},
+		{[]string{good, "-reorder", "-1s"}, 2, "negative"},
+		{[]string{good, "-key", "ip"}, 1, `no column "ip" for -key; the columns are "time", "host"`},
+		{[]string{"--", "-\x1b.csv"}, 1, `open -\x1b.csv`},
+		{[]string{"main.go"}, 1, "-format csv"},
+		{[]string{file(t, "time\n")}, 1, "no readable row"},
+		{[]string{file(t, "time\n1700158620000\n")}, 1, "-time-unit"},
+		{[]string{file(t, "time\n01/02/2024 10:00\n")}, 1, `-time-layout "2/1/2006 15:04" or "1/2/2006 15:04"`},
+		{[]string{file(t, "time\n0\n1700158620\n")}, 1, "more than 40 years"},
+	} {
+		status, stdout, stderr := command(append([]string{"replay", "-limit", "1/s"}, tc.args...)...)
+		assert.Equal(t, tc.status, status, tc.want)
+		assert.Contains(t, stderr, tc.want)
+		assert.Empty(t, stdout)
+	}
+}
+
+func TestManualShowsTheRealOutput(t *testing.T) {
+	t.Chdir("../..")
+	status, stdout, stderr := command("replay", "-key", "client", "-limit", "10/m", "-limit", "leaky-bucket 10/m capacity=5",
+		"-limit", "fixed-window 10/m", "-limit", "sliding-window 10/m", "-limit", "sliding-log 10/m", "examples/sample.csv")
+	require.Zero(t, status, stderr)
+	manual, err := os.ReadFile("docs/replay.md")
+	require.NoError(t, err)
+	summary, _, found := strings.Cut(stdout, "\nMOST DENIED")
+	require.True(t, found)
+	assert.Contains(t, strings.ReplaceAll(string(manual), "\r\n", "\n"), summary)
+}

@@ -61,7 +61,7 @@ func TestDefaultClockFollowsPackageTime(t *testing.T) {
 		require.True(t, l.Allow("k"))
 		time.Sleep(sec - 1)
 		assert.False(t, l.Allow("k"))
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		assert.True(t, l.Allow("k"))
 	})
 }

@@ -58,14 +58,24 @@ func TestAllowWhenFullPassesOnlyUntrackedKeys(t *testing.T) {
 
 func TestFullTableFindsIdleKeysInEveryShard(t *testing.T) {
 	eachAlgorithm(t, 1, sec, func(t *testing.T, limit weir.Limit) {
-		l, clock := newKeyed[int](t, limit, weir.WithMaxKeys(1))
+		l, clock := newKeyed[int](t, limit, weir.WithMaxKeys(2))
 		for i := range 100 {
 			clock.set(time.Duration(i) * 2 * sec)
-			require.True(t, l.Allow(i), "key %d", i)
+			require.True(t, l.Allow(2*i) && l.Allow(2*i+1), "round %d", i)
 			require.ErrorIs(t, l.Take(-1, 1).Err(), weir.ErrTableFull)
-			require.Equal(t, 1, l.Len())
+			require.Equal(t, 2, l.Len())
 		}
 	})
+}
+
+func TestFullTableLooksForIdleKeysOnceASecond(t *testing.T) {
+	l, clock := newKeyed[string](t, weir.FixedWindow(1, ms), weir.WithMaxKeys(2))
+	require.True(t, l.Allow("a") && l.Allow("b"))
+	require.ErrorIs(t, l.Take("c", 1).Err(), weir.ErrTableFull)
+	clock.set(sec - 1)
+	assert.ErrorIs(t, l.Take("c", 1).Err(), weir.ErrTableFull)
+	clock.set(sec)
+	assert.True(t, l.Allow("c"))
 }
 
 func TestNewKeysEvictIdleOnesAndNoOthers(t *testing.T) {

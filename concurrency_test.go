@@ -118,3 +118,87 @@ func TestKeyBoundIsExactUnderRacingCallers(t *testing.T) {
 		require.Equal(t, bound, l.Len())
 	}
 }
+
+func TestRebuildingUnderABusyKeyLosesNoCharge(t *testing.T) {
+	const n = 10_000
+	keys := collidingKeys(t, 20) // one hash, so one shard
+	hot, others := keys[0], keys[1:]
+	eachAlgorithm(t, n, time.Minute, func(t *testing.T, limit weir.Limit) {
+		l, _ := newKeyed[string](t, limit)
+		var (
+			rebuilder sync.WaitGroup
+			done      atomic.Bool
+		)
+		rebuilder.Go(func() {
+			for i := 0; !done.Load(); i++ {
+				l.Allow(others[i%len(others)])
+				l.Reset(others[i%len(others)])
+			}
+		})
+		for round := range 5 {
+			granted := 0
+			for granted <= n && spend(l, hot, 1).Allowed {
+				granted++
+			}
+			assert.Equal(t, n, granted, "round %d", round)
+			l.Reset(hot)
+		}
+		done.Store(true)
+		rebuilder.Wait()
+	})
+}
+
+// stallingClock holds up one caller just after it has read the time.
+type stallingClock struct {
+	testClock
+	armed           atomic.Bool
+	stalled, resume chan struct{}
+}
+
+func (c *stallingClock) Now() time.Time {
+	now := c.testClock.Now()
+	if c.armed.Swap(false) {
+		close(c.stalled)
+		<-c.resume
+	}
+	return now
+}
+
+// stall runs meanwhile in the middle of call.
+func (c *stallingClock) stall(call func() bool, meanwhile func()) bool {
+	c.stalled, c.resume = make(chan struct{}), make(chan struct{})
+	c.armed.Store(true)
+	result := make(chan bool)
+	go func() { result <- call() }()
+	<-c.stalled
+	meanwhile()
+	close(c.resume)
+	return <-result
+}
+
+func TestCallerStalledAcrossASweepIsStillCharged(t *testing.T) {
+	eachAlgorithm(t, 1, time.Hour, func(t *testing.T, limit weir.Limit) {
+		clock := new(stallingClock)
+		l, _ := newKeyed[string](t, limit, weir.WithClock(clock))
+		require.True(t, l.Allow("k"))
+		clock.set(day)
+		assert.True(t, clock.stall(func() bool { return l.Allow("k") }, func() {
+			l.Sweep()
+			assert.Zero(t, l.Len())
+		}))
+		assert.False(t, l.Allow("k"))
+	})
+}
+
+func TestCallerStalledWithAnOldTimeIsNotDenied(t *testing.T) {
+	eachAlgorithm(t, 2, time.Hour, func(t *testing.T, limit weir.Limit) {
+		clock := new(stallingClock)
+		l, _ := newKeyed[string](t, limit, weir.WithClock(clock))
+		require.True(t, spend(l, "k", 1).Allowed)
+		assert.True(t, clock.stall(func() bool { return spend(l, "k", 1).Allowed }, func() {
+			clock.set(day)
+			assert.True(t, spend(l, "k", 1).Allowed)
+		}))
+		assert.False(t, spend(l, "k", 1).Allowed)
+	})
+}

@@ -16,8 +16,8 @@ import (
 const (
 	// Never stands for any wait that outlasts the limiter.
 	Never = time.Duration(math.MaxInt64)
-	// Lifetime is how long a limiter's time runs.
-	Lifetime = 40 * 365 * 24 * time.Hour
+	// Lifetime is how long a limiter's time runs: 40 years of 365.25 days.
+	Lifetime = 40 * 8766 * time.Hour
 )
 
 // Algorithm names a way of limiting.
@@ -103,6 +103,8 @@ type Key struct {
 	// is nil while a real bucket has had nothing to round.
 	drift   *big.Rat
 	changes int // how often the rate has changed
+
+	early bool // only within Check: waits end 1 ns sooner
 }
 
 // New returns an unused key of a limiter made at start.
@@ -159,6 +161,9 @@ func (k *Key) Charge(now time.Time, cost int64) {
 	}
 	before := k.used
 	k.used = add(k.used, whole(cost))
+	if k.limit.N == 0 && k.drift != nil {
+		k.drift = add(k.drift, k.tick(k.limit)) // A larger sum keeps less of its fraction.
+	}
 	if !k.limit.IsBucket() {
 		k.record(whole(cost))
 	}
@@ -189,7 +194,7 @@ func (k *Key) Settle(now time.Time, g *Grant, actual int64) {
 func (k *Key) SetLimit(now time.Time, limit Limit) {
 	k.advance(now)
 	if k.drift != nil {
-		k.drift = add(k.drift, add(tick(k.limit), tick(limit)))
+		k.drift = add(k.drift, add(k.tick(k.limit), k.tick(limit)))
 	}
 	if limit.Rate().Cmp(k.limit.Rate()) != 0 {
 		k.changes++
@@ -276,5 +281,9 @@ func (k *Key) wait(ns *big.Rat) time.Duration {
 	if ns.Cmp(whole(int64(k.end.Sub(k.now)))) > 0 {
 		return Never
 	}
-	return time.Duration(ceil(ns).Int64())
+	d := time.Duration(ceil(ns).Int64())
+	if k.early && d > 1 {
+		return d - 1
+	}
+	return d
 }

@@ -7,10 +7,11 @@ import (
 )
 
 // tick returns the most units in one tick of a real bucket, which has at least
-// five ticks to a nanosecond and one to a unit.
-func tick(l Limit) *big.Rat {
+// five ticks to a nanosecond and one to a unit. At rate 0 there are no ticks,
+// and it keeps the units used to 56 bits.
+func (k *Key) tick(l Limit) *big.Rat {
 	if l.N == 0 {
-		return big.NewRat(1, 1000)
+		return quo(add(k.used, whole(1)), whole(1<<56))
 	}
 	return lesser(quo(l.Rate(), whole(5)), whole(1))
 }
@@ -28,8 +29,8 @@ func (k *Key) slack() *big.Rat {
 // Check returns an error unless a real limiter may answer a Reserve with got.
 // For Take and Peek, maxWait is 0. It charges nothing.
 //
-// Windows and the log must be exact, and so must a bucket in which nothing has
-// drained since it was idle.
+// Windows and the log must be exact, and so must the units of a bucket in which
+// nothing has drained since it was idle.
 func (k *Key) Check(now time.Time, cost int64, maxWait time.Duration, got Decision) error {
 	least, most := k.bounds(now, cost, maxWait, got.Verdict)
 	if got.Verdict == least.Verdict &&
@@ -49,12 +50,14 @@ func (k *Key) Check(now time.Time, cost int64, maxWait time.Duration, got Decisi
 func (k *Key) bounds(now time.Time, cost int64, maxWait time.Duration, follow Verdict) (least, most Decision) {
 	k.advance(now)
 	slack := k.slack()
-	if slack.Sign() == 0 {
+	if !k.limit.IsBucket() {
 		d := k.decide(cost, maxWait)
 		return d, d
 	}
 	low, high := k.Clone(), k.Clone()
 	low.used, high.used = positive(sub(k.used, slack)), add(k.used, slack)
+	// Where low has no slack to give, its units still began to drain on a tick.
+	low.early = k.drift == nil || low.used.Sign() == 0
 	least, most = low.decide(cost, maxWait), high.decide(cost, maxWait)
 	switch {
 	case least.Verdict == most.Verdict:

@@ -98,6 +98,11 @@ func TestRows(t *testing.T) {
 	}
 }
 
+func TestFirstCellMayHoldLines(t *testing.T) {
+	got := readAll(strings.NewReader("client id,time,n\n\"a\nb\",1,2\n"), CSV, allColumns)
+	assert.Equal(t, []string{"2: 1 a\nb 2"}, got)
+}
+
 func TestTSVNeedNotQuote(t *testing.T) {
 	got := readAll(strings.NewReader("time\tclient id\tn\n1\t\"a\t1\n2\t\"b\"c\t1\n"), TSV, allColumns)
 	assert.Equal(t, []string{`2: 1 "a 1`, `3: 2 "b"c 1`}, got)
@@ -152,7 +157,7 @@ func TestTimes(t *testing.T) {
 	for cell, want := range map[string]error{
 		"01/02/2024 10:00:00": errAmbiguous, "1.2.2024": errAmbiguous, "45246.76181": errSerial, "1.70016E+09": errRounded,
 		"1,234": errMark, "1700158620000": errTimeUnit, "1e999": errTimeUnit, "-1": errNegative, "NaN": errNotTime,
-		"18:17:00": errNotTime, "2023-11-16 18:17:00 EST": errZone, "0001-01-01T00:00:00Z": errTimeRange,
+		"2023-11-16 18:17:00 GMT+3": errZone, "18:17:00": errNotTime, "2023-11-16 18:17:00 EST": errZone, "0001-01-01T00:00:00Z": errTimeRange,
 	} {
 		p := newTimeParser(Options{})
 		_, err := p.parse([]byte(cell), ',')

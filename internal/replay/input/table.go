@@ -1,6 +1,7 @@
 package input
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -56,7 +57,7 @@ func (t *table) Next() (Row, error) {
 // read consumes a record into t.cells. A bad quote costs only its own line.
 func (t *table) read(text []byte, end int) error {
 	size, err := t.cells.split(text, end, t.header.sep)
-	if err == nil && size > end && t.startsWithRow(afterEnding(text[end:size])) {
+	if err == nil && size > end && t.isRow(text) && t.isRow(afterEnding(text[end:size])) {
 		err = errQuote
 	}
 	if err != nil {
@@ -70,16 +71,16 @@ func (t *table) read(text []byte, end int) error {
 	return err
 }
 
-// startsWithRow tells two stray quotes, with requests between them, from a
-// cell that holds a line ending.
-func (t *table) startsWithRow(text []byte) bool {
+// isRow reports whether the first line of text could stand alone. That tells
+// two stray quotes, with requests between them, from a cell of several lines.
+func (t *table) isRow(text []byte) bool {
 	var cells record
 	cells.splitPlain(text[:lineLen(text)], t.header.sep)
 	if len(cells) < len(t.header.names) {
 		return false
 	}
 	times := t.times
-	_, err := times.parse(cells[t.header.time], t.header.sep)
+	_, err := times.parse(bytes.Trim(cells[t.header.time], `"`), t.header.sep)
 	return err == nil
 }
 

@@ -15,7 +15,7 @@ var (
 	errNotTime   = errors.New("is not a number or a known form of date and time: give its Go layout with -time-layout")
 	errTimeRange = errors.New("is not between 1970 and 2200")
 	errTimeUnit  = fmt.Errorf("%w: check -time-unit (s, ms, us or ns), or give -time-layout", errTimeRange)
-	errZone      = errors.New("names a zone without its offset: write it as +01:00, or put the name itself in -time-layout")
+	errZone      = errors.New("gives its zone by name: write an offset such as +01:00, or put the name itself in -time-layout")
 	errSerial    = fmt.Errorf("%w: it could be a spreadsheet's count of days; save the column as dates, or confirm seconds with -time-unit s", errAmbiguous)
 )
 
@@ -95,8 +95,7 @@ func (p *timeParser) date(s string) (int64, error) {
 	case p.last.swapped != "" && t.Day() <= 12 && t.Day() != int(t.Month()):
 		return 0, fmt.Errorf("%w: it could be day-first or month-first; give -time-layout %q or %q", errAmbiguous, p.last.text, p.last.swapped)
 	}
-	// Package time takes a zone name that it does not know for UTC.
-	if zone, offset := t.Zone(); offset == 0 && zone != "" && zone != "UTC" && zone != "GMT" && !strings.Contains(s, "+00") {
+	if zoneIgnored(t, s) {
 		return 0, errZone
 	}
 	if p.custom && t.Year() == 0 { // the layout has no year; 2000 has every day
@@ -106,6 +105,16 @@ func (p *timeParser) date(s string) (int64, error) {
 		return 0, errTimeRange
 	}
 	return t.UnixNano(), nil
+}
+
+// zoneIgnored reports whether package time read s as UTC although it names
+// another zone, as it does for EST and for GMT+3.
+func zoneIgnored(t time.Time, s string) bool {
+	zone, offset := t.Zone()
+	if zone == "" || zone == "UTC" || zone == "GMT" {
+		return false
+	}
+	return strings.HasPrefix(zone, "GMT") || offset == 0 && !strings.Contains(s, "+00")
 }
 
 // layout is a Go time layout.

@@ -24,8 +24,10 @@ const (
 	// The horizon is then under 1.27e19 ticks, which leaves room for maxSpan.
 	maxTicksPerNano = 10
 	maxSpan         = ticks(1 << 62)
-	// saturated is a debt too large to count. It is never paid off or refunded.
-	saturated = ticks(math.MaxUint64)
+	// A debt too long to count in ticks is kept as frozen + its whole units. It
+	// lies past the horizon, and neither drains nor is refunded, but a faster
+	// rate can take it over.
+	frozen = ticks(1<<64 - 1<<58)
 )
 
 // bucket is a rule whose whole state is the head: the tick at which a token
@@ -34,8 +36,9 @@ const (
 type bucket struct {
 	perNano ratio.Ratio
 	unit    ticks
-	span    ticks // size units
-	size    int64 // burst or capacity
+	span    ticks  // size units
+	size    int64  // burst or capacity
+	rate    uint64 // the same for any two buckets whose ticks are alike
 	leaky   bool
 }
 
@@ -74,6 +77,7 @@ func newBucket(n int64, per time.Duration, size int64, leaky bool) (state.Rule, 
 		unit:    unit,
 		span:    unit * uint64(size),
 		size:    size,
+		rate:    math.Float64bits(float64(n) / float64(per)),
 		leaky:   leaky,
 	}, nil
 }
@@ -111,7 +115,11 @@ func (b *bucket) Take(s state.State, seen uint64, now int64, op state.Op) state.
 
 	out := state.Outcome{Status: state.Granted}
 	switch {
-	case op.Cost == 0 || op.Mode == state.Charge:
+	case op.Cost == 0:
+	case op.Mode == state.Charge:
+		if next >= frozen {
+			next = b.freeze(level, nowTick, uint64(op.Cost))
+		}
 	case op.Cost > b.size:
 		out.Status, out.RetryAfter = state.TooCostly, state.Never
 	case op.Brief && op.MaxWait == 0:
@@ -128,13 +136,21 @@ func (b *bucket) Take(s state.State, seen uint64, now int64, op state.Op) state.
 			return state.Outcome{Status: state.Retry}
 		}
 		level = next
-		out.Receipt.At, out.Receipt.Mark, out.Receipt.Scale = now, next, b.unit
+		out.Receipt.At, out.Receipt.Mark, out.Receipt.Scale = now, next, b.rate
 	}
 	if !op.Brief {
 		out.Remaining = int64(ratio.Sub(b.span, level-nowTick) / b.unit)
 		out.ResetAfter = b.until(level, nowTick, now)
 	}
 	return out
+}
+
+// freeze returns the frozen head for a debt of level and more units.
+func (b *bucket) freeze(level, nowTick ticks, more uint64) ticks {
+	if level < frozen {
+		level = ratio.Add(frozen, ratio.Ceil(level-nowTick, 1, b.unit))
+	}
+	return ratio.Add(level, more)
 }
 
 // book decides a grant that would take the head from level to next.
@@ -159,7 +175,7 @@ func (b *bucket) book(level, next, nowTick ticks, now, maxWait int64) (status st
 
 func (b *bucket) Refund(s state.State, seen uint64, now int64, r state.Refund) state.Status {
 	nowTick := b.tick(now)
-	if seen <= nowTick || seen == saturated {
+	if seen <= nowTick || seen >= frozen {
 		return state.Granted
 	}
 	back := min(b.refundable(seen, nowTick, now, r), seen-nowTick)
@@ -171,7 +187,7 @@ func (b *bucket) Refund(s state.State, seen uint64, now int64, r state.Refund) s
 
 func (b *bucket) refundable(seen, nowTick ticks, now int64, r state.Refund) ticks {
 	all := ratio.Mul(uint64(r.Units), b.unit)
-	sameRate := r.Receipt.Scale == b.unit
+	sameRate := r.Receipt.Scale == b.rate
 	if r.Reason == state.Undone {
 		// What has drained since the grant may have been granted again, so
 		// returning that part too would exceed the limit.
@@ -192,17 +208,25 @@ func (b *bucket) refundable(seen, nowTick ticks, now int64, r state.Refund) tick
 func (b *bucket) Idle(_ state.State, seen uint64, now int64) bool { return seen <= b.tick(now) }
 
 func (b *bucket) Export(_ state.State, seen uint64, now int64, to []state.Entry) []state.Entry {
-	if nowTick := b.tick(now); seen > nowTick {
+	switch nowTick := b.tick(now); {
+	case seen >= frozen:
+		to = append(to, state.Entry{At: now, Num: seen - frozen, Den: 1})
+	case seen > nowTick:
 		to = append(to, state.Entry{At: now, Num: seen - nowTick, Den: b.unit})
 	}
 	return to
 }
 
 func (b *bucket) Import(_ []uint64, now int64, usage []state.Entry) uint64 {
-	level := b.tick(now)
+	nowTick := b.tick(now)
+	level := nowTick
 	for _, e := range usage {
 		drained := b.perNano.Floor(uint64(min(max(now-e.At, 0), state.Horizon)))
-		level = ratio.Add(level, ratio.Sub(ratio.Ceil(e.Num, b.unit, e.Den), drained))
+		if next := ratio.Add(level, ratio.Ceil(e.Num, b.unit, e.Den)); next < frozen {
+			level = max(level, ratio.Sub(next, drained))
+		} else {
+			level = b.freeze(level, nowTick, ratio.Ceil(e.Num, 1, e.Den))
+		}
 	}
 	return level
 }

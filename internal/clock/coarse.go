@@ -41,6 +41,9 @@ func Start(c *Coarse, owner Clock, every time.Duration) {
 
 // Stop ends the goroutine and waits for it.
 func (c *Coarse) Stop() {
+	if c.stop == nil {
+		return
+	}
 	c.once.Do(func() { close(c.stop) })
 	<-c.done
 }

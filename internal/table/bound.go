@@ -41,7 +41,13 @@ func (b *bound) forget(a *array, size room) {
 	b.bytes.Add(-a.weigh(size))
 }
 
-// weigh estimates the bytes that keys hold, with their share of the spare room.
+// The bytes that a word takes, with its share of the spare room.
+const (
+	slotBytes  = 12
+	spillBytes = 9
+)
+
+// weigh estimates the bytes that keys hold.
 func (a *array) weigh(size room) int64 {
-	return int64(size.slots)*int64(a.stride)*12 + int64(size.text) + int64(size.spill)*9
+	return int64(size.slots)*int64(a.stride)*slotBytes + int64(size.text) + int64(size.spill)*spillBytes
 }

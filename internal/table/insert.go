@@ -13,8 +13,9 @@ func (t *Table) absent(k *Key, s Slot, op state.Op) state.Outcome {
 		rule = s.a.rule
 	} else {
 		// The key must have been absent while this rule was in force.
-		current := t.rule.Load()
-		if t.array(k.class, k.shard) != nil || t.rule.Load() != current {
+		sh := &t.shards[k.shard]
+		current := sh.rule.Load()
+		if t.array(k.class, k.shard) != nil || sh.rule.Load() != current {
 			return state.Outcome{Status: state.Retry}
 		}
 		rule = *current
@@ -33,7 +34,7 @@ func (t *Table) absent(k *Key, s Slot, op state.Op) state.Outcome {
 	case op.Mode != state.Peek:
 		out = t.insert(k, rule, op)
 	case t.full():
-		out.Status = state.Full
+		out.Status = t.confirmFull(k)
 	}
 	if out.Status != state.Full {
 		return out
@@ -46,6 +47,18 @@ func (t *Table) absent(k *Key, s Slot, op state.Op) state.Outcome {
 	return state.Outcome{Status: state.Full, RetryAfter: sweepInterval}
 }
 
+// confirmFull returns Full or Retry. The key that filled the table may be k
+// itself, and only the lock shows an insert of k that is under way.
+func (t *Table) confirmFull(k *Key) state.Status {
+	sh := &t.shards[k.shard]
+	sh.mu.Lock()
+	defer sh.mu.Unlock()
+	if t.Find(k).Present() || !t.full() {
+		return state.Retry
+	}
+	return state.Full
+}
+
 // insert adds k and runs op on it, unless k or its rule has changed meanwhile.
 func (t *Table) insert(k *Key, rule state.Rule, op state.Op) state.Outcome {
 	sh := &t.shards[k.shard]
@@ -53,7 +66,7 @@ func (t *Table) insert(k *Key, rule state.Rule, op state.Op) state.Outcome {
 	defer sh.mu.Unlock()
 
 	s := t.Find(k)
-	if s.Present() || rule != t.ruleOf(s.a) {
+	if s.Present() || rule != sh.ruleOf(s.a) {
 		return state.Outcome{Status: state.Retry}
 	}
 	// Claiming under the lock keeps racing inserts of one key from counting twice.
@@ -72,9 +85,9 @@ func (t *Table) insert(k *Key, rule state.Rule, op state.Op) state.Outcome {
 	return out
 }
 
-func (t *Table) ruleOf(a *array) state.Rule {
+func (sh *shard) ruleOf(a *array) state.Rule {
 	if a == nil {
-		return *t.rule.Load()
+		return *sh.rule.Load()
 	}
 	return a.rule
 }

@@ -9,13 +9,24 @@ import (
 // SetRule converts every key to rule, which must be of the same family. Each key
 // changes at one instant. Calls must not overlap.
 func (t *Table) SetRule(rule state.Rule) {
-	// Stored first, so that an array made behind the loop has the new rule.
-	t.rule.Store(&rule)
-	t.eachArray(func(shard uint8, a *array) {
-		if a.rule != rule {
-			t.rebuild(a.class, shard, rule, room{})
-		}
-	})
+	for i := range t.shards {
+		t.shards[i].locked(func() {
+			t.shards[i].rule.Store(&rule)
+			t.eachArrayOf(uint8(i), func(shard uint8, a *array) { t.rebuild(a.class, shard, rule, room{}) })
+		})
+	}
+}
+
+// Holds reports whether the busy keys would fit the bound on bytes under rule,
+// which for a log may need far more of them.
+func (t *Table) Holds(rule state.Rule) bool {
+	cells := rule.Shape().Cells
+	fits := func() bool { return t.keys.Load()*int64(cells)*spillBytes <= t.maxBytes }
+	if cells <= (*t.shards[0].rule.Load()).Shape().Cells || fits() {
+		return true
+	}
+	t.Sweep()
+	return fits()
 }
 
 // rebuild replaces an array of a locked shard by one that holds its live keys

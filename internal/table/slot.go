@@ -17,7 +17,7 @@ const (
 
 // firstVersion starts each life of a key far from its last, so that a caller
 // that stalled across a reset cannot mistake one for the other.
-func firstVersion(life uint32) uint64 { return uint64(life>>2+1)<<34 | uint64(life&3)<<32 }
+func firstVersion(life uint32) uint64 { return 1<<62 | uint64(life%(1<<30))<<32 }
 
 // Slot is where a lookup ended, and the head that it saw there.
 type Slot struct {

@@ -8,13 +8,17 @@ func (t *Table) Sweep() { t.eachArray(t.sweep) }
 // eachArray calls f with every array, under the lock of its shard.
 func (t *Table) eachArray(f func(shard uint8, a *array)) {
 	for i := range t.shards {
-		t.withShard(uint8(i), f)
+		t.shards[i].locked(func() { t.eachArrayOf(uint8(i), f) })
 	}
 }
 
-func (t *Table) withShard(shard uint8, f func(shard uint8, a *array)) {
-	t.shards[shard].mu.Lock()
-	defer t.shards[shard].mu.Unlock()
+func (sh *shard) locked(f func()) {
+	sh.mu.Lock()
+	defer sh.mu.Unlock()
+	f()
+}
+
+func (t *Table) eachArrayOf(shard uint8, f func(shard uint8, a *array)) {
 	for c := range class(classes) {
 		if a := t.array(c, shard); a != nil {
 			f(shard, a)
@@ -41,14 +45,12 @@ func (t *Table) sweepIfDue() bool {
 // to pay for this one.
 func (t *Table) sweepOthers(shard uint8, except class) {
 	kept := 0
-	for c := range class(classes) {
-		if a := t.array(c, shard); a != nil {
-			if c != except {
-				t.sweep(shard, a)
-			}
-			kept += a.live.slots
+	t.eachArrayOf(shard, func(_ uint8, a *array) {
+		if a.class != except {
+			t.sweep(shard, a)
 		}
-	}
+		kept += a.live.slots
+	})
 	t.shards[shard].sweepIn = kept
 }
 

@@ -30,7 +30,6 @@ type Table struct {
 	secret    secret
 	shardMask uint8
 	clock     *clock.Source
-	rule      atomic.Pointer[state.Rule] // for new arrays
 	shards    []shard
 
 	_ [cacheLine]byte // inserts write what follows, and every call reads what precedes
@@ -43,8 +42,9 @@ type row [maxShards]atomic.Pointer[array]
 // shard guards the changes to one array of each row.
 type shard struct {
 	mu      sync.Mutex
-	lives   uint32 // keys inserted, ever
-	sweepIn int    // inserts until the shard is next swept
+	rule    atomic.Pointer[state.Rule] // for new arrays
+	lives   uint32                     // keys inserted, ever
+	sweepIn int                        // inserts until the shard is next swept
 }
 
 // New returns an empty table.
@@ -58,7 +58,9 @@ func New(c Config) *Table {
 		t.shardMask = 0
 	}
 	t.shards = make([]shard, int(t.shardMask)+1)
-	t.rule.Store(&c.Rule)
+	for i := range t.shards {
+		t.shards[i].rule.Store(&c.Rule)
+	}
 	return t
 }
 

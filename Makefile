@@ -5,7 +5,7 @@ EACH := bash scripts/each-module.sh
 
 # Every test of every module, under the race detector.
 test:
-	@$(EACH) go test -race ./...
+	@bash scripts/test.sh
 
 # Needs golangci-lint; .ci/run installs the pinned version.
 lint:

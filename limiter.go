@@ -36,8 +36,12 @@ func New[K Key](limit Limit, opts ...Option) (*Limiter[K], error) {
 	if limit.spec.Algorithm == spec.WarmUp {
 		return nil, errors.New("weir: a warm-up limit has no keys: use NewSingle")
 	}
+	cfg, err := newConfig(opts)
+	if err != nil {
+		return nil, err
+	}
 	l := &Limiter[K]{text: reflect.TypeFor[K]().Kind() == reflect.String}
-	if err := l.shards.init(limit, opts); err != nil {
+	if err := l.shards.init(limit, cfg); err != nil {
 		return nil, err
 	}
 	return l, nil

@@ -16,6 +16,19 @@ type config struct {
 	allowWhenFull bool
 }
 
+func newConfig(opts []Option) (config, error) {
+	var cfg config
+	for _, opt := range opts {
+		if opt == nil {
+			continue
+		}
+		if err := opt(&cfg); err != nil {
+			return cfg, fmt.Errorf("weir: %w", err)
+		}
+	}
+	return cfg, nil
+}
+
 // WithClock sets the source of time. The default is the wall time at New plus
 // the monotonic time since. After a Clock steps back, time stands still until
 // it has caught up. Time ends 40 years after what the Clock says at New.

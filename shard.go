@@ -26,16 +26,7 @@ type shards struct {
 	changing sync.Mutex // orders the changes of limit
 }
 
-func (s *shards) init(limit Limit, opts []Option) error {
-	var cfg config
-	for _, opt := range opts {
-		if opt == nil {
-			continue
-		}
-		if err := opt(&cfg); err != nil {
-			return fmt.Errorf("weir: %w", err)
-		}
-	}
+func (s *shards) init(limit Limit, cfg config) error {
 	s.clock, s.allowWhenFull = clock.New(cfg.clock), cfg.allowWhenFull
 	rule, err := limit.spec.Rule(s.clock.Origin())
 	if err != nil {

@@ -1,6 +1,6 @@
 EACH := bash scripts/each-module.sh
 
-.PHONY: test lint check format vet build
+.PHONY: test lint check format vet build portable soak mutants
 .NOTPARALLEL:
 
 # Every test of every module, under the race detector.
@@ -12,7 +12,7 @@ lint:
 	@$(EACH) golangci-lint run --allow-parallel-runners --config "$(CURDIR)/.golangci.yml" ./...
 
 # What CI runs.
-check: format vet build lint test
+check: format vet build lint portable test
 
 format:
 	@bash scripts/check-format.sh
@@ -22,3 +22,18 @@ vet:
 
 build:
 	@$(EACH) go build ./...
+
+# The library's tests on a 32-bit machine, and everything compiled for other platforms.
+portable:
+	GOARCH=386 go test ./...
+	@GOOS=linux GOARCH=arm64 $(EACH) go build ./...
+	@GOOS=darwin GOARCH=arm64 $(EACH) go build ./...
+	@GOOS=windows GOARCH=amd64 $(EACH) go build ./...
+
+# Five minutes on the real clock. Not in CI.
+soak:
+	cd verify && go run ./soak
+
+# Breaks a copy of the code in several ways, and prints which checks notice. Not in CI.
+mutants:
+	cd verify && go run ./mutants

@@ -1,0 +1,179 @@
+package linear
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/anishathalye/porcupine"
+
+	"github.com/weir/weir/internal/model"
+)
+
+type kind string
+
+const (
+	take     kind = "take"
+	peek     kind = "peek"
+	charge   kind = "charge" // Settle, above the cost
+	refund   kind = "refund" // Settle, below the cost
+	reset    kind = "reset"
+	setLimit kind = "set limit"
+	sweep    kind = "sweep"
+	fill     kind = "fill" // adds another key to the shard
+)
+
+// op is one call and its answer.
+type op struct {
+	kind        kind
+	client, key int
+	units       int64
+	limit       limit // for setLimit
+	brief       bool  // the call tells only whether it passed
+	refunded    bool  // the client's next refund on this key is for this grant
+	got         answer
+
+	call, back int64  // places in the order of all calls and returns
+	from, to   millis // the clock at those places
+	reads      reads
+}
+
+func (o op) overlaps(p op) bool { return o.call < p.back && p.call < o.back }
+
+// input is an op with the refunds and Resets of its key that it overlaps.
+type input struct {
+	op
+	refunds, resets int
+}
+
+func (in input) overtaken() bool { return in.refunds+in.resets > 0 }
+
+// keyState is a state of the specification.
+type keyState struct {
+	usage
+	changed  millis // the time of the last change
+	receipts [clients]receipt
+}
+
+func (s keyState) equal(o keyState) bool {
+	return s.changed == o.changed && s.receipts == o.receipts && s.usage.equal(o.usage)
+}
+
+// step returns the states that in may leave, one for each time that explains it.
+func (s keyState) step(in input) (next []any) {
+	from := max(in.from, s.changed)
+	if in.overtaken() && in.got.err == nil && s.algorithm != model.SlidingLog &&
+		(in.kind != peek || s.algorithm == model.SlidingWindow) {
+		from = in.from
+	}
+	for now := from; now <= in.to; now += tick {
+		if after, ok := s.apply(in, now); ok {
+			next = append(next, after)
+		}
+	}
+	return next
+}
+
+func (s keyState) apply(in input, now millis) (keyState, bool) {
+	after, dated := s, true
+	switch in.kind {
+	case take, peek:
+		u, want := s.take(now, in.units)
+		if !in.accepts(s.algorithm, want) {
+			return s, false
+		}
+		if in.kind == take {
+			after.usage = u
+		}
+		if in.refunded {
+			after.receipts[in.client] = u.receipt(now)
+		}
+	case charge:
+		after.usage = s.charge(now, in.units)
+	case refund:
+		r := s.receipts[in.client]
+		after.usage, after.receipts[in.client] = s.refund(now, r, in.units), receipt{}
+		dated = s.algorithm != model.SlidingWindow || r == s.receipt(now)
+	case reset:
+		after.usage = usage{limit: s.limit}
+	case setLimit:
+		after.usage = s.setLimit(now, in.limit)
+	}
+	if dated && !after.usage.equal(s.usage) {
+		after.changed = max(s.changed, now)
+	}
+	return after, true
+}
+
+// accepts reports whether the call's answer will do where want is exact.
+func (in input) accepts(algorithm model.Algorithm, want answer) bool {
+	got, sliding := in.got, algorithm == model.SlidingWindow
+	granted := got.err == nil
+	switch {
+	case in.brief:
+		return granted == (want.err == nil)
+	case sliding && !granted && (in.resets > 0 || in.refunds > 1):
+		// Taking the figures on trust leaves the verdict to be compared.
+		want.remaining, want.retryAfter, want.resetAfter = got.remaining, got.retryAfter, got.resetAfter
+	case sliding && in.overtaken(), algorithm == model.TokenBucket && in.kind == take && granted && in.resets > 0:
+		want.remaining = min(want.remaining, got.remaining)
+		want.resetAfter = max(want.resetAfter, got.resetAfter)
+		if !granted {
+			want.retryAfter = max(want.retryAfter, got.retryAfter)
+		}
+	}
+	return got == want
+}
+
+// history is the calls made on a limiter that began with the limit first.
+type history struct {
+	first limit
+	ops   []op
+}
+
+// of returns the calls that may bear on one key.
+func (h history) of(key int) (ops []op) {
+	for _, o := range h.ops {
+		if o.kind == setLimit || o.key == key && o.kind != sweep && o.kind != fill {
+			ops = append(ops, o)
+		}
+	}
+	return ops
+}
+
+// linearizable has no timeout, so its verdict depends on the history alone.
+func (h history) linearizable(key int) bool {
+	ops := h.of(key)
+	operations := make([]porcupine.Operation, len(ops))
+	for i, o := range ops {
+		in := input{op: o}
+		for j, p := range ops {
+			switch {
+			case i == j || !o.overlaps(p):
+			case p.kind == refund:
+				in.refunds++
+			case p.kind == reset:
+				in.resets++
+			}
+		}
+		operations[i] = porcupine.Operation{ClientId: o.client, Input: in, Call: o.call, Return: o.back}
+	}
+	spec := porcupine.NondeterministicModel{
+		Init:  func() []any { return []any{keyState{usage: usage{limit: h.first}}} },
+		Step:  func(s, in, _ any) []any { return s.(keyState).step(in.(input)) },
+		Equal: func(a, b any) bool { return a.(keyState).equal(b.(keyState)) },
+	}
+	return porcupine.CheckOperations(spec.ToModel(), operations)
+}
+
+// describe lists one key's calls in the order in which they began.
+func (h history) describe(key int) string {
+	ops := h.of(key)
+	slices.SortFunc(ops, func(a, b op) int { return int(a.call - b.call) })
+	text := fmt.Appendf(nil, "from %v:\n", h.first)
+	for _, o := range ops {
+		text = fmt.Appendf(text, "%d-%d, %d-%d ms, client %d: %s %d %v brief=%t refunded=%t: %v, %d left, retry %v, reset %v\n",
+			o.call, o.back, o.from, o.to, o.client, o.kind, o.units, o.limit, o.brief, o.refunded,
+			o.got.err, o.got.remaining, o.got.retryAfter, o.got.resetAfter)
+	}
+	return string(text)
+}

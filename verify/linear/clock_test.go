@@ -1,0 +1,57 @@
+package linear
+
+import (
+	"bytes"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// tick is the step by which the clock moves.
+const tick millis = 100
+
+// reads counts where in the limiter one call read the clock. It shows that a
+// history had races in it, and has no part in the verdict.
+type reads struct {
+	attempts int // outside an insert: one for each try at the key's state
+	growths  int // on the way to rebuilding a full array
+	copies   int // in the middle of a rebuild
+}
+
+// yieldingClock gives up the processor once it has been read, which is just
+// before the reader's compare-and-swap.
+type yieldingClock struct {
+	now     atomic.Int64
+	readers sync.Map // goroutine name to *reads
+}
+
+// stack returns the name of the calling goroutine, and its frames.
+func stack() (name string, frames []byte) {
+	buf := make([]byte, 4096)
+	head, frames, _ := bytes.Cut(buf[:runtime.Stack(buf, false)], []byte(" ["))
+	return string(head), frames
+}
+
+// watch has the calling goroutine's reads counted in r.
+func (c *yieldingClock) watch(r *reads) {
+	name, _ := stack()
+	c.readers.Store(name, r)
+}
+
+func (c *yieldingClock) Now() time.Time {
+	name, frames := stack()
+	if reader, ok := c.readers.Load(name); ok {
+		switch r := reader.(*reads); {
+		case bytes.Contains(frames, []byte(".rebuild(")):
+			r.copies++
+		case bytes.Contains(frames, []byte(".makeRoom(")):
+			r.growths++
+		case !bytes.Contains(frames, []byte(".insert(")):
+			r.attempts++
+		}
+	}
+	now := time.UnixMilli(c.now.Load())
+	runtime.Gosched()
+	return now
+}

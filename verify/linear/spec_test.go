@@ -1,0 +1,162 @@
+package linear
+
+import (
+	"slices"
+	"time"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/internal/model"
+)
+
+// Times are whole milliseconds and rates divide 1,000, so a bucket is exact in
+// thousandths of a unit. Package model cannot serve here: its time never goes
+// back, and its states cannot be compared.
+type millis = int64
+
+const (
+	period millis = 1000
+	slots         = 5
+	unit          = 1000
+)
+
+// limit is n units a period.
+type limit struct {
+	algorithm model.Algorithm
+	n, burst  int64
+}
+
+func (l limit) isBucket() bool { return model.Limit{Algorithm: l.algorithm}.IsBucket() }
+
+func (l limit) largest() int64 {
+	return model.Limit{Algorithm: l.algorithm, N: l.n, Burst: l.burst}.Largest()
+}
+
+// expiry returns when a unit charged to a window or log at now stops counting.
+func (l limit) expiry(now millis) millis {
+	switch l.algorithm {
+	case model.FixedWindow:
+		return now - now%period + period
+	case model.SlidingWindow:
+		return now - now%(period/slots) + period + period/slots
+	}
+	return now + period
+}
+
+type answer struct {
+	err                    error
+	remaining              int64
+	retryAfter, resetAfter time.Duration
+}
+
+// receipt is what a refund needs to know of its grant.
+type receipt struct {
+	n    int64 // buckets: the rate
+	mark int64 // a bucket's level after the grant, or the expiry of the units
+}
+
+// usage is one key's state. Its methods never change it in place.
+type usage struct {
+	limit
+	level    int64    // buckets: at time t, level - n*t thousandths are used
+	expiries []millis // windows and the log: one for each unit, in order
+}
+
+func (u usage) equal(o usage) bool {
+	return u.limit == o.limit && u.level == o.level && slices.Equal(u.expiries, o.expiries)
+}
+
+func (u usage) counting(now millis) []millis {
+	expired, _ := slices.BinarySearch(u.expiries, now+1)
+	return u.expiries[expired:]
+}
+
+// used returns the thousandths that count.
+func (u usage) used(now millis) int64 {
+	if u.isBucket() {
+		return max(u.level-u.n*now, 0)
+	}
+	return int64(len(u.counting(now))) * unit
+}
+
+// untilFreed returns the wait until so many thousandths have stopped counting.
+func (u usage) untilFreed(now millis, amount int64) time.Duration {
+	switch {
+	case amount <= 0:
+		return 0
+	case !u.isBucket():
+		return time.Duration(u.counting(now)[amount/unit-1]-now) * time.Millisecond
+	case u.n == 0:
+		return weir.Never
+	}
+	return time.Duration(amount) * time.Millisecond / time.Duration(u.n)
+}
+
+func (u usage) report(now millis, err error, retryAfter time.Duration) answer {
+	a := answer{err: err, retryAfter: retryAfter, resetAfter: u.untilFreed(now, u.used(now))}
+	if u.n > 0 {
+		a.remaining = max(u.largest()*unit-u.used(now), 0) / unit
+	}
+	return a
+}
+
+func (u usage) take(now millis, cost int64) (usage, answer) {
+	excess := u.used(now) + (cost-u.largest())*unit
+	if u.algorithm == model.LeakyBucket {
+		excess = u.used(now) // The outlet must be free.
+	}
+	switch {
+	case cost == 0:
+	case u.n == 0:
+		return u, u.report(now, weir.ErrLimited, weir.Never)
+	case cost > u.largest():
+		return u, u.report(now, weir.ErrTooCostly, weir.Never)
+	case excess > 0:
+		return u, u.report(now, weir.ErrLimited, u.untilFreed(now, excess))
+	default:
+		u = u.charge(now, cost)
+	}
+	return u, u.report(now, nil, 0)
+}
+
+func (u usage) charge(now millis, cost int64) usage {
+	if u.isBucket() {
+		u.level = max(u.level, u.n*now) + cost*unit
+		return u
+	}
+	before := u.counting(now)
+	u.expiries = slices.Concat(before, slices.Repeat([]millis{u.expiry(now)}, int(cost)))
+	slices.Sort(u.expiries)
+	if keep := max(int(u.n), len(before)); u.algorithm == model.SlidingLog && len(u.expiries) > keep {
+		u.expiries = u.expiries[len(u.expiries)-keep:]
+	}
+	return u
+}
+
+// receipt identifies the grant at now that left u.
+func (u usage) receipt(now millis) receipt {
+	if u.isBucket() {
+		return receipt{n: u.n, mark: u.level}
+	}
+	return receipt{mark: u.expiry(now)}
+}
+
+func (u usage) refund(now millis, r receipt, units int64) usage {
+	switch {
+	case u.algorithm == model.LeakyBucket && r != u.receipt(now):
+	case u.isBucket():
+		u.level -= min(units*unit, u.used(now))
+	case r.mark > now:
+		from, _ := slices.BinarySearch(u.expiries, r.mark)
+		to, _ := slices.BinarySearch(u.expiries, r.mark+1)
+		u.expiries = slices.Concat(u.expiries[:from], u.expiries[min(from+int(units), to):])
+	}
+	return u
+}
+
+func (u usage) setLimit(now millis, l limit) usage {
+	if u.isBucket() && l != u.limit {
+		u.level = u.used(now) + l.n*now
+	}
+	u.limit = l
+	return u
+}

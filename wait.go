@@ -2,7 +2,6 @@ package weir
 
 import (
 	"context"
-	"time"
 
 	"github.com/weir/weir/internal/sleep"
 	"github.com/weir/weir/internal/state"
@@ -42,9 +41,8 @@ func (s *shards) awaitTurn(ctx context.Context, key []byte, d Decision) (Decisio
 		s.refund(key, &d, d.charged, state.Cancelled)
 		return Decision{}, err
 	}
-	if d.ResetAfter != Never {
-		d.ResetAfter = max(d.ResetAfter-d.Delay, time.Duration(0))
-	}
-	d.Delay = 0
+	// The balance at booking is stale: the queue has drained, and others may have joined it.
+	balance := s.decide(key, state.Op{Mode: state.Peek})
+	d.Remaining, d.ResetAfter, d.Delay = balance.Remaining, balance.ResetAfter, 0
 	return d, nil
 }

@@ -1,6 +1,9 @@
 package weir_test
 
 import (
+	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"log"
 	"net/netip"
@@ -143,4 +146,121 @@ func ExampleNewCoarseClock() {
 	}
 	fmt.Println(limiter.Allow("a"))
 	// Output: true
+}
+
+func ExampleLimiter_Wait() {
+	limiter, err := weir.New[string](weir.TokenBucket(1, time.Hour, 1))
+	if err != nil {
+		log.Fatal(err)
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
+
+	_, err = limiter.Wait(ctx, "a", 1)
+	fmt.Println(err)
+	// The next turn is an hour away, so this fails without sleeping.
+	_, err = limiter.Wait(ctx, "a", 1)
+	fmt.Println(errors.Is(err, weir.ErrLimited), errors.Is(err, context.DeadlineExceeded))
+	// Output:
+	// <nil>
+	// true true
+}
+
+func ExampleLimiter_Charge() {
+	limiter, err := weir.New[string](weir.TokenBucket(100, time.Second, 100), weir.WithClock(&manualClock{}))
+	if err != nil {
+		log.Fatal(err)
+	}
+	// 299 bytes were sent before their size was known.
+	if err := limiter.Charge("a", 299); err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(limiter.Take("a", 1).RetryAfter)
+	// Output: 2s
+}
+
+func ExampleLimiter_Settle() {
+	limiter, err := weir.New[string](weir.SlidingLog(1000, time.Hour))
+	if err != nil {
+		log.Fatal(err)
+	}
+	d := limiter.Take("a", 400) // an estimate
+	fmt.Println(d.Remaining)
+	if err := limiter.Settle("a", &d, 150); err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(limiter.Peek("a", 0).Remaining)
+	// Output:
+	// 600
+	// 850
+}
+
+func ExampleLimiter_SetLimit() {
+	limiter, err := weir.New[string](weir.SlidingLog(10, time.Hour))
+	if err != nil {
+		log.Fatal(err)
+	}
+	limiter.AllowN("a", 10)
+	if err := limiter.SetLimit(weir.SlidingLog(25, time.Hour)); err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(limiter.Limit(), "leaves", limiter.Peek("a", 0).Remaining)
+	// Output: sliding-log 25/h leaves 15
+}
+
+func ExampleSingle() {
+	limiter, err := weir.NewSingle(weir.TokenBucket(10, time.Hour, 2))
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(limiter.Allow(), limiter.Allow(), limiter.Allow())
+	// Output: true true false
+}
+
+func ExampleWarmUp() {
+	limiter, err := weir.NewSingle(weir.WarmUp(20, time.Second, time.Second), weir.WithClock(&manualClock{}))
+	if err != nil {
+		log.Fatal(err)
+	}
+	var turns []int64
+	for range 12 {
+		turns = append(turns, limiter.Reserve(1, time.Minute).Delay.Milliseconds())
+	}
+	fmt.Println(turns)
+	// Output: [0 145 280 405 520 625 720 805 880 945 1000 1050]
+}
+
+func ExampleWithAllowWhenFull() {
+	limiter, err := weir.New[string](weir.SlidingLog(1, time.Hour), weir.WithMaxKeys(1), weir.WithAllowWhenFull())
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println("tracked:", limiter.Allow("a"), limiter.Allow("a"))
+	fmt.Println("untracked:", limiter.Allow("b"), limiter.Allow("b"))
+	// Output:
+	// tracked: true false
+	// untracked: true true
+}
+
+func ExampleDecision_Err() {
+	limiter, err := weir.New[string](weir.SlidingLog(2, time.Hour))
+	if err != nil {
+		log.Fatal(err)
+	}
+	for _, cost := range []int64{2, 1, 3} {
+		fmt.Println(limiter.Take("a", cost).Err())
+	}
+	// Output:
+	// <nil>
+	// weir: rate limit exceeded
+	// weir: cost is more than the limit grants at once
+}
+
+func ExampleLimit_UnmarshalText() {
+	var config struct{ Login weir.Limit }
+	if err := json.Unmarshal([]byte(`{"Login": "sliding-log 5/15m"}`), &config); err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(config.Login.N(), config.Login.Period())
+	// Output: 5 15m0s
 }

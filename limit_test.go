@@ -135,17 +135,31 @@ func TestParseLimitNamesTheCause(t *testing.T) {
 }
 
 func FuzzParseLimit(f *testing.F) {
-	for _, text := range []string{"100/s", "sliding-window 600/1h30m slots=12", "warm-up 1/7d warmup=1.5us"} {
+	for _, text := range []string{
+		"100/s", "0/ms burst=0", "10000000000/s", "1 / 366 days", "leaky-bucket 50/s capacity=10", "FIXED-WINDOW 1000/hour",
+		"sliding-window 600/1h30m slots=12", "sliding-log 10000/10s", "warm-up 1/7d warmup=1.5us", "warm-up 4/s warmup=0",
+		"", "1/s burst=9223372036854775807", "1/s \x1b[2J",
+	} {
 		f.Add(text)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		limit, err := weir.ParseLimit(text)
 		if err != nil {
+			require.Zero(t, limit)
 			return
 		}
+		written, err := limit.MarshalText()
+		require.NoError(t, err)
+		require.Equal(t, limit.String(), string(written))
 		again, err := weir.ParseLimit(limit.String())
 		require.NoError(t, err)
 		require.Equal(t, limit, again)
+
+		single, err := weir.NewSingle(limit)
+		require.NoError(t, err)
+		require.Equal(t, limit.N() > 0, single.Allow(), "the first unit passes unless n is 0")
+		_, err = weir.New[string](limit)
+		require.Equal(t, limit.Algorithm() == "warm-up", err != nil, "New: %v", err)
 	})
 }
 

@@ -24,6 +24,7 @@ func key16(i uint64) (key [16]byte) {
 func liveHeap() int64 {
 	var stats runtime.MemStats
 	runtime.GC()
+	runtime.GC() // a sync.Pool takes two to empty
 	runtime.ReadMemStats(&stats)
 	return int64(stats.HeapAlloc)
 }
@@ -69,6 +70,52 @@ func callAll[K weir.Key](l *weir.Limiter[K], a, b K) {
 	l.Reserve(a, 1, sec)
 	l.AllowBatch(keys[:], ok[:])
 	l.PeekBatch(keys[:], ok[:])
+}
+
+func TestFloodOfKeysForgivesNoOneAndLeavesNoMemory(t *testing.T) {
+	maxKeys, flood := 100_000, uint64(5_000_000)
+	if raceDetector {
+		// The detector slows this thirtyfold, and has only one goroutine to watch.
+		maxKeys, flood = 10_000, 150_000
+	}
+	keys, ok := make([][16]byte, 1000), make([]bool, 1000)
+	empty := liveHeap()
+	l, clock := newKeyed[[16]byte](t, weir.TokenBucket(1, sec, 3600), weir.WithMaxKeys(maxKeys))
+	limited := key16(flood)
+	require.True(t, l.AllowN(limited, 3600))
+	require.NoError(t, l.Charge(limited, 3600))
+
+	// Each second brings more keys than fit, and the last second's fall idle.
+	var peak int64
+	for second := range time.Duration(10) {
+		clock.set(second * sec)
+		granted := 0
+		for next := uint64(second) * flood / 10; next < uint64(second+1)*flood/10; {
+			for i := range keys {
+				keys[i], next = key16(next), next+1
+			}
+			l.AllowBatch(keys, ok)
+			for _, passed := range ok {
+				if passed {
+					granted++
+				}
+			}
+		}
+		require.Equal(t, maxKeys-1, granted)
+		require.Equal(t, maxKeys, l.Len())
+		require.ErrorIs(t, l.Take(limited, 1).Err(), weir.ErrLimited)
+		peak = max(peak, liveHeap()-empty)
+	}
+	assert.LessOrEqual(t, peak, int64(maxKeys*96), "24-byte slots, in arrays at least a quarter full")
+
+	clock.set(time.Minute)
+	l.Sweep()
+	kept := liveHeap() - empty
+	runtime.KeepAlive(keys) // counted in empty
+	assert.Less(t, kept, peak/10)
+	assert.Equal(t, 1, l.Len())
+	assert.Equal(t, 3541*sec, l.Take(limited, 1).RetryAfter)
+	t.Logf("%d bytes at the peak, %d after Sweep", peak, kept)
 }
 
 // BenchmarkLiveKeys times Allow on uniformly random 16-byte string keys, all in

@@ -54,8 +54,10 @@ type keyState struct {
 	receipts [clients]receipt
 }
 
-func (s keyState) equal(o keyState) bool {
-	return s.changed == o.changed && s.receipts == o.receipts && s.usage.equal(o.usage)
+func (s keyState) equal(o keyState) bool { return s.changed == o.changed && s.sameEffect(o) }
+
+func (s keyState) sameEffect(o keyState) bool {
+	return s.receipts == o.receipts && s.usage.equal(o.usage)
 }
 
 // step returns the states that in may leave, one for each time that explains it.
@@ -66,7 +68,9 @@ func (s keyState) step(in input) (next []any) {
 		from = in.from
 	}
 	for now := from; now <= in.to; now += tick {
-		if after, ok := s.apply(in, now); ok {
+		after, ok := s.apply(in, now)
+		// The same effect at a later time would allow nothing more.
+		if ok && (next == nil || !after.sameEffect(next[len(next)-1].(keyState))) {
 			next = append(next, after)
 		}
 	}

@@ -2,6 +2,8 @@ package linear
 
 import (
 	"bytes"
+	"math/rand/v2"
+	"reflect"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -24,6 +26,18 @@ type reads struct {
 type yieldingClock struct {
 	now     atomic.Int64
 	readers sync.Map // goroutine name to *reads
+	latest  *atomic.Int64
+}
+
+// unclamp lets readings go stale, as those of the system's clock do. A limiter
+// raises a custom Clock's reading to the latest that any caller has had, which
+// would hide every fault that needs a caller to stall with an old time.
+func (c *yieldingClock) unclamp(limiter any) {
+	field := reflect.ValueOf(limiter)
+	for _, name := range []string{"shards", "clock", "latest"} {
+		field = reflect.Indirect(field).FieldByName(name)
+	}
+	c.latest = reflect.NewAt(field.Type(), field.Addr().UnsafePointer()).Interface().(*atomic.Int64)
 }
 
 // stack returns the name of the calling goroutine, and its frames.
@@ -52,6 +66,16 @@ func (c *yieldingClock) Now() time.Time {
 		}
 	}
 	now := time.UnixMilli(c.now.Load())
-	runtime.Gosched()
+	yields := 1
+	if rand.IntN(8) == 0 {
+		// Long enough for the clock to move, and for whole calls to pass the reader.
+		yields += rand.IntN(16)
+	}
+	for range yields {
+		runtime.Gosched()
+	}
+	if c.latest != nil {
+		c.latest.Store(0)
+	}
 	return now
 }

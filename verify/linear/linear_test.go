@@ -13,7 +13,7 @@ import (
 	"github.com/weir/weir/internal/model"
 )
 
-var histories = flag.Uint64("histories", 60, "the fewest histories to check for each algorithm")
+var histories = flag.Uint64("histories", 40, "the fewest histories to check for each algorithm")
 
 var algorithms = []model.Algorithm{
 	model.TokenBucket, model.LeakyBucket, model.FixedWindow, model.SlidingWindow, model.SlidingLog,

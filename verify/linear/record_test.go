@@ -77,6 +77,7 @@ func record(t *testing.T, algorithm model.Algorithm, seed uint64, callers int) h
 	var err error
 	r.limiter, err = weir.New[string](h.first.build(), weir.WithClock(&r.clock))
 	require.NoError(t, err)
+	r.clock.unclamp(r.limiter)
 
 	all := make([]client, callers)
 	var done sync.WaitGroup

@@ -14,9 +14,9 @@ import (
 type millis = int64
 
 const (
-	period millis = 1000
-	slots         = 5
-	unit          = 1000
+	period = 1000 // in milliseconds
+	slots  = 5
+	unit   = 1000
 )
 
 // limit is n units a period.

@@ -146,11 +146,10 @@ func (t *trial) add(o op) *event {
 }
 
 // alone runs o after every event so far.
-func (t *trial) alone(o op) *event {
+func (t *trial) alone(o op) {
 	e := t.add(o)
 	e.After, e.From, e.To = 1<<e.ID-1, sched.Elapsed(), sched.Elapsed()
 	t.do(e)
-	return e
 }
 
 func (t *trial) do(e *event) {

@@ -65,7 +65,7 @@ func (n *number[T]) Add(v T) T { return Add(&n.v, v) }
 func (n *number[T]) And(v T) T { return And(&n.v, v) }
 func (n *number[T]) Or(v T) T  { return Or(&n.v, v) }
 
-// The types of sync/atomic.
+// Bool and the others are the types of sync/atomic.
 type (
 	Bool    = cell[bool]
 	Value   = cell[any]

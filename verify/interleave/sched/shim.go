@@ -65,16 +65,26 @@ func (n *number[T]) Add(v T) T { return Add(&n.v, v) }
 func (n *number[T]) And(v T) T { return And(&n.v, v) }
 func (n *number[T]) Or(v T) T  { return Or(&n.v, v) }
 
-// Bool and the others are the types of sync/atomic.
-type (
-	Bool    = cell[bool]
-	Value   = cell[any]
-	Int32   = number[int32]
-	Int64   = number[int64]
-	Uint32  = number[uint32]
-	Uint64  = number[uint64]
-	Uintptr = number[uintptr]
-)
+// Bool is atomic.Bool.
+type Bool = cell[bool]
+
+// Value is atomic.Value.
+type Value = cell[any]
+
+// Int32 is atomic.Int32.
+type Int32 = number[int32]
+
+// Int64 is atomic.Int64.
+type Int64 = number[int64]
+
+// Uint32 is atomic.Uint32.
+type Uint32 = number[uint32]
+
+// Uint64 is atomic.Uint64.
+type Uint64 = number[uint64]
+
+// Uintptr is atomic.Uintptr.
+type Uintptr = number[uintptr]
 
 // Pointer is atomic.Pointer.
 type Pointer[T any] struct{ cell[*T] }

@@ -1,6 +1,6 @@
 EACH := bash scripts/each-module.sh
 
-.PHONY: test lint check format vet build portable soak mutants
+.PHONY: bench bench-race bench-once test lint check format vet build portable soak mutants
 .NOTPARALLEL:
 
 # Every test of every module, under the race detector.
@@ -12,7 +12,7 @@ lint:
 	@$(EACH) golangci-lint run --allow-parallel-runners --config "$(CURDIR)/.golangci.yml" ./...
 
 # What CI runs.
-check: format vet build lint portable test
+check: format vet build lint portable test bench-once
 
 format:
 	@bash scripts/check-format.sh
@@ -37,3 +37,15 @@ soak:
 # Breaks a copy of the code in several ways, and prints which checks notice. Not in CI.
 mutants:
 	cd verify && go run ./mutants
+
+# weir beside its peers: tables and a chart in bin/bench. SET=full runs everything. Not in CI.
+bench:
+	@bash scripts/bench.sh $(SET)
+
+# The parallel benchmarks under the race detector, on small tables. Not in CI.
+bench-race:
+	cd bench && go test -race -short -run '^$$' -bench Parallel -benchtime 50x -cpu 1,2,4,8 .
+
+# Every benchmark once, on small tables: it checks their verdicts, not their times.
+bench-once:
+	cd bench && go test -short -run '^$$' -bench . -benchtime 1x ./...

@@ -182,6 +182,7 @@ func (w workload[K]) serial(b *testing.B, impls ...impl.Impl[K]) {
 func (w workload[K]) parallel(b *testing.B, impls ...impl.Impl[K]) {
 	for _, im := range impls {
 		var f *filled[K]
+		done := 0 // chunks so far: a run does not start on keys that the last one left in cache
 		b.Run(w.name(im), func(b *testing.B) {
 			if f == nil {
 				f = w.fill(b, im)
@@ -190,13 +191,14 @@ func (w workload[K]) parallel(b *testing.B, impls ...impl.Impl[K]) {
 			b.ResetTimer()
 			b.RunParallel(func(pb *testing.PB) {
 				chunks, n := len(f.lookups)/impl.Chunk, 0
-				cursor := int(started.Add(1)-1) * chunks / runtime.GOMAXPROCS(0) * impl.Chunk
+				cursor := (done + int(started.Add(1)-1)*chunks/runtime.GOMAXPROCS(0)) % chunks * impl.Chunk
 				for pb.Next() {
 					n += f.step(&cursor)
 				}
 				granted.Add(int64(n))
 			})
 			b.StopTimer()
+			done += b.N
 			f.report(b, int(granted.Load()))
 		})
 		if f != nil {

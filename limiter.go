@@ -48,10 +48,13 @@ func New[K Key](limit Limit, opts ...Option) (*Limiter[K], error) {
 }
 
 // Allow charges key one unit if it has room, and reports whether it had.
-func (l *Limiter[K]) Allow(key K) bool { return l.shards.allow(view.Key(&key, l.text), 1) }
+func (l *Limiter[K]) Allow(key K) bool {
+	data, t := view.Key(&key, l.text), l.shards.table
+	return len(data) <= maxKeyLen && l.shards.passes(t.Allow(t.Key(data)))
+}
 
 // AllowN charges key n units if it has room, and reports whether it had.
-func (l *Limiter[K]) AllowN(key K, n int64) bool { return l.shards.allow(view.Key(&key, l.text), n) }
+func (l *Limiter[K]) AllowN(key K, n int64) bool { return l.shards.allowN(view.Key(&key, l.text), n) }
 
 // Take is AllowN with the details. It never delays, and a denial charges nothing.
 func (l *Limiter[K]) Take(key K, n int64) Decision {
@@ -128,7 +131,7 @@ func (l *Limiter[K]) batch(keys []K, ok []bool, mode state.Mode) {
 			ok[0], keys, ok = false, keys[1:], ok[1:]
 			continue
 		}
-		t.Batch(hashed[:n], state.Op{Cost: 1, Mode: mode, Brief: true}, statuses[:n])
+		t.Batch(hashed[:n], mode, statuses[:n])
 		for i, status := range statuses[:n] {
 			ok[i] = l.shards.passes(status)
 		}

@@ -6,18 +6,17 @@ import (
 	"github.com/weir/weir/internal/state"
 )
 
-func (s *shards) charge(key []byte, n int64) error {
+func (s *shards) charge(key string, n int64) error {
 	if n < 0 || len(key) > maxKeyLen {
 		return ErrInvalid
 	}
-	k := s.table.Key(key)
-	if !s.passes(s.table.Do(&k, state.Op{Cost: n, Mode: state.Charge, Brief: true}).Status) {
+	if out, _ := s.table.Do(s.table.Key(key), state.Op{Cost: n, Mode: state.Charge, Brief: true}); !s.passes(out.Status) {
 		return ErrTableFull
 	}
 	return nil
 }
 
-func (s *shards) settle(key []byte, d *Decision, actual int64) error {
+func (s *shards) settle(key string, d *Decision, actual int64) error {
 	switch {
 	case d == nil:
 		return fmt.Errorf("%w: Settle needs a Decision, got nil", ErrInvalid)
@@ -38,7 +37,6 @@ func (s *shards) settle(key []byte, d *Decision, actual int64) error {
 	return nil
 }
 
-func (s *shards) refund(key []byte, d *Decision, units int64, why state.Reason) {
-	k := s.table.Key(key)
-	s.table.Refund(&k, state.Refund{Units: units, Receipt: d.receipt, Reason: why})
+func (s *shards) refund(key string, d *Decision, units int64, why state.Reason) {
+	s.table.Refund(s.table.Key(key), state.Refund{Units: units, Receipt: d.receipt, Reason: why})
 }

@@ -41,27 +41,27 @@ func (s *shards) passes(status state.Status) bool {
 	return status == state.Granted || status == state.Full && s.allowWhenFull
 }
 
-func (s *shards) allow(key []byte, n int64) bool {
+func (s *shards) allowN(key string, n int64) bool {
 	if n < 0 || len(key) > maxKeyLen {
 		return false
 	}
-	k := s.table.Key(key)
-	return s.passes(s.table.Do(&k, state.Op{Cost: n, Brief: true}).Status)
+	out, _ := s.table.Do(s.table.Key(key), state.Op{Cost: n, Brief: true})
+	return s.passes(out.Status)
 }
 
-func (s *shards) decide(key []byte, op state.Op) Decision {
+func (s *shards) decide(key string, op state.Op) Decision {
 	if len(key) > maxKeyLen {
 		return Decision{status: state.Invalid, RetryAfter: Never}
 	}
 	k := s.table.Key(key)
 	if op.Cost < 0 {
-		balance := s.table.Do(&k, state.Op{Mode: state.Peek})
+		balance, _ := s.table.Do(k, state.Op{Mode: state.Peek})
 		return Decision{
 			status: state.Invalid, RetryAfter: Never,
 			Remaining: balance.Remaining, ResetAfter: time.Duration(balance.ResetAfter),
 		}
 	}
-	out := s.table.Do(&k, op)
+	out, receipt := s.table.Do(k, op)
 	if out.Status == state.Full && s.allowWhenFull {
 		return Decision{Allowed: true}
 	}
@@ -71,21 +71,20 @@ func (s *shards) decide(key []byte, op state.Op) Decision {
 		Remaining:  out.Remaining,
 		RetryAfter: time.Duration(out.RetryAfter),
 		ResetAfter: time.Duration(out.ResetAfter),
-		Delay:      time.Duration(out.Receipt.Delay),
+		Delay:      time.Duration(receipt.Delay),
 		status:     out.Status,
 		open:       granted && op.Mode == state.Take,
 		charged:    op.Cost,
-		receipt:    out.Receipt,
+		receipt:    receipt,
 	}
 }
 
-func (s *shards) reserve(key []byte, n int64, maxWait time.Duration) Decision {
+func (s *shards) reserve(key string, n int64, maxWait time.Duration) Decision {
 	return s.decide(key, state.Op{Cost: n, MaxWait: int64(max(maxWait, 0))})
 }
 
-func (s *shards) reset(key []byte) {
+func (s *shards) reset(key string) {
 	if len(key) <= maxKeyLen {
-		k := s.table.Key(key)
-		s.table.Delete(&k)
+		s.table.Delete(s.table.Key(key))
 	}
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/weir/weir/internal/state"
 )
 
-func (s *shards) wait(ctx context.Context, key []byte, n int64) (Decision, error) {
+func (s *shards) wait(ctx context.Context, key string, n int64) (Decision, error) {
 	if err := ctx.Err(); err != nil {
 		return Decision{}, err
 	}
@@ -33,7 +33,7 @@ func (s *shards) wait(ctx context.Context, key []byte, n int64) (Decision, error
 }
 
 // awaitTurn sleeps until a grant is due, or gives it back.
-func (s *shards) awaitTurn(ctx context.Context, key []byte, d Decision) (Decision, error) {
+func (s *shards) awaitTurn(ctx context.Context, key string, d Decision) (Decision, error) {
 	if d.Delay == 0 {
 		return d, nil
 	}

@@ -108,12 +108,20 @@ func (b *bucket) until(t, nowTick ticks, now int64) int64 {
 
 func (b *bucket) Shape() state.Shape { return state.Shape{} }
 
-func (b *bucket) Take(s state.State, seen uint64, now int64, op state.Op) state.Outcome {
+func (b *bucket) Gate() state.Gate {
+	g := state.Gate{PerNano: b.perNano, Scale: 1, Base: state.First, Room: 1, Step: b.unit}
+	if !b.leaky {
+		g.Room += b.span - b.unit
+	}
+	return g
+}
+
+func (b *bucket) Take(s state.State, seen uint64, now int64, op state.Op) (state.Outcome, state.Receipt) {
 	nowTick := b.tick(now)
 	level := max(seen, nowTick)
 	next := ratio.Add(level, ratio.Mul(uint64(op.Cost), b.unit))
 
-	out := state.Outcome{Status: state.Granted}
+	out, receipt := state.Outcome{Status: state.Granted}, state.Receipt{At: now, Mark: next, Scale: b.rate}
 	switch {
 	case op.Cost == 0:
 	case op.Mode == state.Charge:
@@ -122,27 +130,25 @@ func (b *bucket) Take(s state.State, seen uint64, now int64, op state.Op) state.
 		}
 	case op.Cost > b.size:
 		out.Status, out.RetryAfter = state.TooCostly, state.Never
+	case next-nowTick <= b.span && (!b.leaky || level == nowTick):
 	case op.Brief && op.MaxWait == 0:
-		if next-nowTick > b.span || b.leaky && level > nowTick {
-			return state.Outcome{Status: state.Limited}
-		}
+		out.Status = state.Limited
 	default:
-		out.Status, out.Receipt.Delay, out.RetryAfter = b.book(level, next, nowTick, now, op.MaxWait)
+		out.Status, receipt.Delay, out.RetryAfter = b.book(level, next, nowTick, now, op.MaxWait)
 	}
 	if out.Status == state.Granted {
 		// The grant takes effect here. A failure means that another grant, a
 		// sweep or a rebuild came first.
 		if op.Writes() && !atomic.CompareAndSwapUint64(s.Head, seen, next) {
-			return state.Outcome{Status: state.Retry}
+			return state.Outcome{Status: state.Retry}, state.Receipt{}
 		}
 		level = next
-		out.Receipt.At, out.Receipt.Mark, out.Receipt.Scale = now, next, b.rate
 	}
 	if !op.Brief {
 		out.Remaining = int64(ratio.Sub(b.span, level-nowTick) / b.unit)
 		out.ResetAfter = b.until(level, nowTick, now)
 	}
-	return out
+	return out, receipt
 }
 
 // freeze returns the frozen head for a debt of level and more units.

@@ -27,11 +27,17 @@ func (k *key) become(rule state.Rule, err error) {
 	k.rule, k.head = rule, rule.Import(nil, k.now, usage)
 }
 
-func (k *key) do(op state.Op) state.Outcome {
-	return k.rule.Take(state.State{Head: &k.head}, k.head, k.now, op)
+type answer struct {
+	state.Outcome
+	Receipt state.Receipt
 }
 
-func (k *key) refund(grant state.Outcome, units int64, why state.Reason) {
+func (k *key) do(op state.Op) answer {
+	out, receipt := k.rule.Take(state.State{Head: &k.head}, k.head, k.now, op)
+	return answer{out, receipt}
+}
+
+func (k *key) refund(grant answer, units int64, why state.Reason) {
 	k.rule.Refund(state.State{Head: &k.head}, k.head, k.now, state.Refund{Units: units, Receipt: grant.Receipt, Reason: why})
 }
 

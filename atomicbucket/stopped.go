@@ -44,7 +44,7 @@ func unpack(head uint64) (whole, frac uint64) {
 
 func (stopped) Shape() state.Shape { return state.Shape{} }
 
-func (r stopped) Take(s state.State, seen uint64, now int64, op state.Op) state.Outcome {
+func (r stopped) Take(s state.State, seen uint64, now int64, op state.Op) (state.Outcome, state.Receipt) {
 	out := state.Outcome{Status: state.Granted}
 	switch {
 	case op.Cost == 0:
@@ -52,7 +52,7 @@ func (r stopped) Take(s state.State, seen uint64, now int64, op state.Op) state.
 		whole, frac := unpack(seen)
 		next := pack(whole+uint64(op.Cost), frac)
 		if !atomic.CompareAndSwapUint64(s.Head, seen, next) {
-			return state.Outcome{Status: state.Retry}
+			return state.Outcome{Status: state.Retry}, state.Receipt{}
 		}
 		seen = next
 	default:
@@ -61,7 +61,7 @@ func (r stopped) Take(s state.State, seen uint64, now int64, op state.Op) state.
 	if !r.Idle(s, seen, now) {
 		out.ResetAfter = state.Never
 	}
-	return out
+	return out, state.Receipt{At: now}
 }
 
 func (r stopped) Refund(s state.State, seen uint64, now int64, f state.Refund) state.Status {

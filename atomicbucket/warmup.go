@@ -89,10 +89,10 @@ func (w *warmUp) spend(h heat, cost int64) heat {
 
 func (w *warmUp) Shape() state.Shape { return state.Shape{Cells: 4, Locked: true} }
 
-func (w *warmUp) Take(s state.State, _ uint64, now int64, op state.Op) state.Outcome {
+func (w *warmUp) Take(s state.State, _ uint64, now int64, op state.Op) (state.Outcome, state.Receipt) {
 	h := w.cool(loadHeat(s.Cells), now)
 	wait, paused := state.Until(h.next, now), math.IsInf(w.interval, 1)
-	out := state.Outcome{Status: state.Granted}
+	out, delay := state.Outcome{Status: state.Granted}, int64(0)
 	switch {
 	case op.Cost == 0 || op.Mode == state.Charge && paused:
 	case op.Mode == state.Charge:
@@ -102,7 +102,7 @@ func (w *warmUp) Take(s state.State, _ uint64, now int64, op state.Op) state.Out
 	case wait > op.MaxWait:
 		out.Status, out.RetryAfter, h.refused = state.Limited, wait-op.MaxWait, true
 	default:
-		h, out.Receipt = w.spend(h, op.Cost), state.Receipt{At: now, Delay: wait}
+		h, delay = w.spend(h, op.Cost), wait
 	}
 	if op.Writes() {
 		h.save(s.Cells)
@@ -110,7 +110,7 @@ func (w *warmUp) Take(s state.State, _ uint64, now int64, op state.Op) state.Out
 	if out.ResetAfter = state.Until(h.next, now); out.ResetAfter == 0 && !paused {
 		out.Remaining = 1
 	}
-	return out
+	return out, state.Receipt{At: now, Delay: delay}
 }
 
 func (w *warmUp) Refund(state.State, uint64, int64, state.Refund) state.Status { return state.Granted }

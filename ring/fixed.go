@@ -48,24 +48,27 @@ func (f *fixed) add(count, units uint64) uint64 { return min(ratio.Add(count, un
 
 func (f *fixed) Shape() state.Shape { return state.Shape{} }
 
-func (f *fixed) Take(s state.State, seen uint64, now int64, op state.Op) state.Outcome {
+func (f *fixed) Gate() state.Gate {
+	return state.Gate{PerNano: f.grid.perNano, Shift: f.grid.shift, Scale: f.radix, Room: uint64(f.n), Step: 1}
+}
+
+func (f *fixed) Take(s state.State, seen uint64, now int64, op state.Op) (state.Outcome, state.Receipt) {
 	window, count := f.read(seen, now)
 	out := admit(f.n, count, op)
 	if out.Status == state.Granted {
 		count = f.add(count, uint64(op.Cost))
 		// The grant takes effect here, together with any change of window.
 		if op.Writes() && !atomic.CompareAndSwapUint64(s.Head, seen, window*f.radix+count) {
-			return state.Outcome{Status: state.Retry}
+			return state.Outcome{Status: state.Retry}, state.Receipt{}
 		}
-		out.Receipt.At = now
 	}
 	if !op.Brief && count > 0 {
 		out.ResetAfter = state.Until(f.grid.Start(window+1), now)
-		if curable(&out) {
+		if curable(out) {
 			out.RetryAfter = out.ResetAfter
 		}
 	}
-	return out
+	return out, state.Receipt{At: now}
 }
 
 func (f *fixed) Refund(s state.State, seen uint64, now int64, r state.Refund) state.Status {

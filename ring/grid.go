@@ -56,4 +56,4 @@ func admit(n int64, used uint64, op state.Op) state.Outcome {
 }
 
 // curable reports whether out is a denial that still needs its RetryAfter.
-func curable(out *state.Outcome) bool { return out.Status == state.Limited && out.RetryAfter == 0 }
+func curable(out state.Outcome) bool { return out.Status == state.Limited && out.RetryAfter == 0 }

@@ -75,7 +75,7 @@ func (q *stamps) push(t int64, units uint64, keep int) {
 
 func (l *log) Shape() state.Shape { return state.Shape{Cells: 1 + int(l.n), Locked: true} }
 
-func (l *log) Take(s state.State, _ uint64, now int64, op state.Op) state.Outcome {
+func (l *log) Take(s state.State, _ uint64, now int64, op state.Op) (state.Outcome, state.Receipt) {
 	q := l.open(s.Cells, now)
 	out := admit(l.n, uint64(q.size), op)
 	granted := out.Status == state.Granted
@@ -90,11 +90,10 @@ func (l *log) Take(s state.State, _ uint64, now int64, op state.Op) state.Outcom
 	case q.size > 0:
 		out.ResetAfter = state.Until(q.time(q.size-1)+l.per, now)
 	}
-	if curable(&out) {
+	if curable(out) {
 		out.RetryAfter = state.Until(q.time(q.size+int(op.Cost-l.n)-1)+l.per, now)
 	}
-	out.Receipt.At = now
-	return out
+	return out, state.Receipt{At: now}
 }
 
 func (l *log) Refund(s state.State, _ uint64, now int64, r state.Refund) state.Status {

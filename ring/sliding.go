@@ -96,7 +96,7 @@ func (r *sliding) at(cells []uint64, seen, window uint64) uint64 {
 
 func (r *sliding) Shape() state.Shape { return state.Shape{Cells: int(r.slots)} }
 
-func (r *sliding) Take(s state.State, seen uint64, now int64, op state.Op) state.Outcome {
+func (r *sliding) Take(s state.State, seen uint64, now int64, op state.Op) (state.Outcome, state.Receipt) {
 	present := r.grid.Index(now)
 	used, newest := r.sum(s.Cells, seen, present)
 	out := admit(r.n, used, op)
@@ -108,20 +108,19 @@ func (r *sliding) Take(s state.State, seen uint64, now int64, op state.Op) state
 		if newest != 0 {
 			out.ResetAfter = state.Until(r.expiry(r.window(newest)), now)
 		}
-		if curable(&out) {
+		if curable(out) {
 			out.RetryAfter = state.Until(r.freed(s.Cells, seen, present, used+uint64(op.Cost)-uint64(r.n)), now)
 		}
 	}
 	if granted && op.Writes() {
 		if !r.add(s, seen, present, uint64(op.Cost)) {
-			return state.Outcome{Status: state.Retry}
+			return state.Outcome{Status: state.Retry}, state.Receipt{}
 		}
 	} else if s.Head != nil && atomic.LoadUint64(s.Head) != seen {
 		// An advance may have replaced a cell while it was being summed.
-		return state.Outcome{Status: state.Retry}
+		return state.Outcome{Status: state.Retry}, state.Receipt{}
 	}
-	out.Receipt.At = now
-	return out
+	return out, state.Receipt{At: now}
 }
 
 // freed returns when at least excess units will have expired.

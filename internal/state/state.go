@@ -4,7 +4,8 @@
 // A state is a head word and some cells. Every change takes effect at a CAS on
 // the head, and a caller always works in this order: load the head, read the
 // clock, call the Rule. The time is then no older than the state, so a caller
-// that was descheduled cannot be denied on account of a later grant.
+// that was descheduled cannot be denied on account of a later grant. The one
+// exception is a Gate, which may grant on an older time.
 package state
 
 import (
@@ -90,12 +91,12 @@ const (
 	NeedsLock               // repeat the refund with Exclusive set
 )
 
-// Outcome is a Rule's answer to an Op.
+// Outcome is a Rule's answer to an Op. It and the other structs here have at most
+// four words, the most that the compiler keeps in registers.
 type Outcome struct {
 	Status                 Status
 	Remaining              int64
 	RetryAfter, ResetAfter int64
-	Receipt                Receipt
 }
 
 // Receipt identifies a grant well enough to refund it.
@@ -137,7 +138,7 @@ type Rule interface {
 	Shape() Shape
 	// Take decides op. An Outcome other than Retry was true at some instant
 	// since seen was loaded.
-	Take(s State, seen uint64, now int64, op Op) Outcome
+	Take(s State, seen uint64, now int64, op Op) (Outcome, Receipt)
 	// Refund returns Granted, Retry or NeedsLock.
 	Refund(s State, seen uint64, now int64, r Refund) Status
 	// Idle reports whether the state answers as a new one would. It holds only

@@ -1,7 +1,6 @@
 package table
 
 import (
-	"math/bits"
 	"sync/atomic"
 
 	"github.com/weir/weir/internal/state"
@@ -16,23 +15,30 @@ const (
 	bodyWord = 2
 )
 
-// An array is rebuilt when 3/4 of its slots are taken, to be 11/20 full.
+// An array is rebuilt when 3/4 of its slots are taken, to be 11/20 full. Below
+// sparseBytes it is kept half as full: the memory is slight, and a second probe
+// is a mispredicted branch.
 const (
-	minSlots                 = 8
-	fullNum, fullDen         = 3, 4
-	rebuiltNum, rebuiltDenom = 11, 20
+	fullNum, fullDen       = 3, 4
+	rebuiltNum, rebuiltDen = 11, 20
+	minSlots               = 8
+	sparseBytes            = 8 << 10
 )
 
 // array holds the keys of one class in one shard.
 type array struct {
-	// Set before the array is published.
+	// Set before the array is published. What Allow reads comes first, within one
+	// cache line.
 	words  []uint64
 	slots  uint64
-	stride int // words in a slot
-	keyEnd int // the offset of the first word after the key
-	rule   state.Rule
+	stride int         // words in a slot
+	lines  int         // cache lines to prefetch; 0 if the table is likely to be cached
+	gate   *state.Gate // nil unless the rule is Gated
 	class  class
 	locked bool
+	keyEnd int // the offset of the first word after the key
+	limit  int // the most slots that may be taken
+	rule   state.Rule
 	text   []byte   // arena of long keys
 	spill  []uint64 // arena of a locked rule's cells
 
@@ -68,12 +74,17 @@ func stride(c class, shape state.Shape) int {
 	return bodyWord + c.bodyWords() + shape.Cells
 }
 
-func slotsFor(keys int) int { return max(int(int64(keys)*rebuiltDenom/rebuiltNum)+1, minSlots) }
+// sizeFor returns the slots of an array for this many keys, and how many of them
+// may be taken.
+func sizeFor(keys, stride int) (slots, limit int) {
+	slots = max(int(int64(keys)*rebuiltDen/rebuiltNum)+1, minSlots)
+	limit = slots * fullNum / fullDen
+	return max(slots, min(2*slots, sparseBytes/8/stride)), limit
+}
 
 // newArray returns an array that holds need, with room to grow.
-func newArray(c class, rule state.Rule, need room) *array {
+func (t *Table) newArray(c class, rule state.Rule, need room) *array {
 	a := &array{
-		slots:  uint64(slotsFor(need.slots)),
 		stride: stride(c, rule.Shape()),
 		keyEnd: bodyWord + c.bodyWords(),
 		rule:   rule,
@@ -82,7 +93,13 @@ func newArray(c class, rule state.Rule, need room) *array {
 		text:   make([]byte, need.text+need.text/3),
 		spill:  make([]uint64, need.spill+need.spill/3),
 	}
-	a.words = make([]uint64, int(a.slots)*a.stride)
+	slots, limit := sizeFor(need.slots, a.stride)
+	a.words, a.slots, a.limit = make([]uint64, slots*a.stride), uint64(slots), limit
+	a.gate = t.gateOf(rule)
+	if len(a.words)*8 > t.cachedBytes/maxShards {
+		// Most lookups end within the first three slots.
+		a.lines = min(3*a.stride*8/cacheLine+1, maxLines)
+	}
 	return a
 }
 
@@ -90,14 +107,11 @@ func newArray(c class, rule state.Rule, need room) *array {
 // empty slot, which is what ends a probe.
 func (a *array) fits(need room) bool {
 	after := a.taken.plus(need)
-	return uint64(after.slots)*fullDen <= a.slots*fullNum && after.text <= len(a.text) && after.spill <= len(a.spill)
+	return after.slots <= a.limit && after.text <= len(a.text) && after.spill <= len(a.spill)
 }
 
 // home returns the offset of the first slot to probe.
-func (a *array) home(hash uint64) int {
-	i, _ := bits.Mul64(hash, a.slots)
-	return int(i) * a.stride
-}
+func (a *array) home(hash uint32) int { return int(uint64(hash)*a.slots>>32) * a.stride }
 
 func (a *array) after(at int) int {
 	if at += a.stride; at == len(a.words) {
@@ -110,25 +124,42 @@ func (a *array) head(at int) uint64 { return atomic.LoadUint64(&a.words[at]) }
 
 // find returns k's slot, which may be Dropped, or else the Empty one that would
 // take it.
-func (a *array) find(k *Key) Slot {
-	for at := a.home(k.hash); ; {
+func (a *array) find(k Key) Slot {
+	if k.class() == long {
+		return a.findLong(k)
+	}
+	// This loop makes no calls, and so keeps its variables in registers.
+	for at := a.home(k.hash()); ; {
 		seen := a.head(at)
 		switch {
 		case seen == state.Empty:
 			return Slot{a, at, seen}
-		case a.words[at+lastWord] != k.last || !a.matches(at, k):
+		case a.words[at+lastWord] != k.last || !a.hasBody(at, k.data):
 			at = a.after(at)
 		case seen == state.Moved:
 			a = a.next.Load()
-			at = a.home(k.hash)
+			at = a.home(k.hash())
 		default:
 			return Slot{a, at, seen}
 		}
 	}
 }
 
+func (a *array) findLong(k Key) Slot {
+	for at := a.home(k.hash()); ; at = a.after(at) {
+		seen := a.head(at)
+		if seen != state.Empty && (a.words[at+lastWord] != k.last || string(a.longKey(at)) != k.data) {
+			continue
+		}
+		if seen == state.Moved {
+			return a.next.Load().findLong(k)
+		}
+		return Slot{a, at, seen}
+	}
+}
+
 // vacancy returns the empty slot for a key that is known to be absent.
-func (a *array) vacancy(hash uint64) int {
+func (a *array) vacancy(hash uint32) int {
 	at := a.home(hash)
 	for a.head(at) != state.Empty {
 		at = a.after(at)

@@ -2,10 +2,11 @@
 // that hold no pointers. A call on a present key costs one cache miss and takes
 // no lock; adding or dropping a key locks one shard.
 //
-// XXH64 picks a key's shard. Within a shard there is one array for each class
+// A hash picks a key's shard. Within a shard there is one array for each class
 // of key length, so that a slot is no wider than its key and needs no length.
-// Arrays are probed linearly from a place chosen by a secret hash: XXH64's seed
-// is public, and keys can be built to collide under it.
+// Arrays are probed linearly from a place chosen by a secret hash, so that keys
+// cannot be built to collide. That hash picks a short key's shard too, and XXH64
+// a long key's.
 //
 // A slot's head moves through these values, and never back to Empty:
 //

@@ -24,11 +24,12 @@ func TestLogSurvivesTheLifeCounterWrapping(t *testing.T) {
 func TestPeekIsNotShutOutByItsOwnKey(t *testing.T) {
 	f := newFixture(t, "fixed-window 5/m", 1)
 	require.True(t, f.sweepIfDue())
-	k := f.Key([]byte("a"))
-	missed := f.Find(&k)
+	k := f.Key("a")
+	missed := f.Find(k)
 	f.take("a", 1)
-	missed.a = f.array(k.class, k.shard)
-	require.Equal(t, state.Retry, f.absent(&k, missed, state.Op{Cost: 1, Mode: state.Peek}).Status)
+	missed.a = f.array(k.class(), k.shard())
+	out, _ := f.absent(k, missed, state.Op{Cost: 1, Mode: state.Peek})
+	require.Equal(t, state.Retry, out.Status)
 }
 
 func TestLongerLogMustFitTheBytes(t *testing.T) {

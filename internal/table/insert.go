@@ -7,16 +7,16 @@ import (
 )
 
 // absent runs op on a key that the lookup s did not find.
-func (t *Table) absent(k *Key, s Slot, op state.Op) state.Outcome {
+func (t *Table) absent(k Key, s Slot, op state.Op) (state.Outcome, state.Receipt) {
 	var rule state.Rule
 	if s.a != nil {
 		rule = s.a.rule
 	} else {
 		// The key must have been absent while this rule was in force.
-		sh := &t.shards[k.shard]
+		sh := &t.shards[k.shard()]
 		current := sh.rule.Load()
-		if t.array(k.class, k.shard) != nil || sh.rule.Load() != current {
-			return state.Outcome{Status: state.Retry}
+		if t.array(k.class(), k.shard()) != nil || sh.rule.Load() != current {
+			return state.Outcome{Status: state.Retry}, state.Receipt{}
 		}
 		rule = *current
 	}
@@ -27,30 +27,30 @@ func (t *Table) absent(k *Key, s Slot, op state.Op) state.Outcome {
 	if !op.Writes() && !op.Brief {
 		now = t.clock.Now()
 	}
-	out := rule.Take(state.State{}, state.Empty, now, trial)
+	out, receipt := rule.Take(state.State{}, state.Empty, now, trial)
 	switch {
 	case op.Cost == 0 || out.Status != state.Granted && op.Mode != state.Charge:
-		return out
+		return out, receipt
 	case op.Mode != state.Peek:
-		out = t.insert(k, rule, op)
+		out, receipt = t.insert(k, rule, op)
 	case t.full():
 		out.Status = t.confirmFull(k)
 	}
 	if out.Status != state.Full {
-		return out
+		return out, receipt
 	}
 	// A Peek sweeps as well, or callers that ask before they take would be shut
 	// out of a table of idle keys for good.
 	if t.sweepIfDue() {
-		return state.Outcome{Status: state.Retry}
+		return state.Outcome{Status: state.Retry}, state.Receipt{}
 	}
-	return state.Outcome{Status: state.Full, RetryAfter: sweepInterval}
+	return state.Outcome{Status: state.Full, RetryAfter: sweepInterval}, state.Receipt{}
 }
 
 // confirmFull returns Full or Retry. The key that filled the table may be k
 // itself, and only the lock shows an insert of k that is under way.
-func (t *Table) confirmFull(k *Key) state.Status {
-	sh := &t.shards[k.shard]
+func (t *Table) confirmFull(k Key) state.Status {
+	sh := &t.shards[k.shard()]
 	sh.mu.Lock()
 	defer sh.mu.Unlock()
 	if t.Find(k).Present() || !t.full() {
@@ -60,29 +60,29 @@ func (t *Table) confirmFull(k *Key) state.Status {
 }
 
 // insert adds k and runs op on it, unless k or its rule has changed meanwhile.
-func (t *Table) insert(k *Key, rule state.Rule, op state.Op) state.Outcome {
-	sh := &t.shards[k.shard]
+func (t *Table) insert(k Key, rule state.Rule, op state.Op) (state.Outcome, state.Receipt) {
+	sh := &t.shards[k.shard()]
 	sh.mu.Lock()
 	defer sh.mu.Unlock()
 
 	s := t.Find(k)
 	if s.Present() || rule != sh.ruleOf(s.a) {
-		return state.Outcome{Status: state.Retry}
+		return state.Outcome{Status: state.Retry}, state.Receipt{}
 	}
 	// Claiming under the lock keeps racing inserts of one key from counting twice.
 	if !t.claim() {
-		return state.Outcome{Status: state.Full}
+		return state.Outcome{Status: state.Full}, state.Receipt{}
 	}
 	s = t.makeRoom(k, s, rule)
 	now := t.clock.Now()
 	s = t.start(sh, s, now, nil)
 
 	// Still under the lock, so that the unused state is not swept at once.
-	out := s.Take(now, op)
+	out, receipt := s.Take(now, op)
 	if sh.sweepIn--; sh.sweepIn < 0 {
-		t.sweepOthers(k.shard, k.class)
+		t.sweepOthers(k.shard(), k.class())
 	}
-	return out
+	return out, receipt
 }
 
 func (sh *shard) ruleOf(a *array) state.Rule {
@@ -95,7 +95,7 @@ func (sh *shard) ruleOf(a *array) state.Rule {
 // makeRoom returns the slot for the absent key k, with k written in it. A key
 // that was dropped gets its old slot back, so that resetting one key over and
 // over does not lengthen the probes.
-func (t *Table) makeRoom(k *Key, s Slot, rule state.Rule) Slot {
+func (t *Table) makeRoom(k Key, s Slot, rule state.Rule) Slot {
 	if s.seen == state.Dropped {
 		return s
 	}
@@ -107,8 +107,8 @@ func (t *Table) makeRoom(k *Key, s Slot, rule state.Rule) Slot {
 		if s.a != nil {
 			t.dropIdle(s.a)
 		}
-		s.a = t.rebuild(k.class, k.shard, rule, need)
-		s.at = s.a.vacancy(k.hash)
+		s.a = t.rebuild(k.class(), k.shard(), rule, need)
+		s.at = s.a.vacancy(k.hash())
 	}
 	s.a.putKey(s.at, k)
 	s.a.take(s.at, need)

@@ -30,17 +30,19 @@ func (c class) bodyWords() int {
 }
 
 // Key is a hashed key, for use with the Table that made it. It refers to the
-// caller's bytes, which the table copies only when it inserts them.
+// caller's bytes, which the table copies only when it inserts them. It is four
+// words, the most that the compiler keeps in registers.
 type Key struct {
-	data  []byte
+	data  string
 	last  uint64 // the last word, or a long key's hash: the first thing compared
-	hash  uint64
-	class class
-	shard uint8
+	route uint64 // | hash: 32 bits | unused | class: 8 bits | shard: 8 bits |
 }
 
-// Len returns the key's length in bytes.
-func (k *Key) Len() int { return len(k.data) }
+const hashBits = 1<<64 - 1<<32
+
+func (k Key) hash() uint32 { return uint32(k.route >> 32) }
+func (k Key) class() class { return class(k.route >> 8) }
+func (k Key) shard() uint8 { return uint8(k.route) }
 
 // secret keys the hash that places a key within its array. With a factor of 0,
 // every key hashes alike.
@@ -60,59 +62,63 @@ func fold(a, b uint64) uint64 {
 
 func (s *secret) absorb(h, word uint64) uint64 { return fold(h^word, s.factor) }
 
-// finish spreads the top bits well even if the random factor is a poor one.
-func finish(h uint64) uint64 { return fold(h, 0x9e3779b97f4a7c15) * 0xd6e8feb86659fd93 }
+// finish spreads the hash well even if the random factor is a poor one.
+func finish(h uint64) uint64 { return fold(h, 0x9e3779b97f4a7c15) }
 
-// Key hashes data, which must be shorter than 64 KiB if it is to be inserted.
-func (t *Table) Key(data []byte) Key {
+// word returns the 8 bytes of s that end at i. It compiles to one load.
+func word(s string, i int) uint64 { return binary.LittleEndian.Uint64([]byte(s[i-8 : i])) }
+
+func halfWord(s string, i int) uint64 { return uint64(binary.LittleEndian.Uint32([]byte(s[i-4 : i]))) }
+
+// Key hashes data, which must be shorter than 16 MiB if it is to be inserted. One
+// hash gives a short key both its shard and its place.
+func (t *Table) Key(data string) Key {
 	n := len(data)
-	shard := uint8(xxhash.Sum64(data)) & t.shardMask
 	var last uint64
 	switch {
 	case n > maxInline:
-		hash := finish(t.secret.absorb(t.secret.start, maphash.Bytes(t.secret.seed, data)))
-		return Key{data: data, last: hash, hash: hash, class: long, shard: shard}
+		return t.longKey(data)
 	case n >= 8:
-		last = binary.LittleEndian.Uint64(data[n-8:]) >> (uint(-n) & 7 * 8)
+		last = word(data, n) >> (uint(-n) & 7 * 8)
 	case n >= 4:
-		last = uint64(binary.LittleEndian.Uint32(data)) | uint64(binary.LittleEndian.Uint32(data[n-4:]))<<(uint(n-4)*8)
+		last = halfWord(data, 4) | halfWord(data, n)<<(uint(n)&3*8)
 	default:
-		for i, b := range data {
-			last |= uint64(b) << (i * 8)
+		for i := range n {
+			last |= uint64(data[i]) << (i * 8)
 		}
 	}
 	last |= uint64(n&7) << 56
 	h := t.secret.absorb(t.secret.start, last)
-	for rest := data; len(rest) > 8; rest = rest[8:] {
-		h = t.secret.absorb(h, binary.LittleEndian.Uint64(rest))
+	for i := 8; i < n; i += 8 {
+		h = t.secret.absorb(h, word(data, i))
 	}
-	c := class(max((n+7)>>3+n>>3, 1))
-	return Key{data: data, last: last, hash: finish(h), class: c, shard: shard}
+	c := uint64(max((n+7)>>3+n>>3, 1))
+	return Key{data, last, finish(h)&(hashBits|t.shardMask) | c<<8}
+}
+
+func (t *Table) longKey(data string) Key {
+	h := t.secret.absorb(t.secret.start, maphash.String(t.secret.seed, data))
+	return Key{data, h, finish(h)&hashBits | uint64(long)<<8 | xxhash.Sum64String(data)&t.shardMask}
 }
 
 // rehash returns the hash of the key in a slot.
-func (s *secret) rehash(a *array, at int) uint64 {
+func (s *secret) rehash(a *array, at int) uint32 {
 	if a.class == long {
-		return a.words[at+lastWord]
+		return uint32(finish(a.words[at+lastWord]) >> 32)
 	}
 	h := s.start
-	for _, word := range a.words[at+lastWord : at+a.keyEnd] {
-		h = s.absorb(h, word)
+	for _, w := range a.words[at+lastWord : at+a.keyEnd] {
+		h = s.absorb(h, w)
 	}
-	return finish(h)
+	return uint32(finish(h) >> 32)
 }
 
-// matches reports whether a slot whose last word is k's holds k.
-func (a *array) matches(at int, k *Key) bool {
-	if a.class == long {
-		return string(a.longKey(at)) == string(k.data)
-	}
-	at += bodyWord
-	for rest := k.data; len(rest) > 8; rest = rest[8:] {
-		if a.words[at] != binary.LittleEndian.Uint64(rest) {
+// hasBody reports whether a slot whose last word is data's holds the rest of it.
+func (a *array) hasBody(at int, data string) bool {
+	for i := 8; i < len(data); i += 8 {
+		if a.words[at+lastWord+i>>3] != word(data, i) {
 			return false
 		}
-		at++
 	}
 	return true
 }
@@ -126,26 +132,27 @@ func (a *array) longKey(at int) []byte {
 	return a.text[from:to]
 }
 
-func (a *array) putLongKey(at int, data []byte) {
-	a.words[at+bodyWord] = uint64(newExtent(a.taken.text, len(data)))
-	copy(a.text[a.taken.text:], data)
+// placeLongKey returns the room in the text arena for an empty slot's key.
+func (a *array) placeLongKey(at, length int) []byte {
+	a.words[at+bodyWord] = uint64(newExtent(a.taken.text, length))
+	return a.longKey(at)
 }
 
 // putKey writes k into an empty slot.
-func (a *array) putKey(at int, k *Key) {
+func (a *array) putKey(at int, k Key) {
 	a.words[at+lastWord] = k.last
 	if a.class == long {
-		a.putLongKey(at, k.data)
+		copy(a.placeLongKey(at, len(k.data)), k.data)
 		return
 	}
 	for i := range a.class.bodyWords() {
-		a.words[at+bodyWord+i] = binary.LittleEndian.Uint64(k.data[i*8:])
+		a.words[at+bodyWord+i] = word(k.data, i*8+8)
 	}
 }
 
 // textSize returns the room that k needs in the text arena.
-func (k *Key) textSize() int {
-	if k.class == long {
+func (k Key) textSize() int {
+	if k.class() == long {
 		return len(k.data)
 	}
 	return 0

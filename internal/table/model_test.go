@@ -47,13 +47,14 @@ func (f *fixture) ruleFor(t *testing.T, n int64) state.Rule {
 func (f *fixture) collide() { f.shardMask, f.secret.factor = 0, 0 }
 
 func (f *fixture) take(key string, cost int64) state.Outcome {
-	k := f.Key([]byte(key))
-	return f.Do(&k, state.Op{Cost: cost})
+	k := f.Key(key)
+	out, _ := f.Do(k, state.Op{Cost: cost})
+	return out
 }
 
 func (f *fixture) delete(key string) {
-	k := f.Key([]byte(key))
-	f.Delete(&k)
+	k := f.Key(key)
+	f.Delete(k)
 }
 
 // check verifies the accounts against the slots themselves.
@@ -146,7 +147,7 @@ func TestKeysWithOneHashDoNotShare(t *testing.T) {
 		f := newFixture(t, "fixed-window 1/m", 0)
 		f.collide()
 		a, b := "a"+prefix, "b"+prefix
-		require.Equal(t, f.Key([]byte(a)).hash, f.Key([]byte(b)).hash)
+		require.Equal(t, f.Key(a).hash(), f.Key(b).hash())
 		require.Equal(t, state.Granted, f.take(a, 1).Status)
 		require.Equal(t, state.Granted, f.take(b, 1).Status)
 		require.Equal(t, state.Limited, f.take(a, 1).Status)
@@ -159,8 +160,8 @@ func TestResetKeyGetsItsSlotBack(t *testing.T) {
 		require.Equal(t, state.Granted, f.take("a", 1).Status)
 		f.delete("a")
 	}
-	k := f.Key([]byte("a"))
-	require.Equal(t, 1, f.Find(&k).a.taken.slots)
+	k := f.Key("a")
+	require.Equal(t, 1, f.Find(k).a.taken.slots)
 }
 
 func TestBytesBoundTheDefaultTable(t *testing.T) {

@@ -34,7 +34,7 @@ func (t *Table) Holds(rule state.Rule) bool {
 func (t *Table) rebuild(c class, shard uint8, rule state.Rule, extra room) *array {
 	old := t.array(c, shard)
 	if old == nil {
-		a := newArray(c, rule, extra)
+		a := t.newArray(c, rule, extra)
 		t.publish(c, shard, a)
 		return a
 	}
@@ -44,7 +44,7 @@ func (t *Table) rebuild(c class, shard uint8, rule state.Rule, extra room) *arra
 		need.spill = 0
 		old.each(func(at int) { need.spill += old.sizeUnder(at, rule).spill })
 	}
-	a := newArray(c, rule, need.plus(extra))
+	a := t.newArray(c, rule, need.plus(extra))
 	// Set before any head says Moved, so that callers can always follow.
 	old.next.Store(a)
 	m := mover{table: t, from: old, to: a}
@@ -77,7 +77,7 @@ func (m *mover) move(src int, rule state.Rule) {
 	dst := to.vacancy(m.table.secret.rehash(from, src))
 	copy(to.words[dst+lastWord:dst+to.keyEnd], from.words[src+lastWord:])
 	if to.class == long {
-		to.putLongKey(dst, from.longKey(src))
+		copy(to.placeLongKey(dst, len(from.longKey(src))), from.longKey(src))
 	}
 	to.take(dst, from.sizeUnder(src, rule))
 

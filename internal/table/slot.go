@@ -30,16 +30,16 @@ type Slot struct {
 func (s Slot) Present() bool { return s.seen >= state.First }
 
 // Take runs op on a present key. now must have been read after the lookup.
-func (s Slot) Take(now int64, op state.Op) state.Outcome {
+func (s Slot) Take(now int64, op state.Op) (state.Outcome, state.Receipt) {
 	if !s.a.locked {
 		return s.a.rule.Take(s.a.state(s.at), s.seen, now, op)
 	}
 	if !s.tryLock() {
-		return state.Outcome{Status: state.Retry}
+		return state.Outcome{Status: state.Retry}, state.Receipt{}
 	}
-	out := s.a.rule.Take(s.a.state(s.at), s.seen, now, op)
+	out, receipt := s.a.rule.Take(s.a.state(s.at), s.seen, now, op)
 	s.unlock(out.Status == state.Granted && op.Writes())
-	return out
+	return out, receipt
 }
 
 func (s Slot) refund(now int64, r state.Refund) state.Status {

@@ -56,10 +56,10 @@ func (t *Table) sweepOthers(shard uint8, except class) {
 
 func (t *Table) sweep(shard uint8, a *array) {
 	t.dropIdle(a)
-	switch {
+	switch slots, _ := sizeFor(a.live.slots, a.stride); {
 	case a.live.slots == 0:
 		t.publish(a.class, shard, nil)
-	case a.weigh(a.live)*4 < a.weigh(a.taken)*3 || uint64(slotsFor(a.live.slots))*4 < a.slots*3:
+	case a.weigh(a.live)*4 < a.weigh(a.taken)*3 || uint64(slots)*4 < a.slots*3:
 		t.rebuild(a.class, shard, a.rule, room{})
 	}
 }

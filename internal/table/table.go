@@ -14,6 +14,7 @@ const (
 	defaultMaxKeys  = 1 << 24
 	defaultMaxBytes = min(2<<30, math.MaxInt/4)
 	cacheLine       = 64
+	maxLines        = 8 // prefetched for one key
 )
 
 // Config sets up a Table.
@@ -26,11 +27,13 @@ type Config struct {
 
 // Table maps keys to states. It is safe for concurrent use.
 type Table struct {
-	rows      [classes]atomic.Pointer[row]
-	secret    secret
-	shardMask uint8
-	clock     *clock.Source
-	shards    []shard
+	rows        [classes]atomic.Pointer[row]
+	secret      secret
+	shardMask   uint64
+	clock       *clock.Source
+	shards      []shard
+	cachedBytes int // prefetching pays in a table larger than this
+	gate        atomic.Pointer[ruleGate]
 
 	_ [cacheLine]byte // inserts write what follows, and every call reads what precedes
 	bound
@@ -49,7 +52,7 @@ type shard struct {
 
 // New returns an empty table.
 func New(c Config) *Table {
-	t := &Table{secret: newSecret(), clock: c.Clock, shardMask: maxShards - 1}
+	t := &Table{secret: newSecret(), clock: c.Clock, shardMask: maxShards - 1, cachedBytes: 4 << 20}
 	t.maxKeys, t.maxBytes = defaultMaxKeys, defaultMaxBytes
 	if c.MaxKeys > 0 {
 		t.maxKeys, t.maxBytes = int64(c.MaxKeys), math.MaxInt64
@@ -79,42 +82,43 @@ func (t *Table) publish(c class, shard uint8, a *array) {
 }
 
 // Find looks k up.
-func (t *Table) Find(k *Key) Slot {
-	if a := t.array(k.class, k.shard); a != nil {
+func (t *Table) Find(k Key) Slot {
+	if a := t.array(k.class(), k.shard()); a != nil {
 		return a.find(k)
 	}
 	return Slot{}
 }
 
 // Do runs op on k, and inserts k if op leaves it with usage.
-func (t *Table) Do(k *Key, op state.Op) state.Outcome {
+func (t *Table) Do(k Key, op state.Op) (state.Outcome, state.Receipt) {
 	for {
 		var out state.Outcome
+		var receipt state.Receipt
 		if s := t.Find(k); s.Present() {
 			// The clock is read after the head, on every attempt.
-			out = s.Take(t.clock.Now(), op)
+			out, receipt = s.Take(t.clock.Now(), op)
 		} else {
-			out = t.absent(k, s, op)
+			out, receipt = t.absent(k, s, op)
 		}
 		if out.Status != state.Retry {
-			return out
+			return out, receipt
 		}
 	}
 }
 
 // Refund gives units back to k, if it is present.
-func (t *Table) Refund(k *Key, r state.Refund) {
+func (t *Table) Refund(k Key, r state.Refund) {
 	if t.refund(k, r) != state.NeedsLock {
 		return
 	}
-	sh := &t.shards[k.shard]
+	sh := &t.shards[k.shard()]
 	sh.mu.Lock()
 	defer sh.mu.Unlock()
 	r.Exclusive = true
 	t.refund(k, r)
 }
 
-func (t *Table) refund(k *Key, r state.Refund) state.Status {
+func (t *Table) refund(k Key, r state.Refund) state.Status {
 	for {
 		s := t.Find(k)
 		if !s.Present() {
@@ -127,8 +131,8 @@ func (t *Table) refund(k *Key, r state.Refund) state.Status {
 }
 
 // Delete forgets k, whatever its usage.
-func (t *Table) Delete(k *Key) {
-	sh := &t.shards[k.shard]
+func (t *Table) Delete(k Key) {
+	sh := &t.shards[k.shard()]
 	sh.mu.Lock()
 	defer sh.mu.Unlock()
 	s := t.Find(k)

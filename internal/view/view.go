@@ -6,11 +6,10 @@ import "unsafe"
 // Key returns the bytes of *k without copying them. Converting a key through
 // an interface or a func value instead would move it to the heap. K must be a
 // string type if text is set, and otherwise hold neither pointers nor padding.
-// The bytes must not be written.
-func Key[K any](k *K, text bool) []byte {
+// *k must not change while the result is in use.
+func Key[K any](k *K, text bool) string {
 	if unsafe.Sizeof(*k) == unsafe.Sizeof("") && text {
-		s := *(*string)(unsafe.Pointer(k))
-		return unsafe.Slice(unsafe.StringData(s), len(s))
+		return *(*string)(unsafe.Pointer(k))
 	}
-	return unsafe.Slice((*byte)(unsafe.Pointer(k)), unsafe.Sizeof(*k))
+	return unsafe.String((*byte)(unsafe.Pointer(k)), unsafe.Sizeof(*k))
 }

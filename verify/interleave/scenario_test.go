@@ -7,10 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/cespare/xxhash/v2"
-
 	"github.com/weir/weir"
 	"github.com/weir/weir/verify/interleave/sched"
+	"github.com/weir/weir/verify/internal/pry"
 )
 
 // Keys are numbered. All but far are in one shard.
@@ -20,9 +19,10 @@ const (
 )
 
 var keys = func() (keys [far + 1]string) {
+	shardOf := pry.Shards()
 	for i, found := 0, 0; found <= far; i++ {
 		key := fmt.Sprint("k", i)
-		if shard := xxhash.Sum64String(key) & 127; shard == uint64(found/far) {
+		if int(shardOf(key)) == found/far {
 			keys[found] = key
 			found++
 		}
@@ -41,6 +41,7 @@ type ops = []op
 func take(key, cost int) op { return op{verb: "Take", key: key, n: cost} }
 func peek(key, cost int) op { return op{verb: "Peek", key: key, n: cost} }
 func batch(key int) op      { return op{verb: "Batch", key: key, n: 1} }
+func allow(key int) op      { return op{verb: "Allow", key: key, n: 1} }
 func reset(key int) op      { return op{verb: "Reset", key: key} }
 func setLimit(n int) op     { return op{verb: "SetLimit", key: none, n: n} }
 func tick(seconds int) op   { return op{verb: "Tick", key: none, n: seconds} }
@@ -82,6 +83,7 @@ type scenario struct {
 	n          int
 	maxKeys    int // 1 gives a table of one shard, and 0 the default
 	ownClock   bool
+	large      bool // Allow reads the clock early
 	setup      ops
 	threads    []ops
 	// collides requires that the first thread loses a CAS in some schedule, which
@@ -115,6 +117,10 @@ func (s *scenario) program(a algorithm) (build func() sched.Program, passed map[
 	return func() sched.Program {
 		limiter, err := weir.New[string](a.limit(s.n), opts...)
 		must(err)
+		pry.Pin(limiter)
+		if s.large {
+			pry.Enlarge(limiter)
+		}
 		t := &trial{scenario: s, algorithm: a, limiter: limiter}
 		for _, o := range s.setup {
 			t.alone(o)
@@ -159,6 +165,8 @@ func (t *trial) do(e *event) {
 		d = l.Take(keys[e.key], int64(e.n))
 	case "Peek":
 		d = l.Peek(keys[e.key], int64(e.n))
+	case "Allow":
+		d.Allowed = l.Allow(keys[e.key])
 	case "Batch":
 		var ok [1]bool
 		l.AllowBatch(keys[e.key:e.key+1], ok[:])
@@ -284,7 +292,7 @@ func (t *trial) history() string {
 		switch e.verb {
 		case "Take", "Peek":
 			fmt.Fprintf(&b, "%s, %d left", e.verdict(), e.remaining)
-		case "Batch":
+		case "Allow", "Batch":
 			b.WriteString(e.verdict())
 		}
 	}

@@ -87,7 +87,7 @@ func (a *account) apply(e *event, now int) bool {
 			a.drained, a.changed = a.n*now+used+e.n*quarters, now
 			a.granted[now] += e.n
 		}
-		return e.allowed == allowed && (e.verb == "Batch" || e.remaining == room || e.low && e.remaining < room)
+		return e.allowed == allowed && (e.verb == "Allow" || e.verb == "Batch" || e.remaining == room || e.low && e.remaining < room)
 	}
 	return true
 }

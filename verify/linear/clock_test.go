@@ -3,11 +3,12 @@ package linear
 import (
 	"bytes"
 	"math/rand/v2"
-	"reflect"
 	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/weir/weir/verify/internal/pry"
 )
 
 // tick is the step by which the clock moves.
@@ -33,11 +34,7 @@ type yieldingClock struct {
 // raises a custom Clock's reading to the latest that any caller has had, which
 // would hide every fault that needs a caller to stall with an old time.
 func (c *yieldingClock) unclamp(limiter any) {
-	field := reflect.ValueOf(limiter)
-	for _, name := range []string{"shards", "clock", "latest"} {
-		field = reflect.Indirect(field).FieldByName(name)
-	}
-	c.latest = reflect.NewAt(field.Type(), field.Addr().UnsafePointer()).Interface().(*atomic.Int64)
+	c.latest = pry.Field[atomic.Int64](limiter, "shards", "clock", "latest")
 }
 
 // stack returns the name of the calling goroutine, and its frames.

@@ -9,12 +9,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/cespare/xxhash/v2"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/internal/model"
+	"github.com/weir/weir/verify/internal/pry"
 )
 
 // Many short histories are checked far sooner than one long one.
@@ -27,8 +27,9 @@ const (
 // neighbours returns keys of one length and one shard, which share an array:
 // first the hot keys, then enough fillers for every turn.
 var neighbours = sync.OnceValue(func() (keys []string) {
+	shardOf := pry.Shards()
 	for i := 1_000_000; len(keys) < hotKeys+clients*turns; i++ {
-		if key := strconv.Itoa(i); uint8(xxhash.Sum64String(key)) == 0 {
+		if key := strconv.Itoa(i); shardOf(key) == 0 {
 			keys = append(keys, key)
 		}
 	}
@@ -78,6 +79,10 @@ func record(t *testing.T, algorithm model.Algorithm, seed uint64, callers int) h
 	r.limiter, err = weir.New[string](h.first.build(), weir.WithClock(&r.clock))
 	require.NoError(t, err)
 	r.clock.unclamp(r.limiter)
+	pry.Pin(r.limiter)
+	if seed%2 == 0 {
+		pry.Enlarge(r.limiter)
+	}
 
 	all := make([]client, callers)
 	var done sync.WaitGroup

@@ -17,8 +17,13 @@ func mutants() []mutant {
 		},
 		{
 			"read the clock first", "internal/table/table.go",
-			"if s := t.Find(k); s.Present() {\n\t\t\t// The clock is read after the head, on every attempt.\n\t\t\tout = s.Take(t.clock.Now(), op)",
-			"now := t.clock.Now()\n\t\tif s := t.Find(k); s.Present() {\n\t\t\tout = s.Take(now, op)",
+			"if s := t.Find(k); s.Present() {\n\t\t\t// The clock is read after the head, on every attempt.\n\t\t\tout, receipt = s.Take(t.clock.Now(), op)",
+			"now := t.clock.Now()\n\t\tif s := t.Find(k); s.Present() {\n\t\t\tout, receipt = s.Take(now, op)",
+		},
+		{
+			"deny on the early clock", "internal/table/allow.go",
+			"case early >= 0 && s.a == a && s.pass(g.Floor(early)) == state.Granted:\n\t\treturn state.Granted",
+			"case early >= 0 && s.a == a:\n\t\tstatus = s.pass(g.Floor(early))",
 		},
 		{
 			"insert without looking again", "internal/table/insert.go",

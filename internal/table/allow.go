@@ -1,0 +1,129 @@
+package table
+
+import (
+	"sync/atomic"
+
+	"github.com/weir/weir/internal/prefetch"
+	"github.com/weir/weir/internal/state"
+)
+
+// This file is the path for a cost of 1 with no details. Whatever it cannot
+// settle at the first attempt, it leaves to Do.
+
+// BatchSize is the most keys that Batch takes.
+const BatchSize = 64
+
+// Allow charges k one unit if it has room.
+func (t *Table) Allow(k Key) state.Status {
+	a := t.array(k.class(), k.shard())
+	if a == nil {
+		return t.brief(k, state.Take)
+	}
+	// In an array too large for the cache, read the clock while the slot is on its
+	// way. A time older than the head leaves less room than there is, so it can
+	// justify a grant, though not a denial.
+	early := int64(-1)
+	if a.lines > 0 {
+		prefetch.Lines(&a.words[a.home(k.hash())], a.lines)
+		if a.gate != nil {
+			early = t.clock.Now()
+		}
+	}
+	s, status := a.find(k), state.Retry
+	switch g := s.a.gate; {
+	case !s.Present():
+	case g == nil:
+		out, _ := s.Take(t.clock.Now(), state.Op{Cost: 1, Brief: true})
+		status = out.Status
+	case early >= 0 && s.a == a && s.pass(g.Floor(early)) == state.Granted:
+		return state.Granted
+	default:
+		status = s.pass(g.Floor(t.clock.Now()))
+	}
+	if status == state.Retry {
+		return t.brief(k, state.Take)
+	}
+	return status
+}
+
+func (s Slot) pass(floor uint64) state.Status {
+	next, ok := s.a.gate.Pass(s.seen, floor)
+	if !ok {
+		return state.Limited
+	}
+	if atomic.CompareAndSwapUint64(&s.a.words[s.at], s.seen, next) {
+		return state.Granted
+	}
+	return state.Retry
+}
+
+func (t *Table) brief(k Key, mode state.Mode) state.Status {
+	out, _ := t.Do(k, state.Op{Cost: 1, Mode: mode, Brief: true})
+	return out.Status
+}
+
+// Batch takes or peeks at one unit for each key in order, on one reading of the
+// clock. The keys' cache misses overlap.
+func (t *Table) Batch(keys []Key, mode state.Mode, statuses []state.Status) {
+	var slots [BatchSize]Slot
+	for i, k := range keys {
+		a := t.array(k.class(), k.shard())
+		if slots[i].a = a; a != nil && a.lines > 0 {
+			prefetch.Lines(&a.words[a.home(k.hash())], a.lines)
+		}
+	}
+	for i, k := range keys {
+		if a := slots[i].a; a != nil {
+			slots[i] = a.find(k)
+		}
+	}
+	now := t.clock.Now()
+	var floor uint64
+	var floorOf *state.Gate
+	for i, s := range slots[:len(keys)] {
+		status := state.Retry
+		switch {
+		case !s.Present():
+		case s.a.gate == nil:
+			out, _ := s.Take(now, state.Op{Cost: 1, Mode: mode, Brief: true})
+			status = out.Status
+		default:
+			if s.a.gate != floorOf {
+				floor, floorOf = s.a.gate.Floor(now), s.a.gate
+			}
+			if mode == state.Take {
+				status = s.pass(floor)
+			} else if _, ok := floorOf.Pass(s.seen, floor); ok {
+				status = state.Granted
+			} else {
+				status = state.Limited
+			}
+		}
+		// A repeated key lands here too: its first grant changed the head.
+		if status == state.Retry {
+			status = t.brief(keys[i], mode)
+		}
+		statuses[i] = status
+	}
+}
+
+// ruleGate is a rule and its Gate.
+type ruleGate struct {
+	rule state.Rule
+	gate state.Gate
+}
+
+// gateOf returns rule's Gate, or nil. The arrays share one, so that it stays in
+// the cache and a batch works out its floor once.
+func (t *Table) gateOf(rule state.Rule) *state.Gate {
+	gated, ok := rule.(state.Gated)
+	if !ok {
+		return nil
+	}
+	last := t.gate.Load()
+	if last == nil || last.rule != rule {
+		last = &ruleGate{rule, gated.Gate()}
+		t.gate.Store(last)
+	}
+	return &last.gate
+}

@@ -1,0 +1,44 @@
+// Package pry reaches into a new Limiter, so that the product needs no hooks for
+// its checks. It panics if a field has been renamed.
+package pry
+
+import (
+	"reflect"
+	"time"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/internal/table"
+)
+
+// Field returns the address of the field at the end of path.
+func Field[T any](root any, path ...string) *T {
+	field := reflect.ValueOf(root)
+	for _, name := range path {
+		field = reflect.Indirect(field).FieldByName(name)
+	}
+	return reflect.NewAt(field.Type(), field.Addr().UnsafePointer()).Interface().(*T)
+}
+
+// Pin fixes l's secret, so that Shard knows where its short keys go.
+func Pin(l *weir.Limiter[string]) {
+	*Field[uint64](l, "shards", "table", "secret", "start") = 0x243f6a8885a308d3
+	*Field[uint64](l, "shards", "table", "secret", "factor") = 0xa4093822299f31d1
+}
+
+// Enlarge makes l treat every array as too large for the cache. Allow then reads
+// the clock before the head.
+func Enlarge(l *weir.Limiter[string]) { *Field[int](l, "shards", "table", "cachedBytes") = 0 }
+
+// Shards returns a function that gives a key's shard in a pinned Limiter.
+func Shards() func(key string) uint8 {
+	l, err := weir.New[string](weir.FixedWindow(1, time.Second))
+	if err != nil {
+		panic(err)
+	}
+	Pin(l)
+	t := *Field[*table.Table](l, "shards", "table")
+	return func(key string) uint8 {
+		k := t.Key(key)
+		return uint8(*Field[uint64](&k, "route"))
+	}
+}

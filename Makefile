@@ -1,6 +1,6 @@
 EACH := bash scripts/each-module.sh
 
-.PHONY: bench bench-race bench-once test lint check format vet build portable soak mutants
+.PHONY: profile bench-guard bench bench-race bench-once test lint check format vet build portable soak mutants
 .NOTPARALLEL:
 
 # Every test of every module, under the race detector.
@@ -49,3 +49,12 @@ bench-race:
 # Every benchmark once, on small tables: it checks their verdicts, not their times.
 bench-once:
 	cd bench && go test -short -run '^$$' -bench . -benchtime 1x ./...
+
+# CPU, allocation and mutex profiles, in bin/profile. Not in CI.
+profile:
+	@bash scripts/profile.sh $(ARGS)
+
+# Fails if a ratio to the floor is over 25% above its baseline. ARGS=-update rewrites
+# the baseline; ARGS=-prove shows a slowed build failing. Not in CI.
+bench-guard:
+	cd bench && go run ./cmd/guard $(ARGS)

@@ -21,8 +21,9 @@ var slowdowns = []struct{ file, method, statement string }{
 // demonstrate requires the guard to pass this build and to fail a slowed one.
 func demonstrate(path string, budget time.Duration) error {
 	fmt.Println("This build:")
-	if err := check(path, budget); err != nil {
-		return err
+	unslowed := check(path, budget)
+	if unslowed != nil && !errors.Is(unslowed, errSlower) {
+		return unslowed
 	}
 	dir, err := os.MkdirTemp("", "weir-guard")
 	if err != nil {
@@ -45,6 +46,9 @@ func demonstrate(path string, budget time.Duration) error {
 	}
 	if exit, ok := errors.AsType[*exec.ExitError](err); !ok || exit.ExitCode() != exitSlower {
 		return fmt.Errorf("running the slowed guard: %w", err)
+	}
+	if unslowed != nil {
+		return fmt.Errorf("the slowed build failed, but this one is also %w", unslowed)
 	}
 	fmt.Println("\nThe guard passed this build and failed the slowed one.")
 	return nil

@@ -115,23 +115,16 @@ func (l *Limiter[K]) batch(keys []K, ok []bool, mode state.Mode) {
 	if len(ok) < len(keys) {
 		panic("weir: the ok slice is shorter than keys")
 	}
-	var hashed [table.BatchSize]table.Key
+	// Generic code is compiled in the caller's package, where the table's own
+	// methods are not inlined, so it does no more than view the keys.
+	var views [table.BatchSize]string
 	var statuses [table.BatchSize]state.Status
-	t := l.shards.table
 	for len(keys) > 0 {
-		n := 0
-		for ; n < min(len(keys), table.BatchSize); n++ {
-			key := view.Key(&keys[n], l.text)
-			if len(key) > maxKeyLen {
-				break
-			}
-			hashed[n] = t.Key(key)
+		n := min(len(keys), table.BatchSize)
+		for i := range n {
+			views[i] = view.Key(&keys[i], l.text)
 		}
-		if n == 0 {
-			ok[0], keys, ok = false, keys[1:], ok[1:]
-			continue
-		}
-		t.Batch(hashed[:n], mode, statuses[:n])
+		l.shards.table.Batch(views[:n], mode, &statuses)
 		for i, status := range statuses[:n] {
 			ok[i] = l.shards.passes(status)
 		}

@@ -11,8 +11,7 @@ import (
 	"github.com/weir/weir/internal/table"
 )
 
-// maxKeyLen bounds the memory that one key can hold.
-const maxKeyLen = 4096
+const maxKeyLen = table.MaxKeyLen
 
 // shards routes keys, as bytes, to their states in the sharded table, and turns
 // the table's outcomes into Decisions. It is the part of a limiter that does not

@@ -10,9 +10,6 @@ import (
 // This file is the path for a cost of 1 with no details. Whatever it cannot
 // settle at the first attempt, it leaves to Do.
 
-// BatchSize is the most keys that Batch takes.
-const BatchSize = 64
-
 // Allow charges k one unit if it has room.
 func (t *Table) Allow(k Key) state.Status {
 	a := t.array(k.class(), k.shard())
@@ -60,51 +57,6 @@ func (s Slot) pass(floor uint64) state.Status {
 func (t *Table) brief(k Key, mode state.Mode) state.Status {
 	out, _ := t.Do(k, state.Op{Cost: 1, Mode: mode, Brief: true})
 	return out.Status
-}
-
-// Batch takes or peeks at one unit for each key in order, on one reading of the
-// clock. The keys' cache misses overlap.
-func (t *Table) Batch(keys []Key, mode state.Mode, statuses []state.Status) {
-	var slots [BatchSize]Slot
-	for i, k := range keys {
-		a := t.array(k.class(), k.shard())
-		if slots[i].a = a; a != nil && a.lines > 0 {
-			prefetch.Lines(&a.words[a.home(k.hash())], a.lines)
-		}
-	}
-	for i, k := range keys {
-		if a := slots[i].a; a != nil {
-			slots[i] = a.find(k)
-		}
-	}
-	now := t.clock.Now()
-	var floor uint64
-	var floorOf *state.Gate
-	for i, s := range slots[:len(keys)] {
-		status := state.Retry
-		switch {
-		case !s.Present():
-		case s.a.gate == nil:
-			out, _ := s.Take(now, state.Op{Cost: 1, Mode: mode, Brief: true})
-			status = out.Status
-		default:
-			if s.a.gate != floorOf {
-				floor, floorOf = s.a.gate.Floor(now), s.a.gate
-			}
-			if mode == state.Take {
-				status = s.pass(floor)
-			} else if _, ok := floorOf.Pass(s.seen, floor); ok {
-				status = state.Granted
-			} else {
-				status = state.Limited
-			}
-		}
-		// A repeated key lands here too: its first grant changed the head.
-		if status == state.Retry {
-			status = t.brief(keys[i], mode)
-		}
-		statuses[i] = status
-	}
 }
 
 // ruleGate is a rule and its Gate.

@@ -16,7 +16,7 @@ const (
 )
 
 // An array is rebuilt when 3/4 of its slots are taken, to be 11/20 full. Below
-// sparseBytes it is kept half as full: the memory is slight, and a second probe
+// sparseBytes it is kept a quarter as full: the memory is slight, and a second probe
 // is a mispredicted branch.
 const (
 	fullNum, fullDen       = 3, 4
@@ -79,7 +79,7 @@ func stride(c class, shape state.Shape) int {
 func sizeFor(keys, stride int) (slots, limit int) {
 	slots = max(int(int64(keys)*rebuiltDen/rebuiltNum)+1, minSlots)
 	limit = slots * fullNum / fullDen
-	return max(slots, min(2*slots, sparseBytes/8/stride)), limit
+	return max(slots, min(4*slots, sparseBytes/8/stride)), limit
 }
 
 // newArray returns an array that holds need, with room to grow.

@@ -7,6 +7,8 @@ import (
 	"math/rand/v2"
 
 	"github.com/cespare/xxhash/v2"
+
+	"github.com/weir/weir/internal/view"
 )
 
 // A class is a set of key lengths that share a slot layout. Class 2w holds keys
@@ -65,9 +67,7 @@ func (s *secret) absorb(h, word uint64) uint64 { return fold(h^word, s.factor) }
 // finish spreads the hash well even if the random factor is a poor one.
 func finish(h uint64) uint64 { return fold(h, 0x9e3779b97f4a7c15) }
 
-// word returns the 8 bytes of s that end at i. It compiles to one load.
-func word(s string, i int) uint64 { return binary.LittleEndian.Uint64([]byte(s[i-8 : i])) }
-
+// halfWord returns the 4 bytes of s that end at i.
 func halfWord(s string, i int) uint64 { return uint64(binary.LittleEndian.Uint32([]byte(s[i-4 : i]))) }
 
 // Key hashes data, which must be shorter than 16 MiB if it is to be inserted. One
@@ -79,7 +79,7 @@ func (t *Table) Key(data string) Key {
 	case n > maxInline:
 		return t.longKey(data)
 	case n >= 8:
-		last = word(data, n) >> (uint(-n) & 7 * 8)
+		last = view.Word(data, n) >> (uint(-n) & 7 * 8)
 	case n >= 4:
 		last = halfWord(data, 4) | halfWord(data, n)<<(uint(n)&3*8)
 	default:
@@ -90,7 +90,7 @@ func (t *Table) Key(data string) Key {
 	last |= uint64(n&7) << 56
 	h := t.secret.absorb(t.secret.start, last)
 	for i := 8; i < n; i += 8 {
-		h = t.secret.absorb(h, word(data, i))
+		h = t.secret.absorb(h, view.Word(data, i))
 	}
 	c := uint64(max((n+7)>>3+n>>3, 1))
 	return Key{data, last, finish(h)&(hashBits|t.shardMask) | c<<8}
@@ -116,7 +116,7 @@ func (s *secret) rehash(a *array, at int) uint32 {
 // hasBody reports whether a slot whose last word is data's holds the rest of it.
 func (a *array) hasBody(at int, data string) bool {
 	for i := 8; i < len(data); i += 8 {
-		if a.words[at+lastWord+i>>3] != word(data, i) {
+		if at++; a.words[at+lastWord] != view.Word(data, i) {
 			return false
 		}
 	}
@@ -146,7 +146,7 @@ func (a *array) putKey(at int, k Key) {
 		return
 	}
 	for i := range a.class.bodyWords() {
-		a.words[at+bodyWord+i] = word(k.data, i*8+8)
+		a.words[at+bodyWord+i] = view.Word(k.data, i*8+8)
 	}
 }
 

@@ -9,6 +9,9 @@ import (
 	"github.com/weir/weir/internal/state"
 )
 
+// MaxKeyLen bounds the memory that one of a user's keys can hold.
+const MaxKeyLen = 4096
+
 const (
 	maxShards       = 128
 	defaultMaxKeys  = 1 << 24

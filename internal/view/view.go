@@ -1,7 +1,10 @@
 // Package view holds all of weir's use of package unsafe.
 package view
 
-import "unsafe"
+import (
+	"encoding/binary"
+	"unsafe"
+)
 
 // Key returns the bytes of *k without copying them. Converting a key through
 // an interface or a func value instead would move it to the heap. K must be a
@@ -12,4 +15,10 @@ func Key[K any](k *K, text bool) string {
 		return *(*string)(unsafe.Pointer(k))
 	}
 	return unsafe.String((*byte)(unsafe.Pointer(k)), unsafe.Sizeof(*k))
+}
+
+// Word returns the 8 bytes of s that end at i, for 8 <= i <= len(s). Checking that
+// would cost several times the load, for each word of each key.
+func Word(s string, i int) uint64 {
+	return binary.LittleEndian.Uint64((*[8]byte)(unsafe.Add(unsafe.Pointer(unsafe.StringData(s)), i-8))[:])
 }

@@ -98,6 +98,10 @@ func (r *sliding) Shape() state.Shape { return state.Shape{Cells: int(r.slots)} 
 
 func (r *sliding) Take(s state.State, seen uint64, now int64, op state.Op) (state.Outcome, state.Receipt) {
 	present := r.grid.Index(now)
+	if r.window(seen)+seen>>63 > present {
+		// The time is older than the head, or than its seal.
+		return state.Outcome{Status: state.Retry}, state.Receipt{}
+	}
 	used, newest := r.sum(s.Cells, seen, present)
 	out := admit(r.n, used, op)
 	granted := out.Status == state.Granted

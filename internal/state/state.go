@@ -4,8 +4,9 @@
 // A state is a head word and some cells. Every change takes effect at a CAS on
 // the head, and a caller always works in this order: load the head, read the
 // clock, call the Rule. The time is then no older than the state, so a caller
-// that was descheduled cannot be denied on account of a later grant. The one
-// exception is a Gate, which may grant on an older time.
+// that was descheduled cannot be denied on account of a later grant. A Rule that
+// takes no lock may also be tried with an older time: it may then deny wrongly,
+// but never grants wrongly.
 package state
 
 import (

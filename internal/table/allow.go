@@ -22,7 +22,7 @@ func (t *Table) Allow(k Key) state.Status {
 	early := int64(-1)
 	if a.lines > 0 {
 		prefetch.Lines(&a.words[a.home(k.hash())], a.lines)
-		if a.gate != nil {
+		if !a.locked {
 			early = t.clock.Now()
 		}
 	}
@@ -30,8 +30,10 @@ func (t *Table) Allow(k Key) state.Status {
 	switch g := s.a.gate; {
 	case !s.Present():
 	case g == nil:
-		out, _ := s.Take(t.clock.Now(), state.Op{Cost: 1, Brief: true})
-		status = out.Status
+		if early >= 0 && s.a == a && s.takeOne(early, state.Take) == state.Granted {
+			return state.Granted
+		}
+		status = s.takeOne(t.clock.Now(), state.Take)
 	case early >= 0 && s.a == a && s.pass(g.Floor(early)) == state.Granted:
 		return state.Granted
 	default:
@@ -52,6 +54,11 @@ func (s Slot) pass(floor uint64) state.Status {
 		return state.Granted
 	}
 	return state.Retry
+}
+
+func (s Slot) takeOne(now int64, mode state.Mode) state.Status {
+	out, _ := s.Take(now, state.Op{Cost: 1, Mode: mode, Brief: true})
+	return out.Status
 }
 
 func (t *Table) brief(k Key, mode state.Mode) state.Status {

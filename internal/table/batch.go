@@ -52,8 +52,7 @@ func settle(slots []Slot, now int64, mode state.Mode, statuses []state.Status) i
 		}
 		gate := slots[i].a.gate
 		if gate == nil {
-			out, _ := slots[i].Take(now, state.Op{Cost: 1, Mode: mode, Brief: true})
-			if statuses[i] = out.Status; out.Status == state.Retry {
+			if statuses[i] = slots[i].takeOne(now, mode); statuses[i] == state.Retry {
 				return i
 			}
 			i++

@@ -70,6 +70,8 @@ var protocols = []scenario{
 		setup: ops{take(0, 1)}, threads: []ops{{allow(0), allow(0)}, {tick(4), allow(0)}}},
 	{name: "early clock against a later grant", algorithms: all, n: 2, maxKeys: 1, large: true,
 		setup: ops{take(0, 1)}, threads: []ops{{allow(0), allow(0)}, {tick(4), allow(0)}}},
+	{name: "early clock against an advance", algorithms: rings, n: 3, maxKeys: 1, large: true, collides: true,
+		setup: ops{take(0, 1)}, threads: []ops{{allow(0)}, {tick(1), allow(0), tick(1), allow(0)}}},
 	{name: "early clock against a sweep", algorithms: lockFree, n: 1, maxKeys: 1, large: true, collides: true,
 		setup: ops{take(0, 1), tick(4)}, threads: []ops{{allow(0)}, {tick(4), sweep(), allow(0)}}},
 	{name: "early clock against SetLimit", algorithms: lockFree, n: 2, maxKeys: 1, large: true, collides: true,

@@ -67,17 +67,17 @@ var protocols = []scenario{
 		setup: crowd, threads: []ops{{take(6, 1)}, {take(0, 1)}, {take(0, 1)}}},
 
 	{name: "Allow against a later grant", algorithms: all, n: 2, maxKeys: 1,
-		setup: ops{take(0, 1)}, threads: []ops{{allow(0), allow(0)}, {tick(4), allow(0)}}},
+		setup: ops{take(0, 1)}, threads: []ops{{allow(), allow()}, {tick(4), allow()}}},
 	{name: "early clock against a later grant", algorithms: all, n: 2, maxKeys: 1, large: true,
-		setup: ops{take(0, 1)}, threads: []ops{{allow(0), allow(0)}, {tick(4), allow(0)}}},
+		setup: ops{take(0, 1)}, threads: []ops{{allow(), allow()}, {tick(4), allow()}}},
 	{name: "early clock against an advance", algorithms: rings, n: 3, maxKeys: 1, large: true, collides: true,
-		setup: ops{take(0, 1)}, threads: []ops{{allow(0)}, {tick(1), allow(0), tick(1), allow(0)}}},
+		setup: ops{take(0, 1)}, threads: []ops{{allow()}, {tick(1), allow(), tick(1), allow()}}},
 	{name: "early clock against a sweep", algorithms: lockFree, n: 1, maxKeys: 1, large: true, collides: true,
-		setup: ops{take(0, 1), tick(4)}, threads: []ops{{allow(0)}, {tick(4), sweep(), allow(0)}}},
+		setup: ops{take(0, 1), tick(4)}, threads: []ops{{allow()}, {tick(4), sweep(), allow()}}},
 	{name: "early clock against SetLimit", algorithms: lockFree, n: 2, maxKeys: 1, large: true, collides: true,
-		setup: ops{take(0, 1)}, threads: []ops{{allow(0), allow(0)}, {tick(1), setLimit(3)}}},
+		setup: ops{take(0, 1)}, threads: []ops{{allow(), allow()}, {tick(1), setLimit(3)}}},
 	{name: "early clock against a refund", algorithms: lockFree, n: 3, maxKeys: 1, large: true, collides: true,
-		setup: ops{take(0, 2)}, threads: []ops{{allow(0), allow(0)}, {refund()}, {tick(1)}}},
+		setup: ops{take(0, 2)}, threads: []ops{{allow(), allow()}, {refund()}, {tick(1)}}},
 
 	{name: "sweep against grants", algorithms: all, n: 2, maxKeys: 1, collides: true,
 		setup: idle, threads: []ops{{sweep()}, {take(0, 2), take(0, 1)}}},
@@ -211,7 +211,7 @@ func answers(histories map[string]bool) map[string]bool {
 func TestLockFreedom(t *testing.T) {
 	// A call alone follows at most one move and finishes at most one advance.
 	const maxSteps = 32
-	calls := ops{peek(0, 1), take(0, 1), batch(0), allow(0), tick(1), take(0, 1), take(0, 8)}
+	calls := ops{peek(0, 1), take(0, 1), batch(0), allow(), tick(1), take(0, 1), take(0, 8)}
 	parked := []scenario{
 		{name: "growth", setup: crowd, threads: []ops{{take(6, 1)}, calls}},
 		{name: "SetLimit", maxKeys: 1, setup: ops{take(0, 1)}, threads: []ops{{setLimit(9)}, calls}},

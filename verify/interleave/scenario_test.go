@@ -41,7 +41,7 @@ type ops = []op
 func take(key, cost int) op { return op{verb: "Take", key: key, n: cost} }
 func peek(key, cost int) op { return op{verb: "Peek", key: key, n: cost} }
 func batch(key int) op      { return op{verb: "Batch", key: key, n: 1} }
-func allow(key int) op      { return op{verb: "Allow", key: key, n: 1} }
+func allow() op             { return op{verb: "Allow", n: 1} }
 func reset(key int) op      { return op{verb: "Reset", key: key} }
 func setLimit(n int) op     { return op{verb: "SetLimit", key: none, n: n} }
 func tick(seconds int) op   { return op{verb: "Tick", key: none, n: seconds} }

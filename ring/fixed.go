@@ -17,9 +17,9 @@ import (
 // Splitting the word by bits instead would waste up to one bit on each side,
 // and 10^10 units a second for 40 years leaves none to spare.
 type fixed struct {
-	grid  grid
-	radix uint64
-	n     int64
+	windows state.Windows
+	radix   uint64
+	n       int64
 }
 
 // Fixed returns the rule that grants n units in each window of length per,
@@ -29,17 +29,31 @@ func Fixed(n int64, per time.Duration, origin time.Time) (state.Rule, error) {
 	if err := state.CheckPeriod(per); err != nil {
 		return nil, err
 	}
-	radix := math.MaxUint64 / windows(per, 1)
-	if err := state.CheckRate(n, per, radix-2); err != nil {
-		return nil, err
-	}
-	return &fixed{grid: newGrid(per, 1, origin), radix: radix, n: n}, nil
+	g := &even{grid: newGrid(per, 1, origin)}
+	return g, g.init(n, &g.grid)
+}
+
+// Periodic is Fixed for windows of any lengths, such as calendar months.
+func Periodic(n int64, windows state.Windows) (state.Rule, error) {
+	f := new(fixed)
+	return f, f.init(n, windows)
+}
+
+func (f *fixed) init(n int64, windows state.Windows) error {
+	*f = fixed{windows: windows, radix: math.MaxUint64 / windows.Count(), n: n}
+	return state.CheckN(n, f.radix-2)
+}
+
+// even is a fixed whose windows all have one length.
+type even struct {
+	fixed
+	grid grid
 }
 
 // read returns the present window and its count. An older head is below the
 // window's base, and counts nothing.
 func (f *fixed) read(seen uint64, now int64) (window, count uint64) {
-	window = f.grid.Index(now)
+	window = f.windows.Index(now)
 	return window, ratio.Sub(seen, window*f.radix)
 }
 
@@ -48,7 +62,7 @@ func (f *fixed) add(count, units uint64) uint64 { return min(ratio.Add(count, un
 
 func (f *fixed) Shape() state.Shape { return state.Shape{} }
 
-func (f *fixed) Gate() state.Gate {
+func (f *even) Gate() state.Gate {
 	return state.Gate{PerNano: f.grid.perNano, Shift: f.grid.shift, Scale: f.radix, Room: uint64(f.n), Step: 1}
 }
 
@@ -62,18 +76,21 @@ func (f *fixed) Take(s state.State, seen uint64, now int64, op state.Op) (state.
 			return state.Outcome{Status: state.Retry}, state.Receipt{}
 		}
 	}
+	receipt := state.Receipt{At: now}
 	if !op.Brief && count > 0 {
-		out.ResetAfter = state.Until(f.grid.Start(window+1), now)
+		end := f.windows.Start(window + 1)
+		out.ResetAfter, receipt.Mark = state.Until(end, now), uint64(end)
 		if curable(out) {
 			out.RetryAfter = out.ResetAfter
 		}
 	}
-	return out, state.Receipt{At: now}
+	return out, receipt
 }
 
 func (f *fixed) Refund(s state.State, seen uint64, now int64, r state.Refund) state.Status {
 	window, count := f.read(seen, now)
-	if f.grid.Index(r.Receipt.At) != window || count == f.radix-1 {
+	// The grant may have been made under other windows, so it must count under both.
+	if uint64(now) >= r.Receipt.Mark || f.windows.Index(r.Receipt.At) != window || count == f.radix-1 {
 		return state.Granted
 	}
 	if !atomic.CompareAndSwapUint64(s.Head, seen, seen-min(count, uint64(r.Units))) {
@@ -95,9 +112,9 @@ func (f *fixed) Export(_ state.State, seen uint64, now int64, to []state.Entry) 
 }
 
 func (f *fixed) Import(_ []uint64, now int64, usage []state.Entry) uint64 {
-	window, count := f.grid.Index(now), uint64(0)
+	window, count := f.windows.Index(now), uint64(0)
 	for _, e := range usage {
-		if e.At >= now || f.grid.Index(e.At) == window {
+		if e.At >= now || f.windows.Index(e.At) == window {
 			count = f.add(count, e.Num)
 		}
 	}

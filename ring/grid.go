@@ -19,6 +19,7 @@ type grid struct {
 	// shift puts the origin in the third period, so that every sub-window that
 	// can still count there has a positive number.
 	shift int64
+	count uint64
 }
 
 func newGrid(per time.Duration, slots int, origin time.Time) grid {
@@ -26,13 +27,15 @@ func newGrid(per time.Duration, slots int, origin time.Time) grid {
 	phase := big.NewInt(origin.Unix())
 	phase.Mul(phase, big.NewInt(int64(time.Second))).Add(phase, big.NewInt(int64(origin.Nanosecond())))
 	phase.Mod(phase, big.NewInt(int64(per)))
-	return grid{perNano: ratio.New(uint64(slots), uint64(per)), shift: phase.Int64() + 2*int64(per)}
+	return grid{perNano: ratio.New(uint64(slots), uint64(per)), shift: phase.Int64() + 2*int64(per), count: windows(per, slots)}
 }
 
 // windows bounds the numbers that a grid gives out, whatever its origin.
 func windows(per time.Duration, slots int) uint64 {
 	return ratio.Ceil(uint64(state.Horizon+3*int64(per)), uint64(slots), uint64(per)) + 1
 }
+
+func (g *grid) Count() uint64 { return g.count }
 
 // Index returns the number of the sub-window that holds t, or 0 for the distant past.
 func (g *grid) Index(t int64) uint64 { return g.perNano.Floor(uint64(max(t+g.shift, 0))) }

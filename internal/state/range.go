@@ -24,6 +24,11 @@ func CheckRate(n int64, per time.Duration, most uint64) error {
 	if err := CheckPeriod(per); err != nil {
 		return err
 	}
+	return CheckN(n, most)
+}
+
+// CheckN reports an n outside 0 to most.
+func CheckN(n int64, most uint64) error {
 	if n < 0 {
 		return fmt.Errorf("n must not be negative, got %d", n)
 	}

@@ -71,7 +71,7 @@ type Op struct {
 	Cost    int64
 	MaxWait int64 // how far ahead a bucket may book
 	Mode    Mode
-	Brief   bool // only the Status and Receipt will be read
+	Brief   bool // only the Status will be read
 }
 
 // Writes reports whether granting the Op changes the state.
@@ -88,6 +88,7 @@ const (
 	TooCostly               // more than the limit could ever grant
 	Full                    // the table has no room for a new key
 	Invalid                 // a negative cost or an over-long key
+	Gone                    // the key's limit has been removed, and nothing was charged
 	Retry                   // the state changed: load it and the clock again
 	NeedsLock               // repeat the refund with Exclusive set
 )
@@ -104,7 +105,7 @@ type Outcome struct {
 type Receipt struct {
 	At    int64  // when it was made
 	Delay int64  // how long after At it is due
-	Mark  uint64 // buckets: the head that it left
+	Mark  uint64 // buckets: the head that it left; fixed windows: when the window ends
 	Scale uint64 // buckets: identifies the rate that Mark was counted in
 }
 
@@ -151,4 +152,14 @@ type Rule interface {
 	// Import fills cells with the usage exported by a rule of the same kind,
 	// and returns the head. With no usage it makes a new key's state.
 	Import(cells []uint64, now int64, usage []Entry) uint64
+}
+
+// Windows numbers consecutive spans of time, from 2 or more at the origin.
+type Windows interface {
+	// Index returns the number of the window that holds t, or 0 for the distant past.
+	Index(t int64) uint64
+	// Start returns the first instant of a window.
+	Start(number uint64) int64
+	// Count bounds the numbers that Index gives.
+	Count() uint64
 }

@@ -9,7 +9,7 @@ import (
 // A slot is these words. Its cells are inline, except under a locked rule,
 // whose states are large and vary in size: then one word says where they are.
 //
-//	| head | key's last word | key's other words | cells |
+//	| head | key's last word | key's other words | rule, in a mixed table | cells |
 const (
 	lastWord = 1
 	bodyWord = 2
@@ -29,18 +29,20 @@ const (
 type array struct {
 	// Set before the array is published. What Allow reads comes first, within one
 	// cache line.
-	words  []uint64
-	slots  uint64
-	stride int         // words in a slot
-	lines  int         // cache lines to prefetch; 0 if the table is likely to be cached
-	gate   *state.Gate // nil unless the rule is Gated
-	class  class
-	locked bool
-	keyEnd int // the offset of the first word after the key
-	limit  int // the most slots that may be taken
-	rule   state.Rule
-	text   []byte   // arena of long keys
-	spill  []uint64 // arena of a locked rule's cells
+	words   []uint64
+	slots   uint64
+	stride  int         // words in a slot
+	lines   int         // cache lines to prefetch; 0 if the table is likely to be cached
+	gate    *state.Gate // nil unless the rule is Gated
+	class   class
+	locked  bool
+	keyEnd  int // the offset of the first word after the key
+	limit   int // the most slots that may be taken
+	cellsAt int // the offset of the cells
+	rule    state.Rule
+	rules   *rules   // nil unless the table is mixed
+	text    []byte   // arena of long keys
+	spill   []uint64 // arena of a locked rule's cells
 
 	next atomic.Pointer[array] // where Moved keys are
 
@@ -66,14 +68,6 @@ func (e extent) bounds() (from, to int) {
 	return from, from + int(e&(1<<lengthBits-1))
 }
 
-// stride returns the words in a slot.
-func stride(c class, shape state.Shape) int {
-	if shape.Locked {
-		return bodyWord + c.bodyWords() + 1
-	}
-	return bodyWord + c.bodyWords() + shape.Cells
-}
-
 // sizeFor returns the slots of an array for this many keys, and how many of them
 // may be taken.
 func sizeFor(keys, stride int) (slots, limit int) {
@@ -85,13 +79,19 @@ func sizeFor(keys, stride int) (slots, limit int) {
 // newArray returns an array that holds need, with room to grow.
 func (t *Table) newArray(c class, rule state.Rule, need room) *array {
 	a := &array{
-		stride: stride(c, rule.Shape()),
 		keyEnd: bodyWord + c.bodyWords(),
 		rule:   rule,
 		class:  c,
 		locked: rule.Shape().Locked,
 		text:   make([]byte, need.text+need.text/3),
 		spill:  make([]uint64, need.spill+need.spill/3),
+	}
+	if a.cellsAt = a.keyEnd; t.assign != nil {
+		a.rules = new(rules)
+		a.cellsAt++
+	}
+	if a.stride = a.cellsAt + rule.Shape().Cells; a.locked {
+		a.stride = a.cellsAt + 1
 	}
 	slots, limit := sizeFor(need.slots, a.stride)
 	a.words, a.slots, a.limit = make([]uint64, slots*a.stride), uint64(slots), limit
@@ -180,7 +180,7 @@ func (a *array) state(at int) state.State {
 		from, to := extent(a.words[at+a.stride-1]).bounds()
 		return state.State{Head: &a.words[at], Cells: a.spill[from:to]}
 	}
-	return state.State{Head: &a.words[at], Cells: a.words[at+a.keyEnd : at+a.stride]}
+	return state.State{Head: &a.words[at], Cells: a.words[at+a.cellsAt : at+a.stride]}
 }
 
 // size returns what a slot's key uses up.

@@ -20,20 +20,24 @@ func (t *Table) absent(k Key, s Slot, op state.Op) (state.Outcome, state.Receipt
 		}
 		rule = *current
 	}
+	return t.unused(k, Placement{Rule: rule}, op)
+}
 
+// unused runs op on a key with no usage.
+func (t *Table) unused(k Key, p Placement, op state.Op) (state.Outcome, state.Receipt) {
 	// Whether an unused key has room does not depend on the time.
 	trial, now := op, int64(0)
 	trial.Mode = state.Peek
 	if !op.Writes() && !op.Brief {
 		now = t.clock.Now()
 	}
-	out, receipt := rule.Take(state.State{}, state.Empty, now, trial)
+	out, receipt := p.Rule.Take(state.State{}, state.Empty, now, trial)
 	switch {
 	case op.Cost == 0 || out.Status != state.Granted && op.Mode != state.Charge:
 		return out, receipt
 	case op.Mode != state.Peek:
-		out, receipt = t.insert(k, rule, op)
-	case t.full():
+		out, receipt = t.insert(k, p, op)
+	case !p.Pinned && t.full():
 		out.Status = t.confirmFull(k)
 	}
 	if out.Status != state.Full {
@@ -60,20 +64,27 @@ func (t *Table) confirmFull(k Key) state.Status {
 }
 
 // insert adds k and runs op on it, unless k or its rule has changed meanwhile.
-func (t *Table) insert(k Key, rule state.Rule, op state.Op) (state.Outcome, state.Receipt) {
+func (t *Table) insert(k Key, p Placement, op state.Op) (state.Outcome, state.Receipt) {
 	sh := &t.shards[k.shard()]
 	sh.mu.Lock()
 	defer sh.mu.Unlock()
 
 	s := t.Find(k)
-	if s.Present() || rule != sh.ruleOf(s.a) {
+	if s.Present() || t.assign == nil && p.Rule != sh.ruleOf(s.a) {
 		return state.Outcome{Status: state.Retry}, state.Receipt{}
 	}
+	if t.assign != nil {
+		if p.Rule = t.placement(k).Rule; p.Rule == nil {
+			return state.Outcome{Status: state.Gone}, state.Receipt{}
+		}
+	}
 	// Claiming under the lock keeps racing inserts of one key from counting twice.
-	if !t.claim() {
+	if p.Pinned {
+		t.keys.Add(1)
+	} else if !t.claim() {
 		return state.Outcome{Status: state.Full}, state.Receipt{}
 	}
-	s = t.makeRoom(k, s, rule)
+	s = t.makeRoom(k, s, p.Rule, needs(k, p.Rule))
 	now := t.clock.Now()
 	s = t.start(sh, s, now, nil)
 
@@ -95,30 +106,38 @@ func (sh *shard) ruleOf(a *array) state.Rule {
 // makeRoom returns the slot for the absent key k, with k written in it. A key
 // that was dropped gets its old slot back, so that resetting one key over and
 // over does not lengthen the probes.
-func (t *Table) makeRoom(k Key, s Slot, rule state.Rule) Slot {
-	if s.seen == state.Dropped {
+func (t *Table) makeRoom(k Key, s Slot, rule state.Rule, need room) Slot {
+	if s.seen == state.Dropped && s.a.ruleAt(s.at) == rule {
 		return s
 	}
+	if s.a == nil || s.seen == state.Dropped || !s.a.fits(need) {
+		if s.a != nil {
+			t.dropIdle(s.a)
+		}
+		s.a = t.rebuild(k.class(), k.shard(), rule, need, s.a.ruleAt)
+		s.at = s.a.vacancy(k.hash())
+	}
+	s.a.putKey(s.at, k)
+	if s.a.rules != nil {
+		s.a.words[s.at+s.a.keyEnd] = s.a.rules.tag(rule)
+	}
+	s.a.take(s.at, need)
+	return s
+}
+
+// needs returns what a new key uses up.
+func needs(k Key, rule state.Rule) room {
 	need := room{slots: 1, text: k.textSize()}
 	if shape := rule.Shape(); shape.Locked {
 		need.spill = shape.Cells
 	}
-	if s.a == nil || !s.a.fits(need) {
-		if s.a != nil {
-			t.dropIdle(s.a)
-		}
-		s.a = t.rebuild(k.class(), k.shard(), rule, need)
-		s.at = s.a.vacancy(k.hash())
-	}
-	s.a.putKey(s.at, k)
-	s.a.take(s.at, need)
-	return s
+	return need
 }
 
 // start gives a slot from makeRoom its state, and publishes it.
 func (t *Table) start(sh *shard, s Slot, now int64, usage []state.Entry) Slot {
 	st := s.a.state(s.at)
-	s.seen = s.a.rule.Import(st.Cells, now, usage)
+	s.seen = s.a.ruleAt(s.at).Import(st.Cells, now, usage)
 	if sh.lives++; s.a.locked {
 		s.seen = firstVersion(sh.lives)
 	}

@@ -150,6 +150,22 @@ func (a *array) putKey(at int, k Key) {
 	}
 }
 
+// appendKey appends a slot's key to b.
+func (a *array) appendKey(b []byte, at int) []byte {
+	if a.class == long {
+		return append(b, a.longKey(at)...)
+	}
+	for _, w := range a.words[at+bodyWord : at+a.keyEnd] {
+		b = binary.LittleEndian.AppendUint64(b, w)
+	}
+	last := a.words[at+lastWord]
+	b = binary.LittleEndian.AppendUint64(b, last)
+	if a.class%2 == 1 {
+		b = b[:len(b)-8+int(last>>56)]
+	}
+	return b
+}
+
 // textSize returns the room that k needs in the text arena.
 func (k Key) textSize() int {
 	if k.class() == long {

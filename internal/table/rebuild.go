@@ -12,7 +12,9 @@ func (t *Table) SetRule(rule state.Rule) {
 	for i := range t.shards {
 		t.shards[i].locked(func() {
 			t.shards[i].rule.Store(&rule)
-			t.eachArrayOf(uint8(i), func(shard uint8, a *array) { t.rebuild(a.class, shard, rule, room{}) })
+			t.eachArrayOf(uint8(i), func(shard uint8, a *array) {
+				t.rebuild(a.class, shard, rule, room{}, func(int) state.Rule { return rule })
+			})
 		})
 	}
 }
@@ -29,9 +31,9 @@ func (t *Table) Holds(rule state.Rule) bool {
 	return fits()
 }
 
-// rebuild replaces an array of a locked shard by one that holds its live keys
-// under rule, and has room for extra.
-func (t *Table) rebuild(c class, shard uint8, rule state.Rule, extra room) *array {
+// rebuild replaces an array of a locked shard by one that holds its live keys,
+// each under the rule that pick gives for its slot, and has room for extra.
+func (t *Table) rebuild(c class, shard uint8, rule state.Rule, extra room, pick func(at int) state.Rule) *array {
 	old := t.array(c, shard)
 	if old == nil {
 		a := t.newArray(c, rule, extra)
@@ -42,13 +44,13 @@ func (t *Table) rebuild(c class, shard uint8, rule state.Rule, extra room) *arra
 	need := old.live
 	if old.locked {
 		need.spill = 0
-		old.each(func(at int) { need.spill += old.sizeUnder(at, rule).spill })
+		old.each(func(at int) { need.spill += old.sizeUnder(at, pick(at)).spill })
 	}
 	a := t.newArray(c, rule, need.plus(extra))
 	// Set before any head says Moved, so that callers can always follow.
 	old.next.Store(a)
 	m := mover{table: t, from: old, to: a}
-	old.each(func(at int) { m.move(at, rule) })
+	old.each(func(at int) { m.move(at, pick(at)) })
 	a.live = a.taken
 	t.bytes.Add(a.weigh(a.live) - old.weigh(old.live))
 	t.publish(c, shard, a)
@@ -70,6 +72,7 @@ type mover struct {
 	table    *Table
 	from, to *array
 	usage    []state.Entry
+	tags     map[state.Rule]uint64
 }
 
 func (m *mover) move(src int, rule state.Rule) {
@@ -78,6 +81,9 @@ func (m *mover) move(src int, rule state.Rule) {
 	copy(to.words[dst+lastWord:dst+to.keyEnd], from.words[src+lastWord:])
 	if to.class == long {
 		copy(to.placeLongKey(dst, len(from.longKey(src))), from.longKey(src))
+	}
+	if to.rules != nil {
+		to.words[dst+to.keyEnd] = m.tag(rule)
 	}
 	to.take(dst, from.sizeUnder(src, rule))
 
@@ -89,11 +95,27 @@ func (m *mover) move(src int, rule state.Rule) {
 	}
 }
 
+func (m *mover) tag(rule state.Rule) uint64 {
+	// Most arrays have few rules, and need no map.
+	if len(m.to.rules.all()) < shared {
+		return m.to.rules.tag(rule)
+	}
+	tag, ok := m.tags[rule]
+	if !ok {
+		if m.tags == nil {
+			m.tags = map[state.Rule]uint64{}
+		}
+		tag = m.to.rules.tag(rule)
+		m.tags[rule] = tag
+	}
+	return tag
+}
+
 // copyState fills cells with the state of the held slot s under rule, and
 // returns its head.
 func (m *mover) copyState(s Slot, cells []uint64, rule state.Rule) uint64 {
-	old := s.a.state(s.at)
-	if s.a.rule == rule {
+	old, oldRule := s.a.state(s.at), s.a.ruleAt(s.at)
+	if oldRule == rule {
 		for i := range old.Cells {
 			cells[i] = atomic.LoadUint64(&old.Cells[i])
 		}
@@ -101,7 +123,7 @@ func (m *mover) copyState(s Slot, cells []uint64, rule state.Rule) uint64 {
 	}
 	// The old rate holds up to this instant, and the new one from it.
 	now := m.table.clock.Now()
-	m.usage = s.a.rule.Export(old, s.seen, now, m.usage[:0])
+	m.usage = oldRule.Export(old, s.seen, now, m.usage[:0])
 	head := rule.Import(cells, now, m.usage)
 	if s.a.locked {
 		return s.seen

@@ -32,12 +32,12 @@ func (s Slot) Present() bool { return s.seen >= state.First }
 // Take runs op on a present key. now must have been read after the lookup.
 func (s Slot) Take(now int64, op state.Op) (state.Outcome, state.Receipt) {
 	if !s.a.locked {
-		return s.a.rule.Take(s.a.state(s.at), s.seen, now, op)
+		return s.a.ruleAt(s.at).Take(s.a.state(s.at), s.seen, now, op)
 	}
 	if !s.tryLock() {
 		return state.Outcome{Status: state.Retry}, state.Receipt{}
 	}
-	out, receipt := s.a.rule.Take(s.a.state(s.at), s.seen, now, op)
+	out, receipt := s.a.ruleAt(s.at).Take(s.a.state(s.at), s.seen, now, op)
 	s.unlock(out.Status == state.Granted && op.Writes())
 	return out, receipt
 }
@@ -49,7 +49,7 @@ func (s Slot) refund(now int64, r state.Refund) state.Status {
 		}
 		defer s.unlock(true)
 	}
-	return s.a.rule.Refund(s.a.state(s.at), s.seen, now, r)
+	return s.a.ruleAt(s.at).Refund(s.a.state(s.at), s.seen, now, r)
 }
 
 func (s Slot) tryLock() bool {

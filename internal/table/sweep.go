@@ -60,7 +60,7 @@ func (t *Table) sweep(shard uint8, a *array) {
 	case a.live.slots == 0:
 		t.publish(a.class, shard, nil)
 	case a.weigh(a.live)*4 < a.weigh(a.taken)*3 || uint64(slots)*4 < a.slots*3:
-		t.rebuild(a.class, shard, a.rule, room{})
+		t.rebuild(a.class, shard, a.rule, room{}, a.ruleAt)
 	}
 }
 
@@ -71,7 +71,7 @@ func (t *Table) dropIdle(a *array) {
 	var dropped room
 	a.each(func(at int) {
 		s := a.hold(at)
-		if !a.rule.Idle(a.state(at), s.seen, now) {
+		if !a.ruleAt(at).Idle(a.state(at), s.seen, now) {
 			s.release()
 		} else if s.retire(state.Dropped) {
 			dropped = dropped.plus(a.size(at))

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/weir/weir/internal/clock"
+	"github.com/weir/weir/internal/prefetch"
 	"github.com/weir/weir/internal/state"
 )
 
@@ -26,6 +27,11 @@ type Config struct {
 	Clock *clock.Source
 	// MaxKeys bounds the keys held. 0 means 1<<24 keys or about 2 GiB.
 	MaxKeys int
+	// Assign, if set, makes the table mixed, and Rule gives only the family. It
+	// is called under a shard's lock.
+	Assign func(key string) Placement
+	// HashLike, if set, is a table with the same MaxKeys whose Keys this one takes.
+	HashLike *Table
 }
 
 // Table maps keys to states. It is safe for concurrent use.
@@ -36,6 +42,7 @@ type Table struct {
 	clock       *clock.Source
 	shards      []shard
 	cachedBytes int // prefetching pays in a table larger than this
+	assign      func(key string) Placement
 	gate        atomic.Pointer[ruleGate]
 
 	_ [cacheLine]byte // inserts write what follows, and every call reads what precedes
@@ -59,6 +66,9 @@ func New(c Config) *Table {
 	t.maxKeys, t.maxBytes = defaultMaxKeys, defaultMaxBytes
 	if c.MaxKeys > 0 {
 		t.maxKeys, t.maxBytes = int64(c.MaxKeys), math.MaxInt64
+	}
+	if t.assign = c.Assign; c.HashLike != nil {
+		t.secret = c.HashLike.secret
 	}
 	if c.MaxKeys == 1 {
 		t.shardMask = 0
@@ -90,6 +100,13 @@ func (t *Table) Find(k Key) Slot {
 		return a.find(k)
 	}
 	return Slot{}
+}
+
+// Prefetch starts loading k's slot, so that several lookups' cache misses overlap.
+func (t *Table) Prefetch(k Key) {
+	if a := t.array(k.class(), k.shard()); a != nil && a.lines > 0 {
+		prefetch.Lines(&a.words[a.home(k.hash())], a.lines)
+	}
 }
 
 // Do runs op on k, and inserts k if op leaves it with usage.
@@ -138,12 +155,14 @@ func (t *Table) Delete(k Key) {
 	sh := &t.shards[k.shard()]
 	sh.mu.Lock()
 	defer sh.mu.Unlock()
-	s := t.Find(k)
-	if !s.Present() {
-		return
+	if s := t.Find(k); s.Present() {
+		t.drop(s.a, s.at)
 	}
+}
+
+func (t *Table) drop(a *array, at int) {
 	for dropped := false; !dropped; {
-		dropped = s.a.hold(s.at).retire(state.Dropped)
+		dropped = a.hold(at).retire(state.Dropped)
 	}
-	t.forget(s.a, s.a.size(s.at))
+	t.forget(a, a.size(at))
 }

@@ -22,3 +22,7 @@ func Key[K any](k *K, text bool) string {
 func Word(s string, i int) uint64 {
 	return binary.LittleEndian.Uint64((*[8]byte)(unsafe.Add(unsafe.Pointer(unsafe.StringData(s)), i-8))[:])
 }
+
+// String returns b without copying it, so that a key can be built on the stack. b
+// must not change while the result is in use.
+func String(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }

@@ -27,8 +27,8 @@ func mutants() []mutant {
 		},
 		{
 			"insert without looking again", "internal/table/insert.go",
-			"if s.Present() || rule != sh.ruleOf(s.a) {",
-			"if s.Present() {\n\t\ts.seen = state.Dropped\n\t}\n\tif rule != sh.ruleOf(s.a) {",
+			"if s.Present() || t.assign == nil && p.Rule != sh.ruleOf(s.a) {",
+			"if s.Present() {\n\t\ts.seen = state.Dropped\n\t}\n\tif t.assign == nil && p.Rule != sh.ruleOf(s.a) {",
 		},
 		{
 			"advance the ring without sealing", "ring/sliding.go",

@@ -1,0 +1,149 @@
+// Package calendar numbers the days, weeks or months of a time zone.
+package calendar
+
+import (
+	"sort"
+	"sync/atomic"
+	"time"
+
+	"github.com/weir/weir/internal/state"
+)
+
+// Unit is the length of a period.
+type Unit int64
+
+// The units. Weeks start on Monday.
+const (
+	Day Unit = iota + 1
+	Week
+	Month
+)
+
+func (u Unit) String() string { return [...]string{Day: "day", Week: "week", Month: "month"}[u] }
+
+const (
+	secondsPerDay = 24 * 60 * 60
+	// first is the number of the period that holds the origin.
+	first = 2
+	// A cached edge is | period: 16 bits | seconds since the origin's second |.
+	secondBits = 48
+)
+
+// Calendar divides time into periods that start when the wall clock first shows
+// their first day. They never move back, even if the wall clock does. It
+// implements state.Windows.
+type Calendar struct {
+	unit       Unit
+	zone       *time.Location
+	billingDay int
+	origin     time.Time
+	shift      int64 // from a period's ordinal to its number
+
+	// The edges of the latest period asked for. They are a pair if their numbers
+	// are consecutive.
+	from, to atomic.Int64
+}
+
+// New returns a Calendar for times counted from origin. Months start on
+// billingDay, or on their last day if they are shorter.
+func New(unit Unit, zone *time.Location, billingDay int, origin time.Time) *Calendar {
+	c := &Calendar{unit: unit, zone: zone, billingDay: billingDay, origin: origin}
+	c.shift = first - c.ordinal(origin)
+	return c
+}
+
+// Bounds returns the period that holds t.
+func (c *Calendar) Bounds(t time.Time) (start, end time.Time) {
+	i := c.ordinal(t)
+	return time.Unix(c.start(i), 0), time.Unix(c.start(i+1), 0)
+}
+
+// Count bounds the numbers that Index gives.
+func (c *Calendar) Count() uint64 { return uint64(state.Horizon/int64(24*time.Hour)) + first + 4 }
+
+// Index returns the number of the period that holds t, or 0 for the distant past.
+func (c *Calendar) Index(t int64) uint64 {
+	from, to := c.from.Load(), c.to.Load()
+	if to>>secondBits == from>>secondBits+1 && c.cached(from) <= t && t < c.cached(to) {
+		return uint64(from >> secondBits)
+	}
+	i := c.ordinal(c.origin.Add(time.Duration(t)))
+	if i+c.shift < first {
+		return uint64(max(i+c.shift, 0))
+	}
+	c.from.Store(c.edge(i))
+	c.to.Store(c.edge(i + 1))
+	return uint64(i + c.shift)
+}
+
+// Start returns the first instant of a period.
+func (c *Calendar) Start(number uint64) int64 {
+	for _, edge := range [...]int64{c.to.Load(), c.from.Load()} {
+		if edge != 0 && uint64(edge>>secondBits) == number {
+			return c.cached(edge)
+		}
+	}
+	return c.cached(c.edge(int64(number) - c.shift))
+}
+
+func (c *Calendar) edge(ordinal int64) int64 {
+	return (ordinal+c.shift)<<secondBits | (c.start(ordinal)-c.origin.Unix())&(1<<secondBits-1)
+}
+
+func (c *Calendar) cached(edge int64) int64 {
+	seconds := edge << (64 - secondBits) >> (64 - secondBits)
+	return seconds*int64(time.Second) - int64(c.origin.Nanosecond())
+}
+
+// ordinal counts the periods from 1970, or for months from year 0, up to t.
+func (c *Calendar) ordinal(t time.Time) int64 {
+	i := t.Unix() / secondsPerDay
+	switch c.unit {
+	case Week:
+		i /= 7
+	case Month:
+		year, month, _ := t.UTC().Date()
+		i = int64(year)*12 + int64(month) - 1
+	}
+	for c.start(i) > t.Unix() {
+		i--
+	}
+	for c.start(i+1) <= t.Unix() {
+		i++
+	}
+	return i
+}
+
+// start returns the Unix time at which a period starts.
+func (c *Calendar) start(ordinal int64) int64 {
+	switch c.unit {
+	case Week:
+		// 1970 began on a Thursday.
+		return c.reach((ordinal*7 - 3) * secondsPerDay)
+	case Month:
+		month := time.Month(ordinal + 1)
+		days := time.Date(0, month+1, 0, 0, 0, 0, 0, time.UTC).Day()
+		return c.reach(time.Date(0, month, min(c.billingDay, days), 0, 0, 0, 0, time.UTC).Unix())
+	}
+	return c.reach(ordinal * secondsPerDay)
+}
+
+// reach returns the first Unix time at which the wall clock shows wall or later.
+// time.Date will not do: a day may have two midnights, or none, and it does not
+// say which instant it picks.
+func (c *Calendar) reach(wall int64) int64 {
+	offset := func(t int64) int64 {
+		_, seconds := time.Unix(t, 0).In(c.zone).Zone()
+		return int64(seconds)
+	}
+	before, after := offset(wall-secondsPerDay), offset(wall+secondsPerDay)
+	if offset(wall-before) == before {
+		return wall - before
+	}
+	if offset(wall-after) == after {
+		return wall - after
+	}
+	// The clock jumps over wall.
+	from := wall - after
+	return from + int64(sort.Search(int(after-before), func(i int) bool { return offset(from+int64(i)) == after }))
+}

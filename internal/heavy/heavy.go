@@ -1,0 +1,101 @@
+// Package heavy finds the most frequent names in a stream, in bounded memory.
+package heavy
+
+import (
+	"cmp"
+	"hash/maphash"
+	"slices"
+	"sync"
+	"sync/atomic"
+)
+
+const (
+	sets     = 64
+	ways     = 4
+	nameRoom = 64 // bytes set aside for each name, so that Add rarely allocates
+)
+
+// Counter counts at most 256 names. A name that is not among them wears down the
+// weakest in its set, and takes its place at 0. So counts are low for rare names,
+// and close to exact for frequent ones. Add never waits.
+type Counter struct {
+	seed maphash.Seed
+	sets [sets]set
+}
+
+type set struct {
+	hashes [ways]atomic.Uint64
+	counts [ways]atomic.Int64
+	mu     sync.Mutex // guards names, and the writes to hashes
+	names  [ways][]byte
+}
+
+// New returns an empty Counter.
+func New() *Counter {
+	c := &Counter{seed: maphash.MakeSeed()}
+	room := make([]byte, sets*ways*nameRoom)
+	for i := range sets * ways {
+		c.sets[i/ways].names[i%ways] = room[i*nameRoom : i*nameRoom : (i+1)*nameRoom]
+	}
+	return c
+}
+
+// Add counts name once.
+func (c *Counter) Add(name string) {
+	hash := maphash.String(c.seed, name)
+	s := &c.sets[hash%sets]
+	// Losing a rare name's count is better than waiting for the lock.
+	if s.increment(hash) || !s.mu.TryLock() {
+		return
+	}
+	defer s.mu.Unlock()
+	if s.increment(hash) {
+		return
+	}
+	weakest := 0
+	for i := range ways {
+		if s.counts[i].Load() < s.counts[weakest].Load() {
+			weakest = i
+		}
+	}
+	if s.counts[weakest].Load() > 0 {
+		s.counts[weakest].Add(-1)
+		return
+	}
+	s.names[weakest] = append(s.names[weakest][:0], name...)
+	s.hashes[weakest].Store(hash)
+	s.counts[weakest].Store(1)
+}
+
+func (s *set) increment(hash uint64) bool {
+	for i := range ways {
+		if s.hashes[i].Load() == hash {
+			s.counts[i].Add(1)
+			return true
+		}
+	}
+	return false
+}
+
+// Entry is a name and its count.
+type Entry struct {
+	Name  string
+	Count int64
+}
+
+// Top returns up to n names, the most frequent first.
+func (c *Counter) Top(n int) []Entry {
+	var all []Entry
+	for i := range c.sets {
+		s := &c.sets[i]
+		s.mu.Lock()
+		for way, name := range s.names {
+			if count := s.counts[way].Load(); count > 0 {
+				all = append(all, Entry{string(name), count})
+			}
+		}
+		s.mu.Unlock()
+	}
+	slices.SortFunc(all, func(a, b Entry) int { return cmp.Or(cmp.Compare(b.Count, a.Count), cmp.Compare(a.Name, b.Name)) })
+	return all[:min(n, len(all))]
+}

@@ -1,0 +1,102 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/weir/weir"
+)
+
+// Option configures an Engine.
+type Option func(*options) error
+
+type options struct {
+	customClock  weir.Clock
+	maxKeys      int
+	snapshotPath string
+	saveEvery    time.Duration
+	store        Store
+	onError      func(error)
+}
+
+func newOptions(opts []Option) (options, error) {
+	o := options{onError: func(err error) { slog.Error("weir: background work failed", "error", err) }}
+	for _, opt := range opts {
+		if opt == nil {
+			continue
+		}
+		if err := opt(&o); err != nil {
+			return o, err
+		}
+	}
+	if o.store != nil && o.snapshotPath != "" {
+		return o, errors.New("WithStore and WithSnapshot cannot be combined: the store keeps the usage")
+	}
+	return o, nil
+}
+
+// WithClock sets the source of time, as weir.WithClock does. A Store then uses it
+// in place of its own.
+func WithClock(c weir.Clock) Option {
+	return func(o *options) error {
+		// Package weir knows which clocks it cannot use.
+		if _, err := weir.NewSingle(weir.FixedWindow(0, time.Second), weir.WithClock(c)); err != nil {
+			return errors.Unwrap(err)
+		}
+		o.customClock = c
+		return nil
+	}
+}
+
+// WithMaxKeys bounds the keys that each named limit holds. The default is 1<<24
+// keys or about 2 GiB. At the bound, a request that needs a new key is denied with
+// a RetryAfter of 1 s. A listed tenant's own keys are always let in, so that
+// made-up tenants cannot shut it out; its subjects' keys are not.
+func WithMaxKeys(n int) Option {
+	return func(o *options) error {
+		if n < 1 {
+			return fmt.Errorf("WithMaxKeys needs at least 1 key, got %d", n)
+		}
+		o.maxKeys = n
+		return nil
+	}
+}
+
+// WithSnapshot keeps usage, and the tenants set by SetTenant, in the file at path.
+// New restores from it, and the Engine saves to it at the given interval and in
+// Close. With an interval of 0 it saves only in Close.
+func WithSnapshot(path string, every time.Duration) Option {
+	return func(o *options) error {
+		if path == "" || every < 0 {
+			return fmt.Errorf("WithSnapshot needs a path and an interval of 0 or more, got %q and %v", path, every)
+		}
+		o.snapshotPath, o.saveEvery = path, every
+		return nil
+	}
+}
+
+// WithStore keeps usage in s, which several processes can share, instead of in
+// this one.
+func WithStore(s Store) Option {
+	return func(o *options) error {
+		if s == nil {
+			return errors.New("WithStore needs a store, got nil")
+		}
+		o.store = s
+		return nil
+	}
+}
+
+// WithErrorHandler sets what is told of a failure in the background, such as of a
+// timed save. The default logs it with log/slog.
+func WithErrorHandler(f func(error)) Option {
+	return func(o *options) error {
+		if f == nil {
+			return errors.New("WithErrorHandler needs a function, got nil")
+		}
+		o.onError = f
+		return nil
+	}
+}

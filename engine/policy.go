@@ -1,0 +1,77 @@
+package engine
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+)
+
+// Policy says which limits apply to whom. An Engine copies what it needs from a
+// Policy, which may be changed afterwards.
+type Policy struct {
+	// DefaultPlan is for the tenants that are not listed. Without it they are denied.
+	DefaultPlan string
+	// Global limits each have one allowance, which all tenants share.
+	Global  []Rule
+	Plans   map[string][]Rule
+	Tenants map[string]Tenant
+}
+
+// Rule is one named limit.
+type Rule struct {
+	// Name is unique, in any letter case, among the global limits and a plan's.
+	// Usage is kept under it.
+	Name string
+	// Limit is the text form of a weir.Limit other than a warm-up,
+	// "calendar n/day", "calendar n/week", "calendar n/month" or "in-flight n".
+	Limit string
+	// Per is "tenant", which is the default, or "subject". It is empty for a
+	// global limit.
+	Per string
+	// Routes are path prefixes, which match whole segments. With none, the limit
+	// applies to every request.
+	Routes []string
+	// Weighted limits charge the request's Cost. The others charge 1.
+	Weighted bool
+	// Shadow limits never deny, but report when they would have.
+	Shadow bool
+}
+
+// Tenant holds one tenant's settings.
+type Tenant struct {
+	// Plan defaults to the policy's DefaultPlan.
+	Plan string
+	// Zone is the IANA time zone of its calendar limits. The default is UTC.
+	Zone string
+	// BillingDay, from 1 to 31, starts its calendar months, or their last day if
+	// they are shorter. 0 means 1.
+	BillingDay int
+	// Overrides replace the Limit of some of the plan's rules, by name.
+	Overrides map[string]string
+}
+
+// policyError is a mistake at a place in a Policy. The path has the field names
+// and keys of the file's form, such as plans, free, 2, limit.
+type policyError struct {
+	path  []string
+	cause error
+}
+
+func mistake(path []string, format string, args ...any) error {
+	return &policyError{path, fmt.Errorf(format, args...)}
+}
+
+func (e *policyError) Error() string {
+	steps := make([]string, len(e.path))
+	for i, step := range e.path {
+		if steps[i] = strconv.Quote(step); step != "" && steps[i] == `"`+step+`"` && !strings.ContainsAny(step, ". ") {
+			steps[i] = step
+		}
+	}
+	return strings.Join(steps, ".") + ": " + e.cause.Error()
+}
+
+func (e *policyError) Unwrap() error { return e.cause }
+
+// at returns path with more steps, leaving path as it is.
+func at(path []string, steps ...string) []string { return append(path[:len(path):len(path)], steps...) }

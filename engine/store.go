@@ -1,0 +1,96 @@
+package engine
+
+import (
+	"context"
+	"time"
+)
+
+// Store keeps usage outside the process. Package weirredis has one; these types
+// matter only to those who write another. Call and Check may gain fields, and Op
+// values, which a Store that does not know them must refuse.
+type Store interface {
+	// Do carries out call, and fills in its outcome. It must be safe for concurrent
+	// use. If it fails, it sets call.Fallback.
+	Do(ctx context.Context, call *Call) error
+}
+
+// Op is what a Call asks for.
+type Op uint8
+
+// The operations.
+const (
+	// OpValidate refuses any Check that the store could not enforce exactly, and
+	// sets Replicas. It should not need the network.
+	OpValidate Op = iota + 1
+	// OpTake charges every Check that has room, if all that are not Shadow have.
+	// Otherwise it charges none.
+	OpTake
+	// OpPeek answers as OpTake would, and charges nothing. A Cost of 0 reads a balance.
+	OpPeek
+	// OpSettle adds each Cost whether there is room or not, or refunds a negative one.
+	OpSettle
+	// OpFinish frees the slots of in-flight Checks.
+	OpFinish
+)
+
+// Scope says who shares an allowance.
+type Scope uint8
+
+// The scopes.
+const (
+	ScopeGlobal Scope = iota
+	ScopeTenant
+	ScopeSubject
+)
+
+// Fallback is how a request is decided when the store has failed.
+type Fallback uint8
+
+// The fallbacks.
+const (
+	FallbackDeny Fallback = iota
+	FallbackAllow
+	// FallbackLocal enforces 1/Replicas of each limit in this process.
+	FallbackLocal
+)
+
+// Call is one operation on the limits of one request.
+type Call struct {
+	Op              Op
+	Tenant, Subject string
+	// Now is the Engine's time under WithClock. If it is zero, the store uses its own.
+	Now    time.Time
+	Checks []Check
+
+	// Set by the store.
+	Replicas int
+	Fallback Fallback
+}
+
+// Check is one limit in a Call.
+type Check struct {
+	// Name is for messages.
+	Name string
+	// ID names the usage, within the tenant or subject that Scope gives. It is the
+	// same for limits that keep each other's usage, even if N, Burst, a bucket's
+	// Period or a Calendar's zone differ. It is printable ASCII, with no spaces or braces.
+	ID    string
+	Scope Scope
+	// Algorithm is one of weir.Limit's, "calendar" or "in-flight". The other
+	// parameters are as weir.Limit's, where the algorithm has them.
+	Algorithm string
+	N, Burst  int64
+	Period    time.Duration
+	Slots     int
+	// Calendar returns the period that holds t, for a calendar limit.
+	Calendar func(t time.Time) (start, end time.Time)
+	Shadow   bool
+	Cost     int64
+
+	// Set by the store for OpTake and OpPeek, as in a weir.Decision on this limit alone.
+	Allowed                bool
+	Remaining              int64
+	RetryAfter, ResetAfter time.Duration
+	// Receipt is set by the store in OpTake, and handed back in OpSettle and OpFinish.
+	Receipt string
+}

@@ -9,8 +9,6 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/puzpuzpuz/xsync/v3"
-
 	"github.com/weir/weir/internal/calendar"
 	"github.com/weir/weir/internal/spec"
 )
@@ -38,7 +36,7 @@ func (e *Engine) compile(p *Policy) (*compiler, error) {
 		return nil, errors.New("the policy is nil")
 	}
 	c := &compiler{engine: e, previous: e.config.Load(), config: &config{
-		tenants:     xsync.NewMapOf[string, *binding](xsync.WithPresize(len(p.Tenants))),
+		tenants:     newTenants(len(p.Tenants)),
 		defaultPlan: p.DefaultPlan,
 		plans:       map[string]*plan{},
 		ledgers:     map[ledgerID]*ledger{},
@@ -79,6 +77,7 @@ func (c *compiler) addPlans(p *Policy) (err error) {
 			return err
 		}
 	}
+	c.guessLedgers()
 	if p.DefaultPlan == "" {
 		return nil
 	}
@@ -87,6 +86,17 @@ func (c *compiler) addPlans(p *Policy) (err error) {
 	}
 	c.fallback = &binding{settings: settings{plan: c.plans[p.DefaultPlan], cycle: defaultCycle(), followsPlan: true}}
 	return nil
+}
+
+func (c *compiler) guessLedgers() {
+	const most = 4
+	for _, name := range slices.Sorted(maps.Keys(c.plans)) {
+		for _, l := range c.plans[name].limits {
+			if l.scope == ScopeTenant && len(l.routes) == 0 && len(c.likely) < most && !slices.Contains(c.likely, l.ledger) {
+				c.likely = append(c.likely, l.ledger)
+			}
+		}
+	}
 }
 
 func (c *compiler) missingPlan(path []string, name string) error {

@@ -3,8 +3,6 @@ package engine
 import (
 	"strings"
 
-	"github.com/puzpuzpuz/xsync/v3"
-
 	"github.com/weir/weir/internal/calendar"
 )
 
@@ -17,11 +15,14 @@ const (
 // config is a compiled Policy. Reload replaces it whole, and SetTenant changes
 // only its tenants and its caches.
 type config struct {
-	tenants     *xsync.MapOf[string, *binding]
+	tenants     *tenants
 	fallback    *binding // of the tenants not listed; nil if they are denied
 	defaultPlan string
 	global      *plan
 	plans       map[string]*plan
+	// likely holds the first few ledgers that are per tenant. Their slots are
+	// prefetched before a tenant is looked up, so that the cache misses overlap.
+	likely []*ledger
 
 	// The rest is guarded by Engine.changing.
 	ledgers   map[ledgerID]*ledger

@@ -16,15 +16,13 @@ const (
 type keys [ScopeSubject + 1]table.Key
 
 // hashKeys returns the keys that checks need. The subject's is built in buf if it fits.
-func (e *Engine) hashKeys(buf []byte, r *Request, checks []check) (k keys) {
-	var hashed [len(k)]bool
+func (e *Engine) hashKeys(buf []byte, r *Request, tenant table.Key, checks []check) (k keys) {
+	k[ScopeTenant] = tenant
+	hashed := [len(k)]bool{ScopeTenant: true}
 	for i := range checks {
 		if scope := checks[i].scope; !hashed[scope] {
 			data := ""
-			switch scope {
-			case ScopeTenant:
-				data = r.Tenant
-			case ScopeSubject:
+			if scope == ScopeSubject {
 				data = view.String(appendSubjectKey(buf, r.Tenant, r.Subject))
 			}
 			k[scope], hashed[scope] = e.hasher.Key(data), true
@@ -35,22 +33,22 @@ func (e *Engine) hashKeys(buf []byte, r *Request, checks []check) (k keys) {
 
 // decideHere decides checks in this process. listed tells whether the tenant has
 // a binding of its own.
-func (e *Engine) decideHere(r *Request, listed bool, checks []check, mode state.Mode, res *Result) {
+func (e *Engine) decideHere(r *Request, tenant table.Key, listed bool, checks []check, mode state.Mode, res *Result) {
 	if 2+len(r.Tenant)+len(r.Subject) > shortKey {
-		e.decideLong(r, listed, checks, mode, res)
+		e.decideLong(r, tenant, listed, checks, mode, res)
 		return
 	}
 	var buf [shortKey]byte
-	d := decision{keys: e.hashKeys(buf[:0], r, checks), listed: listed}
+	d := decision{keys: e.hashKeys(buf[:0], r, tenant, checks), listed: listed}
 	d.run(e, checks, mode, res)
 }
 
 // decideLong is apart so that other calls do not carry its buffer in their frames.
 //
 //go:noinline
-func (e *Engine) decideLong(r *Request, listed bool, checks []check, mode state.Mode, res *Result) {
+func (e *Engine) decideLong(r *Request, tenant table.Key, listed bool, checks []check, mode state.Mode, res *Result) {
 	var buf [longKey]byte
-	d := decision{keys: e.hashKeys(buf[:0], r, checks), listed: listed}
+	d := decision{keys: e.hashKeys(buf[:0], r, tenant, checks), listed: listed}
 	d.run(e, checks, mode, res)
 }
 

@@ -61,7 +61,7 @@ func (e *Engine) correct(ctx context.Context, g *grant, op Op, which uint16, ext
 		return e.correctInStore(ctx, g, checks, op, which, extra)
 	}
 	var buf [shortKey]byte
-	keys, receipts := e.hashKeys(buf[:0], &g.request, checks), g.receipts[:]
+	keys, receipts := e.hashKeys(buf[:0], &g.request, e.hasher.Key(g.request.Tenant), checks), g.receipts[:]
 	for i := range checks {
 		if which&(1<<i) == 0 {
 			continue

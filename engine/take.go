@@ -77,6 +77,10 @@ func (e *Engine) decide(ctx context.Context, r Request, mode state.Mode, final f
 	}
 	r.Cost = max(r.Cost, 1)
 	c := e.config.Load()
+	tenant := e.hasher.Key(r.Tenant)
+	for _, l := range c.likely {
+		l.Prefetch(tenant)
+	}
 	b := c.binding(r.Tenant)
 
 	// Clearing room for the most checks would cost as much as making a few.
@@ -92,7 +96,7 @@ func (e *Engine) decide(ctx context.Context, r Request, mode state.Mode, final f
 	default:
 		checks = b.gather(checks, &r)
 		if e.store == nil || !e.decideInStore(ctx, r, checks, mode, res) {
-			e.decideHere(&r, b != c.fallback, checks, mode, res)
+			e.decideHere(&r, tenant, b != c.fallback, checks, mode, res)
 		}
 	}
 

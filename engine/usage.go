@@ -35,7 +35,7 @@ func (e *Engine) Usage(ctx context.Context, tenant string) ([]Usage, error) {
 	}
 	var res Result
 	if e.store == nil || !e.decideInStore(ctx, r, checks, state.Peek, &res) && res.StoreErr == nil {
-		e.decideHere(&r, true, checks, state.Peek, &res)
+		e.decideHere(&r, e.hasher.Key(tenant), true, checks, state.Peek, &res)
 	}
 	if res.StoreErr != nil {
 		return nil, fmt.Errorf("engine: %w", res.StoreErr)

@@ -15,12 +15,12 @@ case "${1:-targets}" in
 targets)
 	serial='Keyed/./keys=(1K|1M)$/key=16B/uniform/grant'
 	serial+='|Keyed/=(weir|weir-batch|floor|sethvargo|throttled|xrate-mutex)$/keys=1M/key=36B'
-	serial+='|Algorithm/sliding-window/=(weir|httprate)$|Single/./grant'
+	serial+='|Algorithm/sliding-window/=(weir|httprate)$|Single/./grant|Engine$'
 	parallel='Parallel/=(weir|floor)$/keys=1M|Parallel/=(weir|floor)$/keys=1$/././deny'
 	cpus=1,2
 	;;
 full)
-	serial='Keyed/./keys=(1|1K|1M)$|NewKeys|Algorithm|Single'
+	serial='Keyed/./keys=(1|1K|1M)$|NewKeys|Algorithm|Single|Engine$'
 	parallel=Parallel
 	cpus=1,2,4,8
 	;;

@@ -10,44 +10,44 @@ import (
 // Policy, which may be changed afterwards.
 type Policy struct {
 	// DefaultPlan is for the tenants that are not listed. Without it they are denied.
-	DefaultPlan string
+	DefaultPlan string `json:"default_plan,omitempty" yaml:"default_plan,omitempty"`
 	// Global limits each have one allowance, which all tenants share.
-	Global  []Rule
-	Plans   map[string][]Rule
-	Tenants map[string]Tenant
+	Global  []Rule            `json:"global,omitempty" yaml:"global,omitempty"`
+	Plans   map[string][]Rule `json:"plans" yaml:"plans"`
+	Tenants map[string]Tenant `json:"tenants,omitempty" yaml:"tenants,omitempty"`
 }
 
 // Rule is one named limit.
 type Rule struct {
 	// Name is unique, in any letter case, among the global limits and a plan's.
 	// Usage is kept under it.
-	Name string
+	Name string `json:"name" yaml:"name"`
 	// Limit is the text form of a weir.Limit other than a warm-up,
 	// "calendar n/day", "calendar n/week", "calendar n/month" or "in-flight n".
-	Limit string
+	Limit string `json:"limit" yaml:"limit"`
 	// Per is "tenant", which is the default, or "subject". It is empty for a
 	// global limit.
-	Per string
+	Per string `json:"per,omitempty" yaml:"per,omitempty"`
 	// Routes are path prefixes, which match whole segments. With none, the limit
 	// applies to every request.
-	Routes []string
+	Routes []string `json:"routes,omitempty" yaml:"routes,omitempty"`
 	// Weighted limits charge the request's Cost. The others charge 1.
-	Weighted bool
+	Weighted bool `json:"weighted,omitempty" yaml:"weighted,omitempty"`
 	// Shadow limits never deny, but report when they would have.
-	Shadow bool
+	Shadow bool `json:"shadow,omitempty" yaml:"shadow,omitempty"`
 }
 
 // Tenant holds one tenant's settings.
 type Tenant struct {
 	// Plan defaults to the policy's DefaultPlan.
-	Plan string
+	Plan string `json:"plan,omitempty" yaml:"plan,omitempty"`
 	// Zone is the IANA time zone of its calendar limits. The default is UTC.
-	Zone string
+	Zone string `json:"zone,omitempty" yaml:"zone,omitempty"`
 	// BillingDay, from 1 to 31, starts its calendar months, or their last day if
 	// they are shorter. 0 means 1.
-	BillingDay int
+	BillingDay int `json:"billing_day,omitempty" yaml:"billing_day,omitempty"`
 	// Overrides replace the Limit of some of the plan's rules, by name.
-	Overrides map[string]string
+	Overrides map[string]string `json:"overrides,omitempty" yaml:"overrides,omitempty"`
 }
 
 // policyError is a mistake at a place in a Policy. The path has the field names

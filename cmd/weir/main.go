@@ -1,8 +1,10 @@
-// Weir shows what a rate limit would have done to recorded traffic.
+// Weir shows what a rate limit would have done to recorded traffic, and checks
+// policy files.
 //
 // Usage:
 //
 //	weir replay [flags] FILE
+//	weir check POLICY
 //
 // Run "weir replay -h" for the flags.
 package main
@@ -12,6 +14,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	_ "time/tzdata" // A policy's zones must load on a machine with no zone files.
 
 	"github.com/weir/weir/internal/replay/safe"
 )
@@ -19,6 +22,7 @@ import (
 const usage = `Usage: weir COMMAND
 
   replay   show what limits would have done to recorded traffic
+  check    validate a policy file and print its plans
 
 Run "weir COMMAND -h" for its flags.
 `
@@ -39,10 +43,12 @@ func run(args []string, stdout, stderr io.Writer) int {
 	switch args[0] {
 	case "replay":
 		err = replayCommand(args[1:], stdout, warn)
+	case "check":
+		err = checkCommand(args[1:], stdout)
 	case "help", "-h", "-help", "--help":
 		_, err = io.WriteString(stdout, usage)
 	default:
-		err = usageError{fmt.Errorf("unknown command %q: want replay", args[0])}
+		err = usageError{fmt.Errorf("unknown command %q: want replay or check", args[0])}
 	}
 	if err == nil {
 		return 0

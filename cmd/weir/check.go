@@ -1,0 +1,101 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/weir/weir/engine"
+	"github.com/weir/weir/internal/replay/safe"
+)
+
+const checkUsage = `Usage: weir check POLICY
+
+Validates a policy file, in YAML or JSON, and prints its plans. A mistake is
+reported with its line, and the exit status is 1.
+`
+
+func checkCommand(args []string, stdout io.Writer) error {
+	set := flag.NewFlagSet("check", flag.ContinueOnError)
+	set.SetOutput(io.Discard)
+	files, err := parseAnywhere(set, args)
+	if errors.Is(err, flag.ErrHelp) {
+		_, err = io.WriteString(stdout, checkUsage)
+		return err
+	}
+	if err == nil && len(files) != 1 {
+		err = fmt.Errorf("want one policy file, got %d", len(files))
+	}
+	if err != nil {
+		return usageError{fmt.Errorf(`%w (see "weir check -h")`, err)}
+	}
+	p, err := engine.LoadPolicy(files[0])
+	if err != nil {
+		return err
+	}
+	table := tabwriter.NewWriter(stdout, 0, 0, 2, ' ', 0)
+	if _, err := io.WriteString(table, describePolicy(p)); err != nil {
+		return err
+	}
+	return table.Flush()
+}
+
+// describePolicy returns lines whose cells are set apart by tabs.
+func describePolicy(p *engine.Policy) string {
+	listed, overriding := map[string]int{}, map[string]int{}
+	for _, t := range p.Tenants {
+		plan := cmp.Or(t.Plan, p.DefaultPlan)
+		if listed[plan]++; len(t.Overrides) > 0 {
+			overriding[plan]++
+		}
+	}
+	var b strings.Builder
+	if len(p.Global) > 0 {
+		b.WriteString("global\n")
+		describeRules(&b, p.Global, "shared")
+	}
+	for _, name := range slices.Sorted(maps.Keys(p.Plans)) {
+		fmt.Fprintf(&b, "plan %s (listed tenants: %d", safe.Text(name), listed[name])
+		if overriding[name] > 0 {
+			fmt.Fprintf(&b, ", with overrides: %d", overriding[name])
+		}
+		b.WriteString(")\n")
+		describeRules(&b, p.Plans[name], "per tenant")
+	}
+	unlisted := "are denied"
+	if p.DefaultPlan != "" {
+		unlisted = "get the plan " + safe.Text(p.DefaultPlan)
+	}
+	fmt.Fprintf(&b, "The policy is valid. Tenants that are not listed %s.\n", unlisted)
+	return b.String()
+}
+
+func describeRules(b *strings.Builder, rules []engine.Rule, scope string) {
+	if len(rules) == 0 {
+		b.WriteString("  no limits of its own\n")
+	}
+	for _, r := range rules {
+		notes := []string{scope}
+		if r.Per != "" {
+			notes[0] = "per " + strings.ToLower(r.Per)
+		}
+		if r.Weighted {
+			notes = append(notes, "weighted")
+		}
+		if r.Shadow {
+			notes = append(notes, "shadow")
+		}
+		for _, route := range r.Routes {
+			notes = append(notes, "on "+safe.Text(route))
+		}
+		limit := strings.Join(strings.Fields(r.Limit), " ")
+		fmt.Fprintf(b, "  %s\t%s\t%s\n", safe.Text(r.Name), safe.Text(limit), strings.Join(notes, ", "))
+	}
+	b.WriteString("\n")
+}

@@ -1,0 +1,43 @@
+package main
+
+import (
+	"os"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestCheckPrintsWhatTheDocsShow(t *testing.T) {
+	status, stdout, stderr := command("check", "../../examples/policy.yaml")
+	require.Zero(t, status, stderr)
+	docs, err := os.ReadFile("../../docs/policy.md")
+	require.NoError(t, err)
+	assert.Contains(t, string(docs), "$ weir check examples/policy.yaml\n"+stdout+"```")
+}
+
+func TestCheckFails(t *testing.T) {
+	path := file(t, "plans:\n  free:\n")
+	status, stdout, stderr := command("check", path)
+	assert.Equal(t, 1, status)
+	assert.Empty(t, stdout)
+	assert.Contains(t, stderr, "line 2: plans.free: want a list")
+
+	for _, args := range [][]string{{"check"}, {"check", path, path}, {"check", "-x", path}} {
+		status, _, stderr = command(args...)
+		assert.Equal(t, 2, status)
+		assert.Contains(t, stderr, "weir check -h")
+	}
+}
+
+func TestCheckEscapesText(t *testing.T) {
+	for want, text := range []string{
+		`{default_plan: "\e[2J", plans: {"\e[2J": [{name: "\a\t", limit: "1/s\r", routes: ["/\e"]}]}}`,
+		`"\e[2J": 1`,
+	} {
+		status, stdout, stderr := command("check", file(t, text))
+		assert.Equal(t, want, status, stderr)
+		assert.Contains(t, stdout+stderr, `\x1b[2J`)
+		assert.Regexp(t, `^[ -~\n]+$`, stdout+stderr)
+	}
+}

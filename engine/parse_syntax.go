@@ -1,0 +1,156 @@
+package engine
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"sort"
+	"strconv"
+
+	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// jsonNullTag sets JSON's null apart from a YAML value that was left out.
+const jsonNullTag = "!json-null"
+
+var (
+	jsonOpening = regexp.MustCompile(`^\s*\{\s*"`)
+	yamlPrefix  = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
+)
+
+// parseDocument returns the root of the only document in data.
+func parseDocument(data []byte) (*yaml.Node, error) {
+	text, _, err := transform.Bytes(transform.Chain(unicode.BOMOverride(transform.Nop), encoding.UTF8Validator), data)
+	if err != nil {
+		return nil, onLine(1+countNewlines(text), errors.New("the text is not valid UTF-8: save it as UTF-8"))
+	}
+	// YAML parsers refuse some JSON, such as surrogate pairs and long keys.
+	if json.Valid(text) {
+		r := jsonReader{Decoder: json.NewDecoder(bytes.NewReader(text)), text: text, line: 1}
+		r.UseNumber()
+		return r.node()
+	}
+	lines := &lineFeeder{rest: text}
+	docs, err := yamlDocuments(lines)
+	switch {
+	case err != nil:
+		return nil, syntaxMistake(text, len(text)-len(lines.rest), err)
+	case len(docs) == 0:
+		return nil, onLine(1, errors.New("the policy is empty: it needs at least one plan"))
+	case len(docs) > 1:
+		return nil, onLine(docs[1].Line, errors.New("a second YAML document starts here: a policy is one document"))
+	}
+	return docs[0].Content[0], nil
+}
+
+func countNewlines(text []byte) int { return bytes.Count(text, []byte{'\n'}) }
+
+// yamlDocuments reads up to two documents.
+func yamlDocuments(r io.Reader) (docs []*yaml.Node, err error) {
+	for d := yaml.NewDecoder(r); len(docs) < 2; {
+		doc := new(yaml.Node)
+		if err := d.Decode(doc); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return nil, err
+		}
+		docs = append(docs, doc)
+	}
+	return docs, nil
+}
+
+// lineFeeder gives out at most a line at a time, to show how far its reader got.
+type lineFeeder struct{ rest []byte }
+
+func (f *lineFeeder) Read(p []byte) (int, error) {
+	if len(f.rest) == 0 {
+		return 0, io.EOF
+	}
+	next := f.rest[:min(len(p), len(f.rest))]
+	if i := bytes.IndexByte(next, '\n'); i >= 0 {
+		next = next[:i+1]
+	}
+	f.rest = f.rest[len(next):]
+	return copy(p, next), nil
+}
+
+// syntaxMistake puts a line on err, which package yaml gave after reading some
+// bytes of text. Its own line is often missing, or is where the enclosing block
+// began. The true one is the first at which the text, cut short, fails the same way.
+func syntaxMistake(text []byte, read int, err error) error {
+	if jsonOpening.Match(text) {
+		if bad, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(text, new(struct{}))); ok {
+			return onLine(1+countNewlines(text[:max(bad.Offset-1, 0)]), fmt.Errorf("bad JSON: %w", bad))
+		}
+	}
+	message := err.Error()
+	cause := fmt.Errorf("bad YAML: %.200s", yamlPrefix.ReplaceAllString(message, ""))
+
+	// Package yaml looks only a few tokens ahead, and each try is a whole parse.
+	const lookBack = 15
+	var ends []int
+	end := 0
+	for line := range bytes.Lines(text[:read]) {
+		end += len(line)
+		ends = append(ends, end)
+	}
+	first := max(len(ends)-lookBack, 1)
+	line := first + sort.Search(len(ends)-first, func(i int) bool {
+		_, err := yamlDocuments(&lineFeeder{text[:ends[first+i-1]]})
+		return err != nil && err.Error() == message
+	})
+	if m := yamlPrefix.FindStringSubmatch(message); m != nil && line == first {
+		// It began further back, as an unclosed quote does.
+		if own, err := strconv.Atoi(m[1]); err == nil {
+			line = min(line, own)
+		}
+	}
+	return onLine(line, cause)
+}
+
+// jsonReader builds from valid JSON the tree that the same YAML would have.
+type jsonReader struct {
+	*json.Decoder
+	text    []byte
+	counted int64 // the offset that line is for
+	line    int
+}
+
+func (r *jsonReader) node() (*yaml.Node, error) {
+	token, err := r.Token()
+	if err != nil {
+		return nil, onLine(r.line, err)
+	}
+	r.line += countNewlines(r.text[r.counted:r.InputOffset()])
+	r.counted = r.InputOffset()
+	n := &yaml.Node{Kind: yaml.ScalarNode, Line: r.line}
+	switch token := token.(type) {
+	case string:
+		n.Tag, n.Value, n.Style = "!!str", token, yaml.DoubleQuotedStyle
+	case json.Number:
+		n.Tag, n.Value = "!!float", token.String()
+	case bool:
+		n.Tag, n.Value = "!!bool", strconv.FormatBool(token)
+	case nil:
+		n.Tag, n.Value = jsonNullTag, "null"
+	case json.Delim:
+		if n.Kind = yaml.SequenceNode; token == '{' {
+			n.Kind = yaml.MappingNode
+		}
+		for r.More() {
+			child, err := r.node()
+			if err != nil {
+				return nil, err
+			}
+			n.Content = append(n.Content, child)
+		}
+		_, err = r.Token()
+	}
+	return n, err
+}

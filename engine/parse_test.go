@@ -1,0 +1,252 @@
+package engine
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding/unicode"
+)
+
+const (
+	parseRules   = "plans:\n  free:\n    - {name: a, limit: 1/s}\n" // line 4 is next
+	parseTenants = parseRules + "tenants:\n  ok: {plan: free}\n"    // line 6 is next
+	parseTenant  = parseTenants + "  acme:\n    plan: free\n"       // line 8 is next
+)
+
+func parseFormat1() *Policy {
+	return &Policy{
+		DefaultPlan: "free",
+		Global:      []Rule{{Name: "site", Limit: "50000/s"}},
+		Plans: map[string][]Rule{"internal": {}, "free": {
+			{Name: "user", Limit: "sliding-window 100/m", Per: "subject"},
+			{Name: "search", Limit: "sliding-log 5/m", Routes: []string{"/search", "/find"}, Shadow: true},
+			{Name: "month", Limit: "calendar 10000/month", Weighted: true},
+		}},
+		Tenants: map[string]Tenant{"007": {}, "café😀": {
+			Plan: "free", Zone: "Asia/Tokyo", BillingDay: 31, Overrides: map[string]string{"month": "calendar 5000000/month"},
+		}},
+	}
+}
+
+func parseValid(t testing.TB, text string) *Policy {
+	t.Helper()
+	p, err := ParsePolicy([]byte(text))
+	require.NoError(t, err)
+	return p
+}
+
+func TestParseFormat1HoweverSaved(t *testing.T) {
+	for _, path := range []string{"testdata/policy-v1.yaml", "testdata/policy-v1.json"} {
+		p, err := LoadPolicy(path)
+		require.NoError(t, err)
+		assert.Equal(t, parseFormat1(), p)
+
+		data, err := os.ReadFile(path)
+		require.NoError(t, err)
+		crlf := strings.ReplaceAll(string(data), "\n", "\r\n")
+		texts := []string{crlf, "\ufeff" + crlf}
+		for _, order := range []unicode.Endianness{unicode.LittleEndian, unicode.BigEndian} {
+			text, err := unicode.UTF16(order, unicode.UseBOM).NewEncoder().String(crlf)
+			require.NoError(t, err)
+			texts = append(texts, text)
+		}
+		for _, text := range texts {
+			assert.Equal(t, parseFormat1(), parseValid(t, text))
+		}
+	}
+}
+
+func TestParseMarshalled(t *testing.T) {
+	for _, marshal := range []func(any) ([]byte, error){json.Marshal, yaml.Marshal} {
+		data, err := marshal(parseFormat1())
+		require.NoError(t, err)
+		assert.Equal(t, parseFormat1(), parseValid(t, string(data)))
+
+		data, err = marshal(Policy{Plans: map[string][]Rule{"open": nil}})
+		require.NoError(t, err)
+		assert.Contains(t, parseValid(t, string(data)).Plans, "open")
+	}
+}
+
+func TestParseKeepsText(t *testing.T) {
+	for _, id := range []string{"007", "1e3", "no", "null", "~", "0x1F", "1_000", "1.10", "2026-01-01", "True"} {
+		assert.Contains(t, parseValid(t, parseTenants+"  "+id+": {plan: free}").Tenants, id)
+	}
+	p := parseValid(t, "plans: {1.10: []}\ntenants: {a: {plan: 1.10, billing_day: 010}}")
+	assert.Equal(t, Tenant{Plan: "1.10", BillingDay: 10}, p.Tenants["a"])
+}
+
+func TestParseMerges(t *testing.T) {
+	p := parseValid(t, `
+plans: {free: &rules [{name: a, limit: 1/s}], pro: *rules}
+tenants:
+  a: &a {plan: free, billing_day: 2}
+  b: &b {plan: pro, zone: Asia/Tokyo}
+  c: &c {<<: [*a, *b], billing_day: 3}
+  d: {<<: [*c, *b]}
+  "<<": *a
+`)
+	assert.Equal(t, []Rule{{Name: "a", Limit: "1/s"}}, p.Plans["pro"])
+	merged := Tenant{Plan: "free", Zone: "Asia/Tokyo", BillingDay: 3}
+	assert.Equal(t, merged, p.Tenants["c"])
+	assert.Equal(t, merged, p.Tenants["d"])
+	assert.Equal(t, p.Tenants["a"], p.Tenants["<<"])
+}
+
+type parseMistake struct {
+	text  string
+	line  int
+	cause string
+}
+
+func parseMistakes() []parseMistake {
+	padding := strings.Repeat("  x: {}\n", 40)
+	return []parseMistake{
+		{"", 1, "empty"},
+		{"# nothing\n", 1, "empty"},
+		{"[]", 1, "want a mapping"},
+		{"{}", 1, "at least one plan"},
+		{parseRules + "---\n" + parseRules, 4, "second YAML document"},
+		{"future: 1\nversion: 2\n", 2, `want version 1, the only one that this release reads, got "2"`},
+		{parseRules + "plan: x", 4, "plan: unknown field"},
+		{parseRules + "default_plan: pro", 4, `no plan "pro"`},
+		{parseRules + "default_plan: null", 4, "no value"},
+		{parseRules + "  free: []", 4, "repeated from line 2"},
+		{parseRules + "  pro:\n", 4, "or [] for none, got nothing"},
+		{parseRules + "  pro: null\n", 4, "or [] for none"},
+		{parseRules + "    - {name: A, limit: 1/s}", 4, "repeats"},
+		{parseRules + "    - {name: b}", 4, "a limit is required"},
+		{parseRules + "    - name: b\n      limit: often", 5, "often"},
+		{parseRules + "    - {name: b, limit: 1/s, limit: 2/s}", 4, "repeated"},
+		{parseRules + "    - {name: b, limit: 1/s, route: /a}", 4, "unknown field"},
+		{parseRules + "    - {name: b, limit: 1/s, routes: []}", 4, "the list is empty"},
+		{parseRules + "    - {name: b, limit: 1/s, routes: /a}", 4, "want a list"},
+		{parseRules + "    - name: b\n      routes:\n      - /a\n      - /b/*", 7, "wildcard"},
+		{parseRules + "    - {name: b, limit: 1/s, shadow: 1}", 4, "true or false"},
+		{parseRules + "    - {name: [b], limit: 1/s}", 4, "want text, got a list"},
+		{parseRules + "    - {name: !!binary YQ==, limit: 1/s}", 4, "tag"},
+		{parseTenants + "  'ok': {}", 6, "repeated from line 5"},
+		{parseTenants + "  acme: {}", 6, "needs a plan"},
+		{parseTenants + "  [a]: {}", 6, "as a key"},
+		{parseTenants + "  a: {plan: " + strings.Repeat("x", 4097) + "}", 6, "the most is 4096"},
+		{parseTenant + "    zone: Mars/Olympus", 8, "unknown time zone"},
+		{parseTenant + "    day: 1", 8, "unknown field"},
+		{parseTenant + "    billing_day: 0", 8, "from 1 to 31"},
+		{parseTenant + "    billing_day: 32", 8, "from 1 to 31"},
+		{parseTenant + "    billing_day: 1.5", 8, "from 1 to 31"},
+		{parseTenant + "    overrides:\n      a: 2/s\n      b: 2/s", 10, `no limit "b"`},
+		{parseTenant + "    <<: text", 8, "to merge"},
+		{parseTenant + "    <<: {}\n    <<: {}", 9, "repeated"},
+		{parseTenants + "  a: &a {<<: *a}", 6, "inside its own anchor"},
+		{parseTenants + "  a: *b\n" + padding, 6, "unknown anchor"},
+		{parseTenants + "  a: {plan: free\n" + padding, 6, "bad YAML"},
+		{parseTenants + "  a: 'free\n" + padding, 6, "bad YAML"},
+		{parseTenants + padding + " a: {}\n" + padding, 46, "bad YAML"},
+		{parseTenant + "\tzone: UTC\n" + padding, 8, "tab"},
+		{parseTenants + "  a\x01: {}\n" + padding, 6, "control characters"},
+		{parseTenants + "  caf\xe9: {}\n" + padding, 6, "UTF-8"},
+		{"a: b: c", 1, "bad YAML"},
+		{"{\n\"plans\": {\n\"a\": []\n\"b\": []}}", 4, "bad JSON"},
+		{"{\n\"plans\": {\n\"a\": [],\n\"a\": []}}", 4, "repeated from line 3"},
+		{"{\"plans\": {\"a\": [\n],\n\"b\": [\n{\"name\": \"x\"}]}}", 4, "a limit is required"},
+	}
+}
+
+func TestParseMistakes(t *testing.T) {
+	for _, m := range parseMistakes() {
+		for _, text := range []string{m.text, "\ufeff" + strings.ReplaceAll(m.text, "\n", "\r\n")} {
+			p, err := ParsePolicy([]byte(text))
+			assert.Nil(t, p)
+			assert.ErrorContains(t, err, fmt.Sprintf("policy: line %d: ", m.line), "%.200q", text)
+			assert.ErrorContains(t, err, m.cause, "%.200q", text)
+		}
+	}
+}
+
+func TestParseRefusesAliasBlowUps(t *testing.T) {
+	nested, merges := "- &a0 [x]\n", "- &a0 {}\n"
+	for i := range 70 {
+		nested += fmt.Sprintf("- &a%d [*a%d, *a%[2]d]\n", i+1, i)
+		merges += fmt.Sprintf("- &a%d {<<: [*a%d, *a%[2]d]}\n", i+1, i)
+	}
+	aliases := strings.Repeat("- *a\n", 10_000)
+	for _, text := range []string{
+		nested, merges,
+		"- &a [" + strings.Repeat("x,", 1000) + "]\n" + aliases,
+		"- &a " + strings.Repeat("x", 4000) + "\n" + aliases,
+	} {
+		_, err := ParsePolicy([]byte(text))
+		assert.ErrorContains(t, err, "aliases expand to more than 32 MiB")
+	}
+}
+
+func TestLoadPolicyErrors(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "p.yaml")
+	_, err := LoadPolicy(path)
+	require.ErrorIs(t, err, os.ErrNotExist)
+
+	require.NoError(t, os.WriteFile(path, []byte(parseRules+"oops: 1"), 0o600))
+	_, err = LoadPolicy(path)
+	assert.ErrorContains(t, err, path+": line 4: oops")
+
+	require.NoError(t, os.Truncate(path, maxPolicyBytes+1))
+	_, err = LoadPolicy(path)
+	assert.ErrorContains(t, err, "larger than 16 MiB")
+}
+
+func parseManyTenants(n int) string {
+	var b strings.Builder
+	b.WriteString(parseRules + "tenants:\n  t0: &t {plan: free, zone: Asia/Tokyo, billing_day: 5}\n")
+	for i := 1; i < n; i++ {
+		fmt.Fprintf(&b, "  t%d: *t\n", i)
+	}
+	return b.String()
+}
+
+func TestParseManyTenants(t *testing.T) {
+	p := parseValid(t, parseManyTenants(100_000))
+	assert.Len(t, p.Tenants, 100_000)
+	assert.Equal(t, Tenant{Plan: "free", Zone: "Asia/Tokyo", BillingDay: 5}, p.Tenants["t99999"])
+}
+
+func BenchmarkParsePolicy(b *testing.B) {
+	for _, n := range []int{10_000, 100_000} {
+		b.Run(fmt.Sprint("tenants=", n), func(b *testing.B) {
+			text := parseManyTenants(n)
+			for b.Loop() {
+				parseValid(b, text)
+			}
+		})
+	}
+}
+
+// Any text is refused with a line, or is a policy that survives being written out.
+func FuzzParsePolicy(f *testing.F) {
+	for _, m := range parseMistakes() {
+		f.Add([]byte(m.text))
+	}
+	for _, path := range []string{"testdata/policy-v1.yaml", "testdata/policy-v1.json"} {
+		data, err := os.ReadFile(path)
+		require.NoError(f, err)
+		f.Add(data)
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		p, err := ParsePolicy(data)
+		if err != nil {
+			require.Regexp(t, `^engine: policy: line [1-9]\d*: .`, err.Error())
+			return
+		}
+		first, err := json.Marshal(p)
+		require.NoError(t, err)
+		second, err := json.Marshal(parseValid(t, string(first)))
+		require.NoError(t, err)
+		require.Equal(t, string(first), string(second))
+	})
+}

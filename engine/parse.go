@@ -13,6 +13,9 @@ import (
 const (
 	policyVersion  = 1
 	maxPolicyBytes = 16 << 20
+	// maxPolicyLimits bounds the work of compiling, in which every plan gets its
+	// own copy of the global limits.
+	maxPolicyLimits = 100_000
 )
 
 // LoadPolicy reads the file at path as ParsePolicy does, and names it in errors.
@@ -61,13 +64,27 @@ func parsePolicy(data []byte) (*Policy, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := validate(p); err != nil {
+	if err = checkLimitCount(p); err == nil {
+		err = validate(p)
+	}
+	if err != nil {
 		if m, ok := errors.AsType[*policyError](err); ok {
 			err = onLine(top.find(m.path).line, err)
 		}
 		return nil, err
 	}
 	return p, nil
+}
+
+func checkLimitCount(p *Policy) error {
+	var total int64
+	for _, rules := range p.Plans {
+		total += int64(len(p.Global) + len(rules))
+	}
+	if total > maxPolicyLimits {
+		return mistake([]string{"plans"}, "there are %d limits, counting the global ones in each plan: the most is %d", total, maxPolicyLimits)
+	}
+	return nil
 }
 
 func onLine(line int, cause error) error { return fmt.Errorf("line %d: %w", line, cause) }

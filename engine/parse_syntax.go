@@ -90,28 +90,32 @@ func syntaxMistake(text []byte, read int, err error) error {
 		}
 	}
 	message := err.Error()
-	cause := fmt.Errorf("bad YAML: %.200s", yamlPrefix.ReplaceAllString(message, ""))
+	cause := yamlPrefix.ReplaceAllString(message, "")
 
 	// Package yaml looks only a few tokens ahead, and each try is a whole parse.
 	const lookBack = 15
-	var ends []int
-	end := 0
+	ends := []int{0} // by line number
 	for line := range bytes.Lines(text[:read]) {
-		end += len(line)
-		ends = append(ends, end)
+		ends = append(ends, ends[len(ends)-1]+len(line))
 	}
-	first := max(len(ends)-lookBack, 1)
-	line := first + sort.Search(len(ends)-first, func(i int) bool {
-		_, err := yamlDocuments(&lineFeeder{text[:ends[first+i-1]]})
+	last := len(ends) - 1
+	first := max(last-lookBack, 1)
+	line := first + sort.Search(last-first, func(i int) bool {
+		_, err := yamlDocuments(&lineFeeder{text[:ends[first+i]]})
 		return err != nil && err.Error() == message
 	})
 	if m := yamlPrefix.FindStringSubmatch(message); m != nil && line == first {
 		// It began further back, as an unclosed quote does.
 		if own, err := strconv.Atoi(m[1]); err == nil {
-			line = min(line, own)
+			line = max(min(line, own), 1)
 		}
 	}
-	return onLine(line, cause)
+	// Quoting the line shows a tab or a no-break space.
+	source, _, _ := bytes.Cut(text[ends[line-1]:], []byte{'\n'})
+	if bytes.HasPrefix(bytes.TrimLeft(source, " "), []byte{'\t'}) {
+		cause += " (indent with spaces, not tabs)"
+	}
+	return onLine(line, fmt.Errorf("bad YAML: %.200s, in %.80q", cause, bytes.TrimSuffix(source, []byte{'\r'})))
 }
 
 // jsonReader builds from valid JSON the tree that the same YAML would have.

@@ -152,6 +152,7 @@ func parseMistakes() []parseMistake {
 		{parseTenant + "\tzone: UTC\n" + padding, 8, "tab"},
 		{parseTenants + "  a\x01: {}\n" + padding, 6, "control characters"},
 		{parseTenants + "  caf\xe9: {}\n" + padding, 6, "UTF-8"},
+		{"plans:\n\tfree: []", 2, "indent with spaces"},
 		{"a: b: c", 1, "bad YAML"},
 		{"{\n\"plans\": {\n\"a\": []\n\"b\": []}}", 4, "bad JSON"},
 		{"{\n\"plans\": {\n\"a\": [],\n\"a\": []}}", 4, "repeated from line 3"},
@@ -185,6 +186,15 @@ func TestParseRefusesAliasBlowUps(t *testing.T) {
 		_, err := ParsePolicy([]byte(text))
 		assert.ErrorContains(t, err, "aliases expand to more than 32 MiB")
 	}
+}
+
+func TestParseRefusesTooManyLimits(t *testing.T) {
+	text := "global:\n" + strings.Repeat("- {name: a, limit: 1/s}\n", 400) + "plans:\n"
+	for i := range 251 {
+		text += fmt.Sprintf("  p%d: []\n", i)
+	}
+	_, err := ParsePolicy([]byte(text))
+	assert.ErrorContains(t, err, "line 402: plans: there are 100400 limits")
 }
 
 func TestLoadPolicyErrors(t *testing.T) {

@@ -56,6 +56,7 @@ func (e *Engine) decideLong(r *Request, tenant table.Key, listed bool, checks []
 type decision struct {
 	keys   keys
 	listed bool
+	stale  bool  // a change has taken an enforced limit away, so nothing was charged
 	now    int64 // read after every check's slot
 }
 
@@ -79,7 +80,10 @@ func (d *decision) run(e *Engine, checks []check, mode state.Mode, res *Result) 
 		allowed = allowed && (c.passed() || c.shadow)
 	}
 	if allowed && mode == state.Take {
-		allowed = d.charge(checks)
+		if allowed = d.charge(checks); d.stale {
+			res.status = state.Gone
+			return
+		}
 	}
 	res.report(checks, allowed, d.now)
 }
@@ -103,7 +107,8 @@ func (d *decision) charge(checks []check) bool {
 		if c.shadow {
 			continue
 		}
-		if d.do(c, state.Take, false); !c.passed() {
+		if d.do(c, state.Take, false); c.out.Status != state.Granted {
+			d.stale = c.out.Status == state.Gone
 			d.undo(checks[i+1:])
 			return false
 		}

@@ -103,6 +103,11 @@ func (e *Engine) decide(ctx context.Context, r Request, mode state.Mode, final f
 	if mode == state.Peek {
 		return nil
 	}
+	if res.status == state.Gone {
+		// Passing now would escape both the old limit and those that replaced it.
+		*res = Result{}
+		return e.decide(ctx, r, mode, final, res)
+	}
 	if res.Allowed {
 		res.grant.engine, res.grant.binding, res.grant.request = e, b, r
 		res.grant.record(checks)

@@ -1,0 +1,171 @@
+package engine_test
+
+import (
+	"fmt"
+	"time"
+	_ "time/tzdata"
+
+	"github.com/weir/weir/internal/model"
+)
+
+const (
+	modelCalendar model.Algorithm = "calendar"
+	modelInFlight model.Algorithm = "in-flight"
+)
+
+// modelLimit is a limit as it applies to one tenant.
+type modelLimit struct {
+	model.Limit
+	unit       string // of a calendar
+	zone       *time.Location
+	billingDay int
+}
+
+func (l modelLimit) String() string {
+	text := fmt.Sprintf("%s %d/%v", l.Algorithm, l.N, l.Period)
+	switch l.Algorithm {
+	case modelCalendar:
+		return fmt.Sprintf("calendar %d/%s", l.N, l.unit)
+	case modelInFlight:
+		return fmt.Sprintf("in-flight %d", l.N)
+	case model.TokenBucket:
+		return fmt.Sprintf("%s burst=%d", text, l.Burst)
+	case model.LeakyBucket:
+		return fmt.Sprintf("%s capacity=%d", text, l.Burst)
+	case model.SlidingWindow:
+		return fmt.Sprintf("%s slots=%d", text, l.Slots)
+	default:
+		return text
+	}
+}
+
+// family is the algorithm and window, which must stay if usage is to be kept.
+func (l modelLimit) family() string {
+	if l.IsBucket() {
+		return string(l.Algorithm)
+	}
+	return fmt.Sprint(l.Algorithm, l.Period, l.Slots, l.unit)
+}
+
+// period walks the days to either side of now. The zones in use all have one
+// midnight a day.
+func (l modelLimit) period(now time.Time) (start, end time.Time) {
+	starts := func(day time.Time) bool {
+		switch l.unit {
+		case "week":
+			return day.Weekday() == time.Monday
+		case "month":
+			return day.Day() == l.billingDay || day.Day() < l.billingDay && day.AddDate(0, 0, 1).Day() == 1
+		}
+		return true
+	}
+	year, month, day := now.In(l.zone).Date()
+	start = time.Date(year, month, day, 0, 0, 0, 0, l.zone)
+	end = start.AddDate(0, 0, 1)
+	for !starts(start) {
+		start = start.AddDate(0, 0, -1)
+	}
+	for !starts(end) {
+		end = end.AddDate(0, 0, 1)
+	}
+	return start, end
+}
+
+func (l modelLimit) window(now time.Time) time.Duration {
+	switch {
+	case l.Algorithm == modelCalendar:
+		start, end := l.period(now)
+		return end.Sub(start)
+	case l.IsBucket():
+		return (time.Duration(l.Burst)*l.Period + time.Duration(l.N) - 1) / time.Duration(l.N)
+	}
+	return l.Period
+}
+
+// modelCounter is the usage of one key on one limit.
+type modelCounter struct {
+	limit modelLimit
+	key   *model.Key // nil for a calendar and for in-flight
+	used  int64
+	end   time.Time // of a calendar's period
+}
+
+// modelCharge is one limit's share of a grant.
+type modelCharge struct {
+	id      modelID
+	counter *modelCounter
+	cost    int64
+	grant   model.Grant
+	at, end time.Time
+}
+
+func modelNewCounter(l modelLimit, now time.Time) *modelCounter {
+	c := &modelCounter{limit: l}
+	if l.Algorithm != modelCalendar && l.Algorithm != modelInFlight {
+		c.key = model.New(l.Limit, now)
+	}
+	return c
+}
+
+func (c *modelCounter) advance(now time.Time) {
+	if c.limit.Algorithm == modelCalendar && !now.Before(c.end) {
+		c.used = 0
+		_, c.end = c.limit.period(now)
+	}
+}
+
+func (c *modelCounter) setLimit(now time.Time, l modelLimit) {
+	c.advance(now)
+	c.limit = l
+	if c.key != nil {
+		c.key.SetLimit(now, l.Limit)
+	} else if l.Algorithm == modelCalendar {
+		_, c.end = l.period(now)
+	}
+}
+
+func (c *modelCounter) peek(now time.Time, cost int64) model.Decision {
+	if c.key != nil {
+		return c.key.Peek(now, cost)
+	}
+	c.advance(now)
+	isCalendar := c.limit.Algorithm == modelCalendar
+	d, used := model.Decision{Verdict: model.Limited}, c.used
+	switch {
+	case cost == 0 || used+cost <= c.limit.N:
+		d.Verdict, used = model.Allowed, used+cost
+	case cost > c.limit.N:
+		d.RetryAfter = model.Never
+	case isCalendar:
+		d.RetryAfter = c.end.Sub(now)
+	default:
+		d.RetryAfter = 100 * time.Millisecond
+	}
+	if d.Remaining = max(c.limit.N-used, 0); isCalendar && used > 0 {
+		d.ResetAfter = c.end.Sub(now)
+	}
+	return d
+}
+
+func (c *modelCounter) take(id modelID, now time.Time, cost int64) modelCharge {
+	charge := modelCharge{id: id, counter: c, cost: cost, at: now, end: c.end}
+	if c.key != nil {
+		_, charge.grant = c.key.Take(now, cost)
+	} else {
+		c.used += cost
+	}
+	return charge
+}
+
+func (ch *modelCharge) settle(now time.Time, actual int64) {
+	c := ch.counter
+	if c.key != nil {
+		c.key.Settle(now, &ch.grant, actual)
+		return
+	}
+	c.advance(now)
+	// A refund needs the grant's period to be running still, in the zone of then and of now.
+	if start, _ := c.limit.period(now); actual > ch.cost || now.Before(ch.end) && !ch.at.Before(start) {
+		c.used = max(c.used+actual-ch.cost, 0)
+	}
+}

@@ -1,0 +1,208 @@
+package engine_test
+
+import (
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/weir/weir/engine"
+	"github.com/weir/weir/internal/model"
+)
+
+// modelGenerator draws policies in which a name mostly keeps its kind of limit, so
+// that most changes have usage to carry over.
+type modelGenerator struct {
+	*rand.Rand
+	zones []*time.Location
+	usual map[string]modelRule
+}
+
+func modelPick[T any](g *modelGenerator, from ...T) T { return from[g.IntN(len(from))] }
+
+func (g *modelGenerator) oneIn(n int) bool { return g.IntN(n) == 0 }
+
+func (g *modelGenerator) tenantID() string {
+	return modelPick(g, "a", "a", "ab", "", strings.Repeat("t", 200))
+}
+
+func (g *modelGenerator) request() engine.Request {
+	return engine.Request{
+		Tenant: g.tenantID(), Subject: modelPick(g, "", "c", "bc"),
+		Route: modelPick(g, "", "/", "/x", "/x/y", "/x/y/z", "/xy", "/z"),
+		Cost:  modelPick[int64](g, 0, 1, 1, 2, 3, 5, 14),
+	}
+}
+
+func (g *modelGenerator) kind() (l modelLimit) {
+	l.Algorithm = modelPick(g, model.TokenBucket, model.LeakyBucket, model.FixedWindow, model.SlidingWindow,
+		model.SlidingLog, modelCalendar, modelCalendar, modelInFlight)
+	switch l.Algorithm {
+	case modelCalendar:
+		l.unit = modelPick(g, "day", "week", "month", "month")
+	case modelInFlight:
+	case model.SlidingWindow:
+		l.Slots = modelPick(g, 1, 4, 10)
+		fallthrough
+	default:
+		l.Period = modelPick(g, time.Second, 10*time.Second)
+	}
+	return l
+}
+
+// sized draws the numbers. A bucket's rate divides a millisecond, and is never 0,
+// so that its ticks are exact.
+func (g *modelGenerator) sized(l modelLimit) modelLimit {
+	switch {
+	case l.IsBucket():
+		l.N, l.Burst, l.Period = modelPick[int64](g, 1, 2, 5, 20), 1+g.Int64N(20), modelPick(g, time.Second, 10*time.Second)
+	case g.oneIn(30):
+		l.N = 0
+	default:
+		l.N = 2 + g.Int64N(30)
+	}
+	return l
+}
+
+func (g *modelGenerator) rule(name string, global bool) modelRule {
+	r, ok := g.usual[name]
+	if !ok || g.oneIn(8) {
+		r = modelRule{Rule: engine.Rule{Per: modelPick(g, "", "tenant", "subject")}, limit: g.kind()}
+	}
+	if !ok {
+		g.usual[name] = r
+	}
+	if r.global = global; global {
+		r.Per = ""
+	}
+	r.Name, r.limit = modelPick(g, name, name, strings.ToUpper(name)), g.sized(r.limit)
+	r.Limit = r.limit.String()
+	// Only four names can be weighted, which is the most for one request.
+	r.Weighted, r.Shadow = name != "h" && name != "s" && !g.oneIn(3), g.oneIn(6)
+	if g.oneIn(4) {
+		r.Routes = modelPick(g, []string{"/x"}, []string{"/x/y/", "/z"}, []string{"/x", "/x/y"})
+	}
+	return r
+}
+
+func (g *modelGenerator) rules(global bool, outOfFour int, names ...string) (rules []modelRule) {
+	for _, i := range g.Perm(len(names)) {
+		if g.IntN(4) < outOfFour {
+			rules = append(rules, g.rule(names[i], global))
+		}
+	}
+	return rules
+}
+
+func (g *modelGenerator) policy() modelPolicy {
+	p := modelPolicy{
+		defaultPlan: modelPick(g, "free", "free", "free", "pro", ""),
+		global:      g.rules(true, 1, "g", "h"),
+		plans:       map[string][]modelRule{},
+		tenants:     map[string]modelTenant{},
+	}
+	for _, name := range []string{"free", "pro", "max"} {
+		if name != "max" || !g.oneIn(4) {
+			p.plans[name] = g.rules(false, 3, "p", "q", "r", "s")
+		}
+	}
+	for range g.IntN(4) {
+		p.tenants[g.tenantID()] = g.tenant(&p)
+	}
+	return p
+}
+
+// tenant now and then draws one that p does not suit.
+func (g *modelGenerator) tenant(p *modelPolicy) modelTenant {
+	t := modelTenant{
+		plan: modelPick(g, "", "free", "free", "pro", "pro", "max"), zone: modelPick(g, g.zones...),
+		billingDay: modelPick(g, 0, 1, 15, 29, 30, 31), overrides: map[string]modelLimit{},
+	}
+	_, rules, _ := p.rules(t)
+	for _, r := range rules {
+		if !r.global && g.oneIn(5) || g.oneIn(50) {
+			if g.oneIn(5) {
+				r.limit = g.kind()
+			}
+			t.overrides[strings.ToLower(r.Name)] = g.sized(r.limit)
+		}
+	}
+	return t
+}
+
+// later returns a time in whole milliseconds, often at the edge of a period.
+func (g *modelGenerator) later(now time.Time) time.Time {
+	edge := modelPick(g, 0, -time.Millisecond)
+	switch g.IntN(12) {
+	case 0:
+		_, end := modelLimit{unit: modelPick(g, "day", "day", "week", "month"), zone: modelPick(g, g.zones...), billingDay: modelPick(g, 1, 31)}.period(now)
+		return end.Add(edge)
+	case 1:
+		return now.Add(time.Duration(g.IntN(30)) * time.Hour)
+	case 2, 3:
+		return now.Truncate(time.Second).Add(time.Second + edge)
+	}
+	return now.Add(time.Duration(g.IntN(modelPick(g, 3, 300, 3000))) * time.Millisecond)
+}
+
+func (t modelTenant) build() engine.Tenant {
+	built := engine.Tenant{Plan: t.plan, Zone: t.zone.String(), BillingDay: t.billingDay, Overrides: map[string]string{}}
+	for name, l := range t.overrides {
+		built.Overrides[name] = l.String()
+	}
+	return built
+}
+
+func (p *modelPolicy) build() *engine.Policy {
+	plain := func(rules []modelRule) (built []engine.Rule) {
+		for _, r := range rules {
+			built = append(built, r.Rule)
+		}
+		return built
+	}
+	built := &engine.Policy{
+		DefaultPlan: p.defaultPlan, Global: plain(p.global),
+		Plans: map[string][]engine.Rule{}, Tenants: map[string]engine.Tenant{},
+	}
+	for name, rules := range p.plans {
+		built.Plans[name] = plain(rules)
+	}
+	for id, t := range p.tenants {
+		built.Tenants[id] = t.build()
+	}
+	return built
+}
+
+// spoilTenant puts a mistake in t.
+func (g *modelGenerator) spoilTenant(t engine.Tenant) engine.Tenant {
+	switch g.IntN(5) {
+	case 0:
+		t.Plan = "missing"
+	case 1:
+		t.Zone = "Asia/Nowhere"
+	case 2:
+		t.BillingDay = 32
+	case 3:
+		t.Overrides["z"] = "1/s"
+	default:
+		t.Overrides["s"] = "calendar 1/year"
+	}
+	return t
+}
+
+// spoilPolicy puts a mistake in p, after parts that are sound.
+func (g *modelGenerator) spoilPolicy(p *engine.Policy, t engine.Tenant) *engine.Policy {
+	last := slices.Max(slices.Collect(maps.Keys(p.Plans)))
+	switch g.IntN(4) {
+	case 0:
+		p.DefaultPlan = "missing"
+	case 1:
+		p.Plans[last] = append(p.Plans[last], engine.Rule{Name: "z", Limit: "1/s"}, engine.Rule{Name: "Z", Limit: "1/s"})
+	case 2:
+		p.Plans[last] = append(p.Plans[last], engine.Rule{Name: "z", Limit: "in-flight -1"})
+	default:
+		p.Tenants["z"] = g.spoilTenant(t)
+	}
+	return p
+}

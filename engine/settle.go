@@ -60,8 +60,25 @@ func (e *Engine) correct(ctx context.Context, g *grant, op Op, which uint16, ext
 	if g.call != nil {
 		return e.correctInStore(ctx, g, checks, op, which, extra)
 	}
+	if 2+len(g.request.Tenant)+len(g.request.Subject) > shortKey {
+		e.correctLong(g, checks, op, which, extra)
+		return nil
+	}
 	var buf [shortKey]byte
-	keys, receipts := e.hashKeys(buf[:0], &g.request, e.hasher.Key(g.request.Tenant), checks), g.receipts[:]
+	e.correctHere(buf[:0], g, checks, op, which, extra)
+	return nil
+}
+
+// correctLong is apart so that other calls do not carry its buffer in their frames.
+//
+//go:noinline
+func (e *Engine) correctLong(g *grant, checks []check, op Op, which uint16, extra int64) {
+	var buf [longKey]byte
+	e.correctHere(buf[:0], g, checks, op, which, extra)
+}
+
+func (e *Engine) correctHere(buf []byte, g *grant, checks []check, op Op, which uint16, extra int64) {
+	keys, receipts := e.hashKeys(buf, &g.request, e.hasher.Key(g.request.Tenant), checks), g.receipts[:]
 	for i := range checks {
 		if which&(1<<i) == 0 {
 			continue
@@ -77,5 +94,4 @@ func (e *Engine) correct(ctx context.Context, g *grant, op Op, which uint16, ext
 			receipts = receipts[1:]
 		}
 	}
-	return nil
 }

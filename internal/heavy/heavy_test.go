@@ -1,0 +1,43 @@
+package heavy
+
+import (
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestFewNamesAreExact(t *testing.T) {
+	c, long := New(), strings.Repeat("x", 4096)
+	assert.Empty(t, c.Top(5))
+	for _, name := range []string{"b", long, "", "a", long, "b", "a", long} {
+		c.Add(name)
+	}
+	want := []Entry{{long, 3}, {"a", 2}, {"b", 2}, {"", 1}}
+	assert.Equal(t, want, c.Top(9))
+	assert.Equal(t, want[:2], c.Top(2))
+}
+
+func TestFrequentNameOutlastsAConcurrentFlood(t *testing.T) {
+	c := New()
+	var wg sync.WaitGroup
+	for range 1000 {
+		c.Add("frequent")
+	}
+	for g := range 8 {
+		wg.Go(func() {
+			for i := range 2000 {
+				c.Add(strconv.Itoa(g*2000 + i))
+				c.Add("frequent")
+			}
+			assert.Equal(t, "frequent", c.Top(1)[0].Name)
+		})
+	}
+	wg.Wait()
+	all := c.Top(1000)
+	require.LessOrEqual(t, len(all), sets*ways)
+	assert.Equal(t, Entry{"frequent", 17_000}, all[0])
+}

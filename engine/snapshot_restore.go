@@ -1,19 +1,21 @@
 package engine
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"maps"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/weir/weir/internal/snapshot"
 	"github.com/weir/weir/internal/spec"
 	"github.com/weir/weir/internal/state"
 	"github.com/weir/weir/internal/table"
-	"github.com/weir/weir/internal/view"
 )
 
 // restore fills a new Engine, which no one else has yet, from its snapshot.
@@ -21,7 +23,7 @@ func (e *Engine) restore() error {
 	// Saves must not follow the working directory about.
 	path, err := filepath.Abs(e.snapshotPath)
 	if err == nil {
-		err = snapshot.Load(path, e.newRestorer())
+		err = e.restoreFrom(func(passes ...snapshot.Visitor) error { return snapshot.Load(path, passes...) })
 	}
 	if err == nil {
 		err = snapshot.Prepare(path)
@@ -30,9 +32,6 @@ func (e *Engine) restore() error {
 		return fmt.Errorf("snapshot %q: %w", e.snapshotPath, err)
 	}
 	e.snapshotPath = path
-	for _, l := range e.config.Load().ledgers {
-		l.Sweep()
-	}
 	return nil
 }
 
@@ -48,8 +47,12 @@ type restorer struct {
 	settings   []savedSettings
 	allowances []savedAllowance
 	into       *ledger // nil if the policy no longer has the limit being read
-	head       uint64  // with cells, a state to work in
-	cells      []uint64
+
+	savedTenants int
+	census       map[*ledger]*table.Census
+	batch        *keyBatch      // being filled
+	spare        chan *keyBatch // those that are neither being filled nor imported
+	background   sync.WaitGroup
 }
 
 // Saved settings and allowances are compiled only if they are needed, so that one
@@ -65,17 +68,44 @@ type (
 	}
 )
 
-func (e *Engine) newRestorer() *restorer {
-	r := &restorer{compiler: e.amend(), byText: map[string]*ledger{}}
+// restoreFrom has read go over the records twice: to count the keys, and to fill e.
+func (e *Engine) restoreFrom(read func(passes ...snapshot.Visitor) error) error {
+	r := &restorer{
+		compiler: e.amend(), byText: map[string]*ledger{}, census: map[*ledger]*table.Census{},
+		batch: new(keyBatch), spare: make(chan *keyBatch, min(2*runtime.GOMAXPROCS(0), maxBatches)),
+	}
+	for range cap(r.spare) {
+		r.spare <- new(keyBatch)
+	}
 	for _, l := range r.ledgers {
 		if l.id.family.Algorithm != inFlightLimit {
 			r.byText[l.text] = l
 		}
 	}
-	return r
+	err := read(&keyCounter{restorer: r}, r)
+	r.submit()
+	r.background.Wait()
+	err = cmp.Or(err, r.batch.err)
+	for range cap(r.spare) {
+		err = cmp.Or(err, (<-r.spare).err)
+	}
+	for l := range r.census {
+		l.Trim()
+	}
+	return err
 }
 
 func (r *restorer) Begin(base time.Time) {
+	for l, c := range r.census {
+		r.background.Go(func() { l.Reserve(c) })
+	}
+	if listed := r.tenants; r.savedTenants > 0 {
+		r.tenants = newTenants(r.savedTenants)
+		listed.Range(func(id string, b *binding) bool {
+			r.tenants.Store(id, b)
+			return true
+		})
+	}
 	r.now = r.engine.clock.Now()
 	// Nothing that drains outlasts the Horizon, and the bound keeps sums in range.
 	saved := max(int64(base.Sub(r.engine.clock.Origin())), -3*state.Horizon)
@@ -90,7 +120,10 @@ func (r *restorer) Allowance(a snapshot.Allowance) {
 	r.allowances = append(r.allowances, savedAllowance{Allowance: a})
 }
 
-func (r *restorer) Ledger(id string) { r.into = r.byText[id] }
+func (r *restorer) Ledger(id string) {
+	r.background.Wait() // for Reserve
+	r.into = r.byText[id]
+}
 
 func (r *restorer) Tenant(id string, set, listed int) (err error) {
 	listing, isListed := r.tenants.Load(id)
@@ -131,17 +164,13 @@ func sameListing(a, b Tenant) bool {
 		maps.Equal(lower(a.Overrides), lower(b.Overrides))
 }
 
-func (r *restorer) Key(data []byte, number int, usage []state.Entry) error {
-	l, key := r.into, view.String(data)
+func (r *restorer) Key(key []byte, number int, usage []state.Entry) error {
+	l := r.into
 	if l == nil {
 		return nil
 	}
-	if !fitsScope(data, l.id.scope) || !fitsAlgorithm(usage, l.id.family.Algorithm) {
+	if !fitsScope(key, l.id.scope) || !fitsAlgorithm(usage, l.id.family.Algorithm) {
 		return snapshot.Damaged("a key or its usage does not suit the limit %s", l.text)
-	}
-	p := r.place(l, r.binding(l.tenantOf(key)))
-	if p.Drop {
-		return nil
 	}
 	saved, err := r.savedMeter(&r.allowances[number-1])
 	if err != nil {
@@ -150,22 +179,7 @@ func (r *restorer) Key(data []byte, number int, usage []state.Entry) error {
 	if saved.allowance.Family() != l.id.family {
 		return snapshot.Damaged("the allowance %q does not suit the limit %s", r.allowances[number-1].Limit, l.text)
 	}
-	if p.Rule == nil {
-		p.Rule = saved
-	}
-	if usage = r.age(saved, usage); len(usage) == 0 {
-		return nil
-	}
-	// A log that has been lowered keeps all its entries.
-	cells := 1
-	if l.id.family.Algorithm == spec.SlidingLog {
-		for _, e := range usage {
-			cells += int(e.Num)
-		}
-	}
-	if !l.Import(r.engine.hasher.Key(key), p.Rule, cells, r.now, usage) {
-		return snapshot.Damaged("a key of the limit %s is repeated", l.text)
-	}
+	r.add(l, key, saved, usage)
 	return nil
 }
 
@@ -212,23 +226,4 @@ func (r *restorer) savedMeter(a *savedAllowance) (*meter, error) {
 	}
 	a.meter, err = r.meter(newAllowance(s, cycle{a.Zone, a.BillingDay}), false)
 	return a.meter, err
-}
-
-// age returns what is left of usage now. The time spent down passes under the
-// meter that it was saved with, since a new one applies only from the restart.
-func (r *restorer) age(m *meter, usage []state.Entry) []state.Entry {
-	shift, cells := r.base, m.Shape().Cells
-	switch a := &m.allowance; {
-	case a.Algorithm == spec.SlidingLog:
-		cells = 1 + len(usage)
-	case a.Algorithm == spec.SlidingWindow && r.rewound:
-		// The sub-windows no longer line up. Going by their ends frees nothing early.
-		shift += int64(a.Period)/a.Option - 1
-	}
-	for i := range usage {
-		usage[i].At = min(usage[i].At+shift, r.now)
-	}
-	r.cells = slices.Grow(r.cells[:0], cells)[:cells]
-	r.head = m.Import(r.cells, r.now, usage)
-	return m.Export(state.State{Head: &r.head, Cells: r.cells}, r.head, r.now, usage[:0])
 }

@@ -19,8 +19,8 @@ func createTemp(path string) (*os.File, error) {
 	return os.CreateTemp(filepath.Dir(path), filepath.Base(path)+tempInfix+"*")
 }
 
-// Load reads the snapshot at path into v. A missing file shows v nothing.
-func Load(path string, v Visitor) error {
+// Load reads the snapshot at path as Read does. A missing file has no records.
+func Load(path string, passes ...Visitor) error {
 	// Asked before opening, which on a pipe would block.
 	switch info, err := os.Stat(path); {
 	case errors.Is(err, fs.ErrNotExist):
@@ -39,7 +39,7 @@ func Load(path string, v Visitor) error {
 	if err != nil {
 		return err
 	}
-	return Read(f, info.Size(), v)
+	return Read(f, info.Size(), passes...)
 }
 
 // Prepare proves that path's folder can be written to, and removes what killed

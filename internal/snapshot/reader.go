@@ -27,12 +27,19 @@ type Visitor interface {
 	Key(key []byte, allowance int, usage []state.Entry) error
 }
 
-// Read checks a whole snapshot against its checksum, and only then shows it to v.
-// It allocates for what it has read, never for what a length announces.
-func Read(from io.ReaderAt, size int64, v Visitor) error {
-	if err := verify(from, size); err != nil {
-		return err
+// Read checks a whole snapshot against its checksum, and only then shows it to
+// each Visitor in turn. It allocates for what it has read, never for what a length announces.
+func Read(from io.ReaderAt, size int64, passes ...Visitor) error {
+	err := verify(from, size)
+	for _, v := range passes {
+		if err == nil {
+			err = visit(from, size, v)
+		}
 	}
+	return err
+}
+
+func visit(from io.ReaderAt, size int64, v Visitor) error {
 	body := io.NewSectionReader(from, int64(prefixSize), size-int64(prefixSize+checksumSize))
 	r := reader{from: bufio.NewReaderSize(body, bufferSize)}
 	seconds := r.signed()

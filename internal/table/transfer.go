@@ -31,9 +31,48 @@ func (t *Table) Export(each func(key []byte, rule state.Rule, usage []state.Entr
 	return nil
 }
 
+// Census counts the keys that are about to be imported.
+type Census struct{ need [maxShards][classes]room }
+
+// Add counts k.
+func (c *Census) Add(k Key) {
+	need := &c.need[k.shard()][k.class()]
+	*need = need.plus(room{slots: 1, text: k.textSize()})
+}
+
+// Reserve makes room in an empty table for the keys of c, which spares Import its
+// rebuilds. It does nothing under a locked rule, whose states vary in size.
+func (t *Table) Reserve(c *Census) {
+	const pageWords = 4096 / 8
+	for i := range t.shards {
+		rule := *t.shards[i].rule.Load()
+		for cl, need := range c.need[i] {
+			if need.slots == 0 || rule.Shape().Locked {
+				continue
+			}
+			t.shards[i].locked(func() {
+				a := t.rebuild(class(cl), uint8(i), rule, need, nil)
+				// A probe reads before it writes, which would fault each new page twice.
+				for at := 0; at < len(a.words); at += pageWords {
+					a.words[at] = 0
+				}
+			})
+		}
+	}
+}
+
+// Trim sweeps only the arrays that are much larger than their keys need.
+func (t *Table) Trim() {
+	t.eachArray(func(shard uint8, a *array) {
+		if slots, _ := sizeFor(a.live.slots, a.stride); a.live.slots == 0 || uint64(slots)*4 < a.slots*3 {
+			t.sweep(shard, a)
+		}
+	})
+}
+
 // Import inserts k with this usage, even past the bound, and reports whether k
 // was absent. A locked rule's state gets at least cells cells. Arrays grow in
-// large steps here, so follow the last Import with a Sweep.
+// large steps here, so follow the last Import with a Trim.
 func (t *Table) Import(k Key, rule state.Rule, cells int, now int64, usage []state.Entry) bool {
 	sh := &t.shards[k.shard()]
 	sh.mu.Lock()

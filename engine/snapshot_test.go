@@ -1,0 +1,291 @@
+package engine
+
+import (
+	"os"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// snapClock stands still, this long after noon on 30 January 2026.
+type snapClock time.Duration
+
+func (c snapClock) Now() time.Time {
+	return time.Date(2026, 1, 30, 12, 0, 0, 0, time.UTC).Add(time.Duration(c))
+}
+
+// snapDial is a snapClock that can be moved.
+type snapDial struct{ atomic.Int64 }
+
+func (d *snapDial) Now() time.Time { return snapClock(d.Load()).Now() }
+
+func snapPath(t testing.TB) string { return filepath.Join(t.TempDir(), "usage.snap") }
+
+func snapOpen(t testing.TB, p *Policy, path string, at time.Duration, opts ...Option) *Engine {
+	t.Helper()
+	e, err := New(p, append([]Option{WithSnapshot(path, 0), WithClock(snapClock(at))}, opts...)...)
+	require.NoError(t, err)
+	return e
+}
+
+func snapPolicy(limit string) *Policy {
+	return &Policy{DefaultPlan: "p", Plans: map[string][]Rule{"p": {{Name: "l", Limit: limit, Weighted: true}}}}
+}
+
+func snapTake(t testing.TB, e *Engine, r Request) {
+	t.Helper()
+	res, err := e.Take(t.Context(), r)
+	require.NoError(t, err)
+	require.True(t, res.Allowed, "%s denies %+v", res.Name, r)
+}
+
+// snapUsage returns a tenant's usage of its first limit.
+func snapUsage(t testing.TB, e *Engine, tenant string) Usage {
+	t.Helper()
+	usage, err := e.Usage(t.Context(), tenant)
+	require.NoError(t, err)
+	return usage[0]
+}
+
+func snapBytes(t testing.TB, path string) []byte {
+	t.Helper()
+	data, err := os.ReadFile(path)
+	require.NoError(t, err)
+	return data
+}
+
+func snapFiles(t testing.TB, path string) int {
+	t.Helper()
+	files, err := os.ReadDir(filepath.Dir(path))
+	require.NoError(t, err)
+	return len(files)
+}
+
+func TestSnapshotTimeline(t *testing.T) {
+	const day = 24 * time.Hour
+	for _, c := range []struct {
+		before, after string
+		down          time.Duration
+		remaining     int64 // after 6 were taken
+	}{
+		{"10/10s", "", 0, 4},
+		{"10/10s", "", 2*time.Second - 1, 5},
+		{"10/10s", "", 2 * time.Second, 6},
+		{"10/10s", "", -day, 4},
+		{"10/10s", "", 100 * 365 * day, 10},
+		{"10/10s", "1000/s", 2 * time.Second, 996},
+		{"1000/s", "10/h", time.Second, 10},
+		{"leaky-bucket 10/10s", "", 6 * time.Second, 10},
+		{"fixed-window 10/m", "", time.Minute - 1, 4},
+		{"fixed-window 10/m", "", time.Minute, 10},
+		{"fixed-window 10/m", "", -day, 4},
+		{"fixed-window 10/m", "fixed-window 20/m", 0, 14},
+		{"fixed-window 10/m", "fixed-window 10/h", 0, 10},
+		{"sliding-window 10/m", "", 66*time.Second - 1, 4},
+		{"sliding-window 10/m", "", 66 * time.Second, 10},
+		{"sliding-window 10/m", "", -day - time.Second, 4},
+		{"sliding-log 10/m", "", time.Minute - 1, 4},
+		{"sliding-log 10/m", "", time.Minute, 10},
+		{"sliding-log 10/m", "", -day, 4},
+		{"sliding-log 10/m", "sliding-log 20/m", 0, 14},
+		{"calendar 10/month", "", 36*time.Hour - 1, 4},
+		{"calendar 10/month", "", 36 * time.Hour, 10},
+		{"calendar 10/month", "", -40 * day, 4},
+		{"calendar 10/month", "", 100 * 365 * day, 10},
+		{"in-flight 10", "", 0, 10},
+	} {
+		t.Run(c.before+" "+c.after+" "+c.down.String(), func(t *testing.T) {
+			path := snapPath(t)
+			e := snapOpen(t, snapPolicy(c.before), path, 0)
+			snapTake(t, e, Request{Tenant: "a", Cost: 6})
+			require.NoError(t, e.Close())
+			if c.after == "" {
+				c.after = c.before
+			}
+			assert.Equal(t, c.remaining, snapUsage(t, snapOpen(t, snapPolicy(c.after), path, c.down), "a").Remaining)
+		})
+	}
+}
+
+func TestSnapshotEarlierClockFreesNothingEarly(t *testing.T) {
+	for _, limit := range []string{"sliding-log 1/m", "sliding-window 1/m"} {
+		path, dial := snapPath(t), new(snapDial)
+		e := snapOpen(t, snapPolicy(limit), path, 0, WithClock(dial))
+		dial.Add(int64(5 * time.Second))
+		snapTake(t, e, Request{})
+		dial.Add(int64(20 * time.Second))
+		require.NoError(t, e.Close())
+		for back := range time.Duration(12) {
+			left := snapUsage(t, snapOpen(t, snapPolicy(limit), path, -back*time.Second), "").ResetAfter
+			assert.GreaterOrEqual(t, left, 40*time.Second, limit)
+			assert.LessOrEqual(t, left, 47*time.Second, limit)
+		}
+	}
+}
+
+func TestSnapshotEndsTheOldPeriod(t *testing.T) {
+	path, p := snapPath(t), snapPolicy("calendar 10/month")
+	e := snapOpen(t, p, path, 0)
+	snapTake(t, e, Request{Tenant: "a", Cost: 6})
+	require.NoError(t, e.Close())
+	p.Tenants = map[string]Tenant{"a": {BillingDay: 31}}
+	assert.EqualValues(t, 4, snapUsage(t, snapOpen(t, p, path, 35*time.Hour), "a").Remaining)
+	p.Tenants = map[string]Tenant{"a": {BillingDay: 15}}
+	assert.EqualValues(t, 10, snapUsage(t, snapOpen(t, p, path, 36*time.Hour), "a").Remaining)
+}
+
+func TestSnapshotOutlastsAStricterPolicy(t *testing.T) {
+	unlisted := snapPolicy("sliding-log 10/m")
+	unlisted.DefaultPlan = ""
+	for _, between := range []*Policy{snapPolicy("sliding-log 2/m"), unlisted} {
+		path := snapPath(t)
+		e := snapOpen(t, snapPolicy("sliding-log 10/m"), path, 0)
+		for i := range 500 {
+			snapTake(t, e, Request{Tenant: strconv.Itoa(i), Cost: 6})
+		}
+		require.NoError(t, e.Close())
+		require.NoError(t, snapOpen(t, between, path, 0, WithMaxKeys(3)).Close())
+		e = snapOpen(t, between, path, 0, WithMaxKeys(3))
+		require.NoError(t, e.Reload(snapPolicy("sliding-log 10/m")))
+		for i := range 500 {
+			require.EqualValues(t, 4, snapUsage(t, e, strconv.Itoa(i)).Remaining)
+		}
+	}
+}
+
+func TestSnapshotTenants(t *testing.T) {
+	policy := func(listed string) *Policy {
+		p := snapPolicy("calendar 10/month")
+		if listed != "" {
+			p.Tenants = map[string]Tenant{"a": {Overrides: map[string]string{"l": "calendar " + listed + "/month"}}}
+		}
+		return p
+	}
+	for _, c := range []struct {
+		before, change, after string
+		quota                 int64
+	}{
+		{"", "set", "", 99},
+		{"20", "set", "20", 99},
+		{"20", "set", "", 99},
+		{"20", "set", "30", 30},
+		{"", "set", "30", 30},
+		{"20", "delete", "20", 10},
+		{"20", "delete", "", 10},
+		{"20", "delete", "30", 30},
+		{"20", "set delete", "20", 10},
+		{"20", "delete set", "20", 99},
+		{"20", "", "", 10},
+	} {
+		path := snapPath(t)
+		e := snapOpen(t, policy(c.before), path, 0)
+		snapTake(t, e, Request{Tenant: "a", Cost: 6})
+		for change := range strings.FieldsSeq(c.change) {
+			if change == "set" {
+				require.NoError(t, e.SetTenant("a", policy("99").Tenants["a"]))
+			} else {
+				require.NoError(t, e.DeleteTenant("a"))
+			}
+		}
+		for range 3 {
+			require.NoError(t, e.Close())
+			e = snapOpen(t, policy(c.after), path, 0)
+			assert.Equal(t, Usage{"l", c.quota, c.quota - 6, 36 * time.Hour}, snapUsage(t, e, "a"), "%+v", c)
+		}
+	}
+}
+
+func TestSnapshotTenantThatNoLongerSuits(t *testing.T) {
+	path, p := snapPath(t), snapPolicy("1/s")
+	p.Plans["gold"] = nil
+	e := snapOpen(t, p, path, 0)
+	require.NoError(t, e.SetTenant("acme", Tenant{Plan: "gold"}))
+	require.NoError(t, e.Close())
+	saved := snapBytes(t, path)
+	_, err := New(snapPolicy("1/s"), WithSnapshot(path, 0))
+	require.ErrorContains(t, err, `tenants.acme.plan: there is no plan "gold"`)
+	assert.Equal(t, saved, snapBytes(t, path))
+}
+
+func TestSnapshotTimedSaves(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path, p, failures := snapPath(t), snapPolicy("calendar 10/month"), make(chan error, 9)
+		e := snapOpen(t, p, path, 0, WithSnapshot(path, time.Minute), WithErrorHandler(func(err error) { failures <- err }))
+		pass := func(d time.Duration) {
+			time.Sleep(d)
+			synctest.Wait()
+		}
+		snapTake(t, e, Request{})
+		pass(time.Minute - 1)
+		assert.NoFileExists(t, path)
+		pass(1)
+		assert.EqualValues(t, 9, snapUsage(t, snapOpen(t, p, path, 0), "").Remaining)
+
+		require.NoError(t, os.RemoveAll(filepath.Dir(path)))
+		pass(time.Minute)
+		require.Len(t, failures, 1)
+		require.ErrorIs(t, <-failures, os.ErrNotExist)
+		require.NoError(t, os.Mkdir(filepath.Dir(path), 0o700))
+		pass(time.Minute)
+		assert.FileExists(t, path)
+
+		require.NoError(t, e.Close())
+		snapTake(t, e, Request{})
+		pass(time.Hour)
+		require.NoError(t, e.Close())
+		assert.EqualValues(t, 9, snapUsage(t, snapOpen(t, p, path, 0), "").Remaining)
+		assert.Empty(t, failures)
+	})
+}
+
+func TestSnapshotDuringChanges(t *testing.T) {
+	path, p := snapPath(t), snapPolicy("calendar 1000000/month")
+	e := snapOpen(t, p, path, 0)
+	var granted atomic.Int64
+	var stop atomic.Bool
+	var callers sync.WaitGroup
+	defer callers.Wait()
+	defer stop.Store(true)
+	callers.Go(func() {
+		for i := 0; !stop.Load(); i++ {
+			if res, _ := e.Take(t.Context(), Request{Tenant: "a"}); res.Allowed {
+				granted.Add(1)
+			}
+			assert.NoError(t, e.SetTenant("a", Tenant{BillingDay: i % 28}))
+			assert.NoError(t, e.Reload(p))
+		}
+	})
+	for range 20 {
+		least := granted.Load()
+		require.NoError(t, e.save())
+		most := granted.Load() + 1
+		used := 1000000 - snapUsage(t, snapOpen(t, p, path, 0), "a").Remaining
+		require.True(t, least <= used && used <= most, "%d is not from %d to %d", used, least, most)
+	}
+}
+
+func TestSnapshotCloseLeavesNoGoroutine(t *testing.T) {
+	path, before := snapPath(t), runtime.NumGoroutine()
+	for i := range 200 {
+		e := snapOpen(t, snapPolicy("calendar 1000/month"), path, 0, WithSnapshot(path, time.Millisecond))
+		require.EqualValues(t, 1000-i, snapUsage(t, e, "").Remaining)
+		snapTake(t, e, Request{})
+		require.NoError(t, e.Close())
+		require.NoError(t, e.Close())
+	}
+	// A goroutine is counted for a moment after its last statement.
+	for deadline := time.Now().Add(10 * time.Second); runtime.NumGoroutine() > before && time.Now().Before(deadline); {
+		runtime.Gosched()
+	}
+	assert.LessOrEqual(t, runtime.NumGoroutine(), before)
+	assert.Equal(t, 1, snapFiles(t, path))
+}

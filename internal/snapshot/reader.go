@@ -44,7 +44,8 @@ func visit(from io.ReaderAt, size int64, v Visitor) error {
 	r := reader{from: bufio.NewReaderSize(body, bufferSize)}
 	seconds := r.signed()
 	v.Begin(time.Unix(seconds, int64(r.number("the base's nanoseconds", 0, int(time.Second)-1))))
-	for r.err == nil && r.record(v) {
+	for more := true; more && r.err == nil; {
+		more = r.record(v)
 	}
 	if r.fill(1); len(r.window) > 0 {
 		r.fail(Damaged("there are bytes after the end marker"))

@@ -13,7 +13,10 @@ import (
 	"github.com/weir/weir/internal/spec"
 )
 
-const maxNameLen = 256
+const (
+	maxNameLen        = 256
+	maxOverrideMeters = 4096
+)
 
 // compiler checks a Policy and builds its config. It takes over the ledgers,
 // meters and tallies of the previous config, which is how usage is kept.
@@ -248,7 +251,8 @@ func (c *compiler) meter(a allowance, shared bool) (m *meter, err error) {
 			return nil, err
 		}
 	}
-	if shared {
+	// Overrides are often alike too, but remembering every one would double their cost.
+	if shared || len(c.meters) < maxOverrideMeters {
 		c.meters[a] = m
 	}
 	return m, nil

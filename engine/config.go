@@ -26,7 +26,7 @@ type config struct {
 
 	// The rest is guarded by Engine.changing.
 	ledgers   map[ledgerID]*ledger
-	meters    map[allowance]*meter // all but the overrides', which few tenants share
+	meters    map[allowance]*meter
 	calendars map[allowance]*calendar.Calendar
 	bindings  map[settings]*binding // those with no overrides
 	// displaced holds how the policy lists a tenant that has since been set or deleted.

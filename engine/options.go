@@ -90,7 +90,8 @@ func WithStore(s Store) Option {
 }
 
 // WithErrorHandler sets what is told of a failure in the background, such as of a
-// timed save. The default logs it with log/slog.
+// timed save. The default logs it with log/slog. f must not call Close, which
+// waits for it.
 func WithErrorHandler(f func(error)) Option {
 	return func(o *options) error {
 		if f == nil {

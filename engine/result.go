@@ -49,7 +49,8 @@ type Result struct {
 	Window, RetryAfter, ResetAfter time.Duration
 	// Shadow names the first shadow limit that would have denied the request.
 	Shadow string
-	// StoreErr is set if the store failed. Allowed is then its fallback's verdict.
+	// StoreErr is set if the store failed. Allowed is then its fallback's verdict,
+	// and under a local fallback Remaining is of this replica's share of Quota.
 	StoreErr error
 
 	status state.Status // of the limit that binds
@@ -115,10 +116,13 @@ func (res *Result) report(checks []check, allowed bool, now int64) {
 	}
 	if res.Allowed = allowed; binds != nil {
 		res.Name, res.status = binds.name, binds.out.Status
-		res.Quota, res.Remaining, res.Window = binds.meter.quota(), binds.out.Remaining, binds.meter.windowAt(now)
+		res.Quota, res.Remaining, res.Window = binds.meter.quota(), binds.remaining(), binds.meter.windowAt(now)
 		res.RetryAfter, res.ResetAfter = time.Duration(binds.out.RetryAfter), time.Duration(binds.out.ResetAfter)
 	}
 }
+
+// remaining is clamped, since during a change the key may still have its old meter.
+func (c *check) remaining() int64 { return min(c.out.Remaining, c.meter.quota()) }
 
 // tighter reports whether c has a lower Remaining/Quota than other.
 func (c *check) tighter(other *check) bool {

@@ -61,8 +61,10 @@ func (res *Result) hopeless(ctx context.Context) error {
 		return fmt.Errorf("engine: limit %q: %w", res.Name, weir.ErrTooCostly)
 	case res.status == state.Full:
 		return fmt.Errorf("engine: limit %q: %w", res.Name, weir.ErrTableFull)
+	case res.RetryAfter == weir.Never && res.Name == "":
+		return fmt.Errorf("engine: the tenant is not listed, and there is no default plan: %w", weir.ErrLimited)
 	case res.RetryAfter == weir.Never:
-		return weir.ErrLimited
+		return fmt.Errorf("engine: limit %q: %w", res.Name, weir.ErrLimited)
 	case res.RetryAfter > left:
 		return sleep.TooLate(weir.ErrLimited, res.RetryAfter, left)
 	}

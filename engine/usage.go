@@ -42,7 +42,7 @@ func (e *Engine) Usage(ctx context.Context, tenant string) ([]Usage, error) {
 	}
 	usage := make([]Usage, len(checks))
 	for i, c := range checks {
-		usage[i] = Usage{c.name, c.meter.quota(), c.out.Remaining, time.Duration(c.out.ResetAfter)}
+		usage[i] = Usage{c.name, c.meter.quota(), c.remaining(), time.Duration(c.out.ResetAfter)}
 	}
 	return usage, nil
 }

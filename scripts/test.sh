@@ -10,3 +10,5 @@ if [ "$(go env CGO_ENABLED)" != 1 ] && [ "${CI:-}" != true ]; then
 	flags=()
 fi
 bash scripts/each-module.sh go test ${flags[@]+"${flags[@]}"} ./...
+# The race detector allocates, so the tests of memory run only without it.
+go test -run 'Alloc|Memory|Heap|Bytes|Cost|Flood|Million' . ./engine

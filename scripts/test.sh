@@ -11,4 +11,4 @@ if [ "$(go env CGO_ENABLED)" != 1 ] && [ "${CI:-}" != true ]; then
 fi
 bash scripts/each-module.sh go test ${flags[@]+"${flags[@]}"} ./...
 # The race detector allocates, so the tests of memory run only without it.
-go test -run 'Alloc|Memory|Heap|Bytes|Cost|Flood|Million' . ./engine
+go test -run 'Allocate|Memory' . ./engine

@@ -1,0 +1,40 @@
+package weirhttp
+
+import "net/http"
+
+// Option configures Limit or Quota.
+type Option func(*options)
+
+type options struct {
+	name    string
+	legacy  bool
+	refused http.Handler
+}
+
+func newOptions(opts []Option) *options {
+	o := &options{name: "default"}
+	for _, opt := range opts {
+		if opt != nil {
+			opt(o)
+		}
+	}
+	return o
+}
+
+// WithName sets what Limit calls its limit in responses. The default is "default".
+// Quota uses the names in its policy.
+func WithName(name string) Option {
+	return func(o *options) {
+		if name != "" {
+			o.name = name
+		}
+	}
+}
+
+// WithXRateLimit also sends X-RateLimit-Limit, X-RateLimit-Remaining and
+// X-RateLimit-Reset. The last is in Unix seconds, as GitHub's is.
+func WithXRateLimit() Option { return func(o *options) { o.legacy = true } }
+
+// WithDenied has h write the status and body of a denial. Retry-After and the
+// RateLimit fields are set before it runs.
+func WithDenied(h http.Handler) Option { return func(o *options) { o.refused = h } }

@@ -72,11 +72,24 @@ func callAll[K weir.Key](l *weir.Limiter[K], a, b K) {
 	l.PeekBatch(keys[:], ok[:])
 }
 
+func TestSmallTablesSpendAtMostAMebibyteOfMemoryOnSpeed(t *testing.T) {
+	for _, keys := range []uint64{1000, 5000, 10_000, 15_000} {
+		empty := liveHeap()
+		l, _ := newKeyed[[16]byte](t, weir.TokenBucket(1, sec, 1))
+		for i := range keys {
+			l.Allow(key16(i))
+		}
+		assert.LessOrEqual(t, liveHeap()-empty, int64(1<<20+64<<10), "%d keys, and the shards' headers", keys)
+		assert.EqualValues(t, keys, l.Len())
+	}
+}
+
 func TestFloodOfKeysForgivesNoOneAndLeavesNoMemory(t *testing.T) {
 	maxKeys, flood := 100_000, uint64(5_000_000)
 	if raceDetector {
-		// The detector slows this thirtyfold, and has only one goroutine to watch.
-		maxKeys, flood = 10_000, 150_000
+		// The detector slows this thirtyfold, and has only one goroutine to watch. With
+		// fewer keys, the 1 MiB that small arrays spend on speed would be most of the heap.
+		maxKeys, flood = 20_000, 300_000
 	}
 	keys, ok := make([][16]byte, 1000), make([]bool, 1000)
 	empty := liveHeap()

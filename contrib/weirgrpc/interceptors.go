@@ -1,0 +1,130 @@
+// Package weirgrpc puts a limiter or a quota engine in front of gRPC services.
+//
+// A refusal is ResourceExhausted, with RetryInfo and QuotaFailure details and a
+// grpc-retry-pushback-ms trailer, which a client with a retry policy obeys. A key
+// over 4,096 bytes or a negative cost is InvalidArgument. Every call ends with the
+// trailers x-ratelimit-limit, x-ratelimit-remaining and x-ratelimit-reset (seconds
+// from now). No header is sent, since a client never retries after one.
+package weirgrpc
+
+import (
+	"context"
+	"errors"
+
+	"google.golang.org/grpc"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/engine"
+)
+
+// StreamOption configures StreamLimit or StreamQuota.
+type StreamOption func(*gate)
+
+// WithPerMessage charges each message that a stream receives, and not its opening.
+// The first refusal ends the stream. A message holds its in-flight slots, and can
+// have its cost reported, until the handler asks for the next.
+func WithPerMessage() StreamOption { return func(g *gate) { g.perMessage = true } }
+
+// UnaryLimit charges each call one unit under its key. method is the full name,
+// such as /pkg.Service/Method.
+func UnaryLimit(l *weir.Limiter[string], key func(ctx context.Context, method string) string) grpc.UnaryServerInterceptor {
+	return limitGate(l, key).unary
+}
+
+// StreamLimit charges each stream one unit under its key, when it opens.
+func StreamLimit(l *weir.Limiter[string], key func(ctx context.Context, method string) string, opts ...StreamOption) grpc.StreamServerInterceptor {
+	return limitGate(l, key).with(opts).stream
+}
+
+// UnaryQuota decides each call with e. When the handler returns or panics, it
+// settles the cost given to ReportCost, and frees the call's in-flight slots.
+func UnaryQuota(e *engine.Engine, req func(ctx context.Context, method string) engine.Request) grpc.UnaryServerInterceptor {
+	return quotaGate(e, req).unary
+}
+
+// StreamQuota is UnaryQuota for streams, which it decides when they open.
+func StreamQuota(e *engine.Engine, req func(ctx context.Context, method string) engine.Request, opts ...StreamOption) grpc.StreamServerInterceptor {
+	return quotaGate(e, req).with(opts).stream
+}
+
+// gate is one interceptor.
+type gate struct {
+	take       func(ctx context.Context, method string) (engine.Result, error)
+	engine     *engine.Engine // nil for a Limiter, which has nothing to finish
+	perMessage bool
+}
+
+func (g *gate) with(opts []StreamOption) *gate {
+	for _, opt := range opts {
+		if opt != nil {
+			opt(g)
+		}
+	}
+	return g
+}
+
+func limitGate(l *weir.Limiter[string], key func(context.Context, string) string) *gate {
+	return &gate{take: func(ctx context.Context, method string) (engine.Result, error) {
+		d := l.Take(key(ctx, method), 1)
+		if errors.Is(d.Err(), weir.ErrInvalid) {
+			return engine.Result{}, d.Err()
+		}
+		return engine.Result{
+			Allowed: d.Allowed, Name: "default", Quota: l.Limit().Burst(),
+			Remaining: d.Remaining, RetryAfter: d.RetryAfter, ResetAfter: d.ResetAfter,
+		}, nil
+	}}
+}
+
+func quotaGate(e *engine.Engine, req func(context.Context, string) engine.Request) *gate {
+	return &gate{engine: e, take: func(ctx context.Context, method string) (engine.Result, error) {
+		return e.Take(ctx, req(ctx, method))
+	}}
+}
+
+func (g *gate) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+	c := g.begin(ctx, info.FullMethod)
+	defer c.end()
+	if err := c.admit(); err != nil {
+		return nil, err
+	}
+	return handler(c.ctx, req)
+}
+
+func (g *gate) stream(srv any, ss grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+	c := g.begin(ss.Context(), info.FullMethod)
+	defer c.end()
+	if !g.perMessage {
+		if err := c.admit(); err != nil {
+			return err
+		}
+	}
+	err := handler(srv, &stream{ss, c})
+	// A handler that hides the refusal must not make a dropped message look delivered.
+	if refusal := c.refused(); refusal != nil {
+		return refusal
+	}
+	return err
+}
+
+type stream struct {
+	grpc.ServerStream
+	call *call
+}
+
+func (s *stream) Context() context.Context { return s.call.ctx }
+
+func (s *stream) RecvMsg(m any) error {
+	if !s.call.gate.perMessage {
+		return s.ServerStream.RecvMsg(m)
+	}
+	s.call.finish()
+	if err := s.call.refused(); err != nil {
+		return err
+	}
+	// Receiving first keeps the end of the stream free.
+	if err := s.ServerStream.RecvMsg(m); err != nil {
+		return err
+	}
+	return s.call.admit()
+}

@@ -66,3 +66,19 @@ func TestBatchLeavesTheRestOfALongResultAlone(t *testing.T) {
 	l.AllowBatch([]int{1, 1}, ok)
 	assert.Equal(t, []bool{true, false, true, false}, ok)
 }
+
+func TestPeekBatchJudgesNewKeysByTheLimitInForce(t *testing.T) {
+	l, _ := newKeyed[int](t, weir.FixedWindow(1, sec))
+	keys, ok := make([]int, 2000), make([]bool, 2000)
+	for i := range keys {
+		keys[i] = i
+	}
+	l.AllowBatch(keys[:1000], ok)
+	l.PeekBatch(keys, ok)
+	assert.NotContains(t, ok[:1000], true)
+	assert.NotContains(t, ok[1000:], false)
+
+	require.NoError(t, l.SetLimit(weir.FixedWindow(0, sec)))
+	l.PeekBatch(keys, ok)
+	assert.NotContains(t, ok, true)
+}

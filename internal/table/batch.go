@@ -30,9 +30,15 @@ func (t *Table) Batch(keys []string, mode state.Mode, statuses *[BatchSize]state
 	}
 
 	now := t.clock.Now()
+	var unused unusedAnswer
 	for i := 0; ; i++ {
 		if i += settle(slots[i:len(keys)], now, mode, statuses[i:]); i == len(keys) {
 			return
+		}
+		// Most candidates of an auction have no usage, and need no second lookup.
+		if s := slots[i]; mode == state.Peek && s.a != nil && !s.Present() && !t.full() {
+			statuses[i] = unused.under(s.a.rule)
+			continue
 		}
 		// A repeated key lands here too: its first grant changed the head.
 		statuses[i] = state.Invalid
@@ -40,6 +46,20 @@ func (t *Table) Batch(keys []string, mode state.Mode, statuses *[BatchSize]state
 			statuses[i] = t.brief(hashed[i], mode)
 		}
 	}
+}
+
+// unusedAnswer remembers what a rule says to a peek at a key with no usage.
+type unusedAnswer struct {
+	rule   state.Rule
+	status state.Status
+}
+
+func (u *unusedAnswer) under(rule state.Rule) state.Status {
+	if u.rule != rule {
+		out, _ := rule.Take(state.State{}, state.Empty, 0, state.Op{Cost: 1, Mode: state.Peek, Brief: true})
+		u.rule, u.status = rule, out.Status
+	}
+	return u.status
 }
 
 // settle decides slots up to the first that is absent or has changed, and returns

@@ -1,6 +1,6 @@
 EACH := bash scripts/each-module.sh
 
-.PHONY: profile bench-guard bench bench-race bench-once test lint check format vet build portable soak mutants
+.PHONY: check-install bench-load profile bench-guard bench bench-race bench-once test lint check format vet build portable soak mutants
 .NOTPARALLEL:
 
 # Every test of every module, under the race detector.
@@ -30,6 +30,10 @@ portable:
 	@GOOS=darwin GOARCH=arm64 $(EACH) go build ./...
 	@GOOS=windows GOARCH=amd64 $(EACH) go build ./...
 
+# Installs HEAD as a user would, from a git URL. Not in CI, since it needs the whole history.
+check-install:
+	@bash scripts/check-install.sh
+
 # Five minutes on the real clock. Not in CI.
 soak:
 	cd verify && go run ./soak
@@ -41,6 +45,10 @@ mutants:
 # weir beside its peers: tables and a chart in bin/bench. SET=full runs everything. Not in CI.
 bench:
 	@bash scripts/bench.sh $(SET)
+
+# wrk against the middleware for 10 s. Needs wrk. Not in CI.
+bench-load:
+	cd bench && go run ./cmd/load
 
 # The parallel benchmarks under the race detector, on small tables. Not in CI.
 bench-race:

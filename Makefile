@@ -1,5 +1,8 @@
 EACH := bash scripts/each-module.sh
 
+# Where scripts/install-redis.sh may have put the server.
+export PATH := $(PATH):$(CURDIR)/bin/redis/bin
+
 .PHONY: check-install bench-load profile bench-guard bench bench-race bench-once test lint check format vet build portable soak mutants
 .NOTPARALLEL:
 

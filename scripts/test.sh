@@ -1,8 +1,11 @@
 #!/usr/bin/env bash
-# Runs every test of every module. It needs only Go, and uses the race detector
-# wherever there is a C compiler for it. CI requires the race detector.
+# Runs every test of every module. It uses the race detector wherever there is a C
+# compiler for it, and installs redis-server if there is none. CI requires both.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+
+export PATH="$PATH:$PWD/bin/redis/bin"
+bash scripts/install-redis.sh
 
 flags=(-race)
 if [ "$(go env CGO_ENABLED)" != 1 ] && [ "${CI:-}" != true ]; then

@@ -1,0 +1,195 @@
+package weirredis_test
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/require"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/contrib/weirredis"
+	"github.com/weir/weir/engine"
+)
+
+func TestConformanceOnOneServer(t *testing.T) { conform(t, oneServer(t), 0) }
+
+func TestConformanceOnACluster(t *testing.T) {
+	c, _ := threeNodes(t)
+	conform(t, c, 1<<32)
+}
+
+// conform runs WEIR_SEEDS random histories, or 80, in this process and on c.
+func conform(t *testing.T, c redis.UniversalClient, firstSeed uint64) {
+	seeds, err := strconv.ParseUint(os.Getenv("WEIR_SEEDS"), 10, 32)
+	if err != nil {
+		if seeds = 80; testing.Short() {
+			seeds = 10
+		}
+	}
+	verdicts := map[bool]int{}
+	for seed := firstSeed; seed < firstSeed+seeds; seed++ {
+		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
+			h := &history{t: t, generator: newGenerator(seed), clock: newClock(), verdicts: verdicts}
+			p := h.policy()
+			h.note("%+v", *p)
+			h.here = newReplica(t, p, engine.WithClock(h.clock))
+			h.there = newReplica(t, p, engine.WithClock(h.clock), withStore(t, c, weirredis.WithPrefix(fmt.Sprint(seed))))
+			for range 250 {
+				h.step()
+			}
+			for i := range h.grants {
+				require.NoError(t, h.there.Finish(t.Context(), &h.grants[i].there))
+			}
+		})
+	}
+	require.Greater(t, min(verdicts[true], verdicts[false]), int(seeds)*20, "both verdicts must be common: %v", verdicts)
+}
+
+func TestOddRateChanges(t *testing.T) {
+	r, clock := rand.New(rand.NewPCG(1, 2)), newClock()
+	policy := func() *engine.Policy {
+		return plan(t, fmt.Sprintf("name: n, weighted: true, limit: %d/%dms burst=100", 1+r.IntN(13), 900+r.IntN(200)))
+	}
+	p := policy()
+	here, there := newReplica(t, p, engine.WithClock(clock)), newReplica(t, p, engine.WithClock(clock), withStore(t, oneServer(t)))
+	for range 200 {
+		require.True(t, here.take(costing(100)).Allowed)
+		require.True(t, there.take(costing(100)).Allowed)
+		clock.pass(time.Duration(r.Int64N(int64(time.Second))))
+		p = policy()
+		require.NoError(t, errors.Join(here.Reload(p), there.Reload(p)))
+		want, got := here.take(costing(100)), there.take(costing(100))
+		require.InDelta(t, want.RetryAfter, got.RetryAfter, float64(2*time.Microsecond), "the debt and the wait are each rounded up")
+		clock.pass(got.RetryAfter + time.Microsecond)
+	}
+}
+
+// history does the same things to two engines.
+type history struct {
+	*generator
+	t           *testing.T
+	clock       *clock
+	here, there replica
+	grants      []struct{ here, there engine.Result }
+	last        engine.Request
+	wait        time.Duration // the last request's RetryAfter or ResetAfter
+	verdicts    map[bool]int
+}
+
+func (h *history) note(format string, args ...any) { h.t.Logf(format, args...) }
+
+func (h *history) step() {
+	ctx := h.t.Context()
+	switch roll := h.IntN(100); {
+	case roll < 40:
+		h.take(h.request())
+	case roll < 46:
+		r := h.request()
+		h.note("peek %+v", r)
+		want, _ := h.here.Peek(ctx, r)
+		got, err := h.there.Peek(ctx, r)
+		require.NoError(h.t, err)
+		h.agree(want, got)
+	case roll < 52:
+		h.compareUsage(pick(h.Rand, tenantIDs...))
+	case roll < 74 && len(h.grants) > 0:
+		g := &h.grants[len(h.grants)-1-h.IntN(min(len(h.grants), pick(h.Rand, 1, 4, 100)))]
+		if actual := h.cost(); roll < 62 {
+			h.note("settle at %d", actual)
+			require.NoError(h.t, h.here.Settle(ctx, &g.here, actual))
+			require.NoError(h.t, h.there.Settle(ctx, &g.there, actual))
+		}
+		require.NoError(h.t, h.here.Finish(ctx, &g.here))
+		require.NoError(h.t, h.there.Finish(ctx, &g.there))
+	case roll < 86:
+		h.pass(time.Duration(h.Int64N(int64(h.pace)*pick[int64](h.Rand, 1, 1, 10))) - h.pace/20)
+	case roll < 96 && h.wait > 0 && h.wait < 40*24*time.Hour:
+		// A microsecond before the edge, and then on it.
+		wait := h.wait
+		h.pass(wait - time.Microsecond)
+		h.take(h.last)
+		h.pass(time.Microsecond)
+		h.take(h.last)
+	case roll >= 96:
+		h.change()
+	}
+}
+
+func (h *history) pass(d time.Duration) {
+	h.note("pass %v", d)
+	// An engine holds the latest time that it has read, so both must read this one.
+	h.compareUsage("acme")
+	h.clock.pass(d)
+}
+
+func (h *history) take(r engine.Request) {
+	want, got := h.here.take(r), h.there.take(r)
+	h.note("take %+v: %v", r, want.Allowed)
+	h.agree(want, got)
+	if h.last, h.wait = r, got.RetryAfter; got.Allowed {
+		h.grants, h.wait = append(h.grants, struct{ here, there engine.Result }{want, got}), got.ResetAfter
+	}
+	h.verdicts[got.Allowed]++
+}
+
+// change alters the limits. On Redis that reaches a key at its next Take, so each
+// gets one, which is denied.
+func (h *history) change() {
+	h.pass(h.pace)
+	if h.IntN(2) == 0 {
+		p := h.policy()
+		h.note("reload %+v", *p)
+		require.NoError(h.t, h.here.Reload(p))
+		require.NoError(h.t, h.there.Reload(p))
+	} else {
+		id, settings := pick(h.Rand, tenantIDs...), h.settings()
+		h.note("set %q %+v", id, settings)
+		require.NoError(h.t, h.here.SetTenant(id, settings))
+		require.NoError(h.t, h.there.SetTenant(id, settings))
+	}
+	h.there.take(engine.Request{Tenant: "unlimited", Route: closedToAll})
+	for _, tenant := range tenantIDs {
+		for _, subject := range subjectIDs {
+			h.there.take(engine.Request{Tenant: tenant, Subject: subject, Route: closedToTenant})
+		}
+	}
+}
+
+// micros rounds a wait up as Redis does.
+func micros(d time.Duration) time.Duration {
+	if d == weir.Never {
+		return d
+	}
+	return (d + time.Microsecond - 1).Truncate(time.Microsecond)
+}
+
+func (h *history) agree(want, got engine.Result) {
+	h.t.Helper()
+	public := func(r engine.Result) string {
+		return fmt.Sprintf("allowed %v by %q, %d of %d in %v, retry %v, reset %v, shadow %q, error %v",
+			r.Allowed, r.Name, r.Remaining, r.Quota, r.Window, micros(r.RetryAfter), micros(r.ResetAfter), r.Shadow, r.StoreErr)
+	}
+	if !want.Allowed && !got.Allowed && want.Name != got.Name && want.RetryAfter != got.RetryAfter {
+		// Two limits' waits end in the same microsecond, and only one engine can tell which is longer.
+		require.Equal(h.t, micros(want.RetryAfter), got.RetryAfter)
+		return
+	}
+	require.Equal(h.t, public(want), public(got))
+}
+
+func (h *history) compareUsage(tenant string) {
+	h.t.Helper()
+	want, _ := h.here.Usage(h.t.Context(), tenant)
+	got, err := h.there.Usage(h.t.Context(), tenant)
+	require.NoError(h.t, err)
+	for i := range want {
+		want[i].ResetAfter = micros(want[i].ResetAfter)
+	}
+	require.Equal(h.t, want, got, "the usage of %q", tenant)
+}

@@ -1,0 +1,249 @@
+package weirredis_test
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/weir/weir/contrib/weirredis"
+	"github.com/weir/weir/engine"
+	"github.com/weir/weir/internal/redistest"
+)
+
+const tenAnHour = "name: n, weighted: true, limit: sliding-log 10/h"
+
+// stalled is an engine behind a proxy, and another on the same server that is not.
+type stalled struct {
+	replica
+	proxy  *proxy
+	direct replica
+}
+
+func newStalled(t *testing.T, p *engine.Policy, deadlines bool, opts ...weirredis.Option) stalled {
+	server := redistest.Start(t)
+	s := stalled{proxy: newProxy(t, server.Addr), direct: newReplica(t, p, withStore(t, connect(t, server.Addr)))}
+	// With this ReadTimeout, only the store's own timeout can end a wait.
+	c := redis.NewClient(&redis.Options{Addr: s.proxy.addr, ReadTimeout: time.Hour, ContextTimeoutEnabled: deadlines})
+	t.Cleanup(func() { _ = c.Close() })
+	s.replica = newReplica(t, p, withStore(t, c, opts...))
+	s.recovers()
+	return s
+}
+
+// recovers waits for a call to succeed. It leaves a connection open and the script loaded.
+func (e replica) recovers() {
+	eventually(e.t, "the store answers", func() bool {
+		res, err := e.Peek(context.Background(), acme)
+		return err == nil && res.StoreErr == nil
+	})
+}
+
+func TestLostReplyIsNotChargedTwice(t *testing.T) {
+	s := newStalled(t, plan(t, tenAnHour), false)
+	s.proxy.set(drop)
+	require.Error(t, s.try(costing(2)).StoreErr)
+	assert.EqualValues(t, 1, s.proxy.faults.Load())
+	assert.Equal(t, []int64{8}, s.direct.left())
+
+	s.proxy.set(none)
+	res := s.take(costing(1))
+	s.proxy.set(drop)
+	require.Error(t, s.Settle(t.Context(), &res, 4))
+	assert.Equal(t, []int64{4}, s.direct.left())
+}
+
+func TestLostReplyIsNotChargedTwiceOnACluster(t *testing.T) {
+	server := redistest.Start(t)
+	proxy, p := newProxy(t, server.Addr), plan(t, tenAnHour)
+	c := redis.NewClusterClient(&redis.ClusterOptions{ClusterSlots: func(context.Context) ([]redis.ClusterSlot, error) {
+		return []redis.ClusterSlot{{Start: 0, End: 16383, Nodes: []redis.ClusterNode{{Addr: proxy.addr}}}}, nil
+	}})
+	t.Cleanup(func() { _ = c.Close() })
+	// The reply is dropped only for the first try, so a second would get through.
+	c.OnNewNode(func(node *redis.Client) { node.AddHook(dropOnce{proxy}) })
+	e := newReplica(t, p, withStore(t, c))
+	e.recovers()
+	proxy.faults.Store(-1)
+	require.Error(t, e.try(costing(2)).StoreErr)
+	assert.Equal(t, []int64{8}, e.left())
+}
+
+// dropOnce has the proxy drop a script's reply while its count of faults is negative.
+type dropOnce struct{ *proxy }
+
+func (dropOnce) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (dropOnce) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return next
+}
+
+func (d dropOnce) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		if cmd.Name() == "evalsha" && d.faults.Load() < 0 {
+			d.set(drop)
+			defer d.set(none)
+		}
+		return next(ctx, cmd)
+	}
+}
+
+// Replies are held until after each Take has returned, so it cannot have waited for them.
+func TestFallbacks(t *testing.T) {
+	for name, c := range map[string]struct {
+		opt     weirredis.Option
+		granted int
+	}{
+		"default": {nil, 12}, "open": {weirredis.WithFailOpen(), 12},
+		"closed": {weirredis.WithFailClosed(), 0}, "local": {weirredis.WithLocalFallback(5), 2},
+	} {
+		for faultName, f := range map[string]fault{"held": hold, "dropped": drop, "held/ContextTimeoutEnabled": hold} {
+			t.Run(name+"/"+faultName, func(t *testing.T) {
+				s := newStalled(t, plan(t, tenAnHour), strings.Contains(faultName, "Context"), c.opt, weirredis.WithTimeout(50*time.Millisecond))
+				s.proxy.set(f)
+				granted, res := 0, engine.Result{}
+				for range 12 {
+					res = s.try(acme)
+					require.Error(t, res.StoreErr)
+					if res.Allowed {
+						granted++
+					}
+				}
+				assert.Equal(t, c.granted, granted)
+				assert.ErrorContains(t, res.StoreErr, "not asking the server")
+				s.proxy.set(none)
+				s.recovers()
+			})
+		}
+	}
+}
+
+func TestLateGrantIsCleanedUp(t *testing.T) {
+	for name, c := range map[string]struct {
+		opt  weirredis.Option
+		left int64
+	}{"served, so it stays charged": {weirredis.WithFailOpen(), 7}, "denied, so it is undone": {weirredis.WithFailClosed(), 10}} {
+		t.Run(name, func(t *testing.T) {
+			s := newStalled(t, plan(t, tenAnHour, "name: busy, limit: in-flight 1"), true, c.opt, weirredis.WithLease(time.Hour))
+			require.NoError(t, s.try(costing(11)).StoreErr)
+			s.proxy.set(hold)
+			// The store's own timeout is a minute, so it is this deadline that ends the wait.
+			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+			defer cancel()
+			res, err := s.Take(ctx, costing(3))
+			require.NoError(t, err)
+			require.ErrorIs(t, res.StoreErr, context.DeadlineExceeded)
+			eventually(t, "the script has run", func() bool { return s.proxy.faults.Load() > 0 })
+			assert.Equal(t, []int64{7, 0}, s.direct.left())
+
+			s.proxy.set(none)
+			eventually(t, "the slot is freed", func() bool { return s.direct.left()[1] == 1 })
+			assert.Equal(t, c.left, s.direct.left()[0])
+		})
+	}
+}
+
+func TestHangingUpDoesNotGetPastALimit(t *testing.T) {
+	e := newReplica(t, plan(t, tenAnHour), withStore(t, oneServer(t)))
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	for _, want := range []bool{true, false} {
+		res, err := e.Take(ctx, costing(10))
+		require.NoError(t, err)
+		require.NoError(t, res.StoreErr)
+		assert.Equal(t, want, res.Allowed)
+	}
+}
+
+func TestScriptIsLoadedAgain(t *testing.T) {
+	c := oneServer(t)
+	e := newReplica(t, plan(t, "name: n, limit: fixed-window 5/m"), withStore(t, c), engine.WithClock(newClock()))
+	assert.EqualValues(t, 4, e.take(acme).Remaining)
+	require.NoError(t, c.ScriptFlush(t.Context()).Err())
+	assert.EqualValues(t, 3, e.take(acme).Remaining)
+}
+
+func TestRecoversAfterARestart(t *testing.T) {
+	server := redistest.Start(t, "appendonly yes", "appendfsync always")
+	e := newReplica(t, plan(t, tenAnHour), withStore(t, connect(t, server.Addr), weirredis.WithTimeout(200*time.Millisecond)))
+	e.recovers()
+	patient := newReplica(t, plan(t, tenAnHour), withStore(t, connect(t, server.Addr)))
+	require.True(t, patient.take(costing(4)).Allowed)
+
+	server.Kill()
+	eventually(t, "calls stop waiting", func() bool { return strings.Contains(e.try(acme).StoreErr.Error(), "not asking") })
+	server.Restart()
+	e.recovers()
+	assert.Equal(t, []int64{6}, patient.left())
+}
+
+func TestRecoversAfterASentinelFailover(t *testing.T) {
+	ctx := t.Context()
+	first := redistest.Start(t, "repl-diskless-sync-delay 0")
+	host, port, _ := net.SplitHostPort(first.Addr)
+	second := connect(t, redistest.Start(t, "replicaof "+host+" "+port).Addr)
+	eventually(t, "the replica is in step", func() bool { return strings.Contains(second.Info(ctx, "replication").Val(), "master_link_status:up") })
+	sentinel := redistest.StartSentinel(t,
+		"sentinel monitor main "+host+" "+port+" 1", "sentinel down-after-milliseconds main 2000", "sentinel failover-timeout main 5000")
+	watcher := redis.NewSentinelClient(&redis.Options{Addr: sentinel.Addr})
+	c := redis.NewFailoverClient(&redis.FailoverOptions{MasterName: "main", SentinelAddrs: []string{sentinel.Addr}})
+	t.Cleanup(func() { _, _ = c.Close(), watcher.Close() })
+	eventually(t, "the sentinel knows the replica", func() bool {
+		replicas := watcher.Replicas(ctx, "main").Val()
+		return len(replicas) == 1 && replicas[0]["master-link-status"] == "ok"
+	})
+
+	e := newReplica(t, plan(t, tenAnHour), withStore(t, c, weirredis.WithTimeout(2*time.Second)))
+	require.True(t, e.take(costing(4)).Allowed)
+	eventually(t, "the charge is replicated", func() bool { return second.DBSize(ctx).Val() == 1 })
+	first.Kill()
+	require.Error(t, e.try(costing(11)).StoreErr)
+	e.recovers()
+	assert.EqualValues(t, 5, e.take(acme).Remaining)
+}
+
+func TestDeadClusterNodeFailsOnlyItsOwnTenants(t *testing.T) {
+	c, servers := threeNodes(t)
+	e := newReplica(t, plan(t, tenAnHour), withStore(t, c))
+	var on [3]engine.Request // a tenant in the middle of each node's slots
+	for i := 0; on[0].Tenant == "" || on[1].Tenant == "" || on[2].Tenant == ""; i++ {
+		if slot := int(c.ClusterKeySlot(t.Context(), fmt.Sprint("t", i)).Val()); slot%5461 > 500 && slot%5461 < 5000 {
+			on[slot/5461].Tenant = fmt.Sprint(i)
+		}
+	}
+	require.True(t, e.take(on[1]).Allowed)
+	servers[1].Kill()
+	eventually(t, "calls stop waiting", func() bool { return strings.Contains(e.try(on[1]).StoreErr.Error(), "not asking") })
+	assert.Equal(t, 10, e.granted(on[0], 12))
+	assert.Equal(t, 10, e.granted(on[2], 12))
+
+	servers[1].Restart()
+	eventually(t, "the node is used again", func() bool { return e.try(on[1]).StoreErr == nil })
+}
+
+func TestFullServerChargesNothing(t *testing.T) {
+	c := oneServer(t)
+	e := newReplica(t, plan(t, "name: busy, limit: in-flight 5", tenAnHour), withStore(t, c), engine.WithClock(newClock()))
+	held := e.take(acme)
+	require.NoError(t, c.ConfigSet(t.Context(), "maxmemory", "1").Err())
+	for range 10 {
+		require.ErrorContains(t, e.try(acme).StoreErr, "OOM")
+	}
+	assert.Equal(t, []int64{4, 9}, e.left())
+	require.NoError(t, e.Finish(t.Context(), &held))
+	assert.Equal(t, []int64{5, 9}, e.left())
+}
+
+func TestForeignValueFailsTheCallBeforeAnyCharge(t *testing.T) {
+	c := oneServer(t)
+	e := newReplica(t, plan(t, tenAnHour, "name: b, limit: 5/h"), withStore(t, c))
+	require.NoError(t, c.Set(t.Context(), "weir:1:{tacme}:b:token-bucket:t", "junk", 0).Err())
+	require.Error(t, e.try(acme).StoreErr)
+	assert.EqualValues(t, 1, c.DBSize(t.Context()).Val())
+}

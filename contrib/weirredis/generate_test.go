@@ -1,0 +1,151 @@
+package weirredis_test
+
+import (
+	"cmp"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"time"
+
+	"github.com/weir/weir/engine"
+)
+
+func pick[T any](r *rand.Rand, from ...T) T { return from[r.IntN(len(from))] }
+
+// family is what stays the same about a limit from plan to plan, and across changes.
+type family struct {
+	rule      engine.Rule
+	algorithm string
+	period    time.Duration
+	slots     int
+	scale     int64 // multiplies its counts
+	rate      int64 // a bucket's n, or 0 if that changes
+}
+
+// generator makes policies whose limits keep each other's usage.
+type generator struct {
+	*rand.Rand
+	pace           time.Duration // how long most periods are
+	scale          int64         // how large most costs are
+	global, tenant []family
+}
+
+func newGenerator(seed uint64) *generator {
+	g := &generator{Rand: rand.New(rand.NewPCG(seed, 7))}
+	g.pace = pick(g.Rand, 100*time.Microsecond, time.Second, time.Second, 24*time.Hour)
+	g.scale = pick[int64](g.Rand, 1, 1, 101, 100_000_000_003)
+	if g.pace < time.Hour {
+		g.scale = min(g.scale, 101)
+	}
+	for i := range g.IntN(3) {
+		g.global = append(g.global, g.family(fmt.Sprint("global", i), "", i == 0))
+	}
+	for i := range 1 + g.IntN(3) {
+		g.tenant = append(g.tenant, g.family(fmt.Sprint("Limit {", i, "}"), pick(g.Rand, "tenant", "tenant", "subject"), true))
+	}
+	return g
+}
+
+func (g *generator) family(name, per string, mayWeigh bool) family {
+	f := family{
+		rule:      engine.Rule{Name: name, Per: per, Weighted: mayWeigh && g.IntN(3) > 0, Shadow: g.IntN(7) == 0},
+		algorithm: pick(g.Rand, "token-bucket", "token-bucket", "leaky-bucket", "fixed-window", "sliding-window", "sliding-log", "calendar", "in-flight"),
+		period:    g.pace * time.Duration(1+g.IntN(7)),
+		slots:     pick(g.Rand, 1, 3, 7, 10, 64),
+		scale:     1,
+	}
+	if f.rule.Weighted {
+		f.scale = g.scale
+	}
+	if f.algorithm == "sliding-log" && f.scale > 1000 {
+		f.algorithm = "sliding-window"
+	}
+	// A subject's key outlives its tenant's stay on a plan, where no Take can bring it a new rate.
+	if per == "subject" || f.scale > 1000 || g.IntN(2) == 0 {
+		f.rate = (1 + g.Int64N(13)) * f.scale
+		if f.algorithm == "token-bucket" && g.pace == time.Second && g.IntN(3) == 0 {
+			f.period += 333
+		}
+	}
+	if g.IntN(4) == 0 {
+		f.rule.Routes = []string{"/a"}
+	}
+	return f
+}
+
+func (g *generator) limit(f family) string {
+	n, size := (1+g.Int64N(13))*f.scale, (1+g.Int64N(13))*f.scale
+	if g.IntN(30) == 0 {
+		n = 0
+	}
+	if strings.HasSuffix(f.algorithm, "bucket") {
+		// Between these rates a debt converts exactly. Between others the engine rounds it
+		// up by a fraction of a nanosecond, which TestOddRateChanges covers.
+		n = cmp.Or(f.rate, pick[int64](g.Rand, 0, 1, 2, 4, 5, 8, 10, 20, 25))
+	}
+	switch f.algorithm {
+	case "token-bucket":
+		return fmt.Sprintf("token-bucket %d/%v burst=%d", n, f.period, size)
+	case "leaky-bucket":
+		return fmt.Sprintf("leaky-bucket %d/%v capacity=%d", n, f.period, size)
+	case "sliding-window":
+		return fmt.Sprintf("sliding-window %d/%v slots=%d", n, f.period, f.slots)
+	case "calendar":
+		return fmt.Sprintf("calendar %d/%s", n, []string{"day", "week", "month"}[f.slots%3])
+	case "in-flight":
+		return fmt.Sprintf("in-flight %d", n)
+	}
+	return fmt.Sprintf("%s %d/%v", f.algorithm, n, f.period)
+}
+
+// The routes that are always denied, by the tenant's script and by the global one.
+const closedToTenant, closedToAll = "/a/closed", "/a/shut"
+
+func (g *generator) rules(families []family, closed string) []engine.Rule {
+	rules := []engine.Rule{{Name: closed, Limit: "fixed-window 0/s", Routes: []string{closed}}}
+	for _, f := range families {
+		f.rule.Limit = g.limit(f)
+		rules = append(rules, f.rule)
+	}
+	return rules
+}
+
+func (g *generator) policy() *engine.Policy {
+	return &engine.Policy{
+		DefaultPlan: "small",
+		Global:      g.rules(g.global, closedToAll),
+		Plans:       map[string][]engine.Rule{"small": g.rules(g.tenant, closedToTenant), "large": g.rules(g.tenant, closedToTenant), "none": {}},
+		Tenants:     map[string]engine.Tenant{"unlimited": {Plan: "none"}},
+	}
+}
+
+func (g *generator) settings() engine.Tenant {
+	t := engine.Tenant{Plan: pick(g.Rand, "small", "large")}
+	f := pick(g.Rand, g.tenant...)
+	if f.rule.Per == "tenant" && g.IntN(2) == 0 {
+		t.Overrides = map[string]string{f.rule.Name: g.limit(f)}
+	}
+	for _, f := range g.tenant {
+		if f.rule.Per == "subject" && f.algorithm == "calendar" {
+			return t
+		}
+	}
+	t.Zone, t.BillingDay = pick(g.Rand, "", "Asia/Tokyo", "America/Santiago"), pick(g.Rand, 0, 15, 31)
+	return t
+}
+
+var (
+	tenantIDs  = []string{"acme", "", "}x"}
+	subjectIDs = []string{"", "u:1"}
+)
+
+func (g *generator) cost() int64 {
+	return pick[int64](g.Rand, 0, 1, 1, 2, 3, 5, 14) * (1 + g.Int64N(g.scale))
+}
+
+func (g *generator) request() engine.Request {
+	return engine.Request{
+		Tenant: tenantIDs[min(g.IntN(3), g.IntN(3))], Subject: pick(g.Rand, subjectIDs...), Cost: g.cost(),
+		Route: pick(g.Rand, "/a", "/a", "/a", "/a", "/b", "/b", closedToAll),
+	}
+}

@@ -1,0 +1,74 @@
+-- Token and leaky buckets. The state is a debt of whole + part/per units as of a
+-- time, and the rate at which it drains: n units every per microseconds.
+
+-- drain takes span*n/per units from a debt.
+local function drain(whole, part, span, n, per)
+	local q, r = muldiv(span, n, per)
+	whole, part = whole - q, part - r
+	if part < 0 then
+		whole, part = whole - 1, part + per
+	end
+	if whole < 0 then
+		return 0, 0
+	end
+	return whole, part
+end
+
+local function timeToDrain(whole, part, n, per)
+	if n == 0 then
+		return whole + part > 0 and NEVER or 0
+	end
+	local q, r = muldiv(whole, per, n)
+	return q + ceil((r + part) / n)
+end
+
+algorithms[1] = function(key, cost, n, per, size, leaky, _, at, x, y)
+	local now, whole, part, newest = clock, 0, 0, false
+	local old = call('GET', key)
+	if old then
+		local since, oldN, oldPer
+		since, whole, part, oldN, oldPer = unpacked('<ddddd', old)
+		newest = since == at and whole == x and part == y
+		-- An older time must not rewind the state, or a span would be credited twice.
+		now = max(now, since)
+		whole, part = drain(whole, part, now - since, oldN, oldPer)
+		if oldN ~= n or oldPer ~= per then
+			local q, r = muldiv(part, per, oldPer)
+			part, newest = q + min(r, 1), false
+			if part == per then
+				whole, part = whole + 1, 0
+			end
+			-- Even a denial starts the new rate, so that its retry holds.
+			if op == TAKE then
+				local wait = timeToDrain(whole, part, n, per) + now - clock
+				call('SET', key, pack('<ddddd', now, whole, part, n, per), 'PX', expiry(wait))
+			end
+		end
+	end
+
+	local retry, owed = 0, part > 0 and whole + 1 or whole
+	if op >= REFUND then
+		if whole >= MOST or op == REFUND and leaky == 1 and not newest then
+			return
+		end
+		local q, r = cost, 0
+		if op == UNDO then
+			-- What has drained since the grant may have been granted again.
+			x, y = drain(x, y, max(now - at, 0), n, per)
+			if x < cost then
+				q, r = x, y
+			end
+		end
+		whole, part = drain(whole - q, part, r, 1, per)
+	elseif op == CHARGE or cost == 0 or owed + cost <= size and (leaky == 0 or owed == 0) then
+		whole = min(whole + cost, MOST)
+	elseif cost > size then
+		retry = NEVER
+	else
+		retry = timeToDrain(leaky == 1 and whole or whole + cost - size, part, n, per) + now - clock
+	end
+
+	local reset = timeToDrain(whole, part, n, per)
+	return pack('<ddddd', now, whole, part, n, per), retry, max(size - (part > 0 and whole + 1 or whole), 0),
+		reset > 0 and reset + now - clock or 0, now, whole, part
+end

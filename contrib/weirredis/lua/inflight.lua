@@ -1,0 +1,45 @@
+-- In-flight caps. The state is a sorted set of leases, "token:units", scored by when
+-- they lapse. The member "sum" has the negated sum of their units as its score.
+-- Leases are renewed in real time, and so always run on the server's clock.
+
+algorithms[5] = function(key, cost, n, lease, _, _, _, _, x, y)
+	local now = serverTime()
+	local member, lapses = string.format('%d-%d:%d', x, y, cost), string.format('%d', now + lease)
+	local function outlive()
+		local px = expiry(lease)
+		-- Replicas may have leases of different lengths.
+		if call('PTTL', key) < tonumber(px) then
+			call('PEXPIRE', key, px)
+		end
+	end
+	if op == RENEW then
+		return function()
+			call('ZADD', key, 'XX', lapses, member)
+			outlive()
+		end, 0
+	end
+
+	local present = string.format('%d', now)
+	local used = -(call('ZSCORE', key, 'sum') or 0)
+	for _, lapsed in ipairs(call('ZRANGEBYSCORE', key, 0, present)) do
+		used = used - lapsed:match(':(%d+)')
+	end
+	if op < REFUND and cost > max(n - used, 0) then
+		return nil, cost > n and NEVER or lease, max(n - used, 0), 0
+	end
+	return function()
+		if op == TAKE then
+			-- A full server refuses only a script's first write, so one that grows comes first.
+			used = used + cost * call('ZADD', key, lapses, member)
+		end
+		call('ZREMRANGEBYSCORE', key, 0, present)
+		if op ~= TAKE then
+			used = used - cost * call('ZREM', key, member)
+		end
+		if used <= 0 then
+			return call('DEL', key)
+		end
+		call('ZADD', key, string.format('%d', -used), 'sum')
+		outlive()
+	end, 0, max(n - used - cost, 0), 0, 0, x, y
+end

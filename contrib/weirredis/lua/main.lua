@@ -1,0 +1,28 @@
+-- A script has no rollback, so every limit is decided before any is charged.
+
+local writes, resets, reply, passed = { false, false, false }, { 0, 0, 0 }, '', true
+for i = 1, #KEYS do
+	local kind, shadow, cost, n, a, b, c, d, at, x, y = unpacked('<BBddddddddd', ARGV[1], 74 * i - 49)
+	local write, retry, remaining, reset
+	write, retry, remaining, reset, at, x, y = algorithms[kind + 1](KEYS[i], cost, n, a, b, c, d, at, x, y)
+	if retry == 0 then
+		writes[i], resets[i] = write, reset
+	elseif retry and shadow == 0 then
+		passed = false
+	end
+	reply = reply .. pack('<dddddd', retry or 0, remaining or 0, reset or 0, at or 0, x or 0, y or 0)
+end
+
+if passed and op ~= PEEK then
+	for i = 1, #KEYS do
+		local write = writes[i]
+		if type(write) == 'function' then
+			write()
+		elseif write and resets[i] > 0 then
+			call('SET', KEYS[i], write, 'PX', expiry(resets[i]))
+		elseif write then
+			call('DEL', KEYS[i])
+		end
+	end
+end
+return reply

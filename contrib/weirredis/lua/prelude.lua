@@ -1,0 +1,56 @@
+-- A script is this file, the algorithms that its call needs, and main.lua.
+--
+-- Every number is a whole double under 2^53, and times are Unix microseconds.
+-- Numbers cross the wire and rest in keys packed, since text would lose digits.
+
+local PEEK, TAKE, CHARGE, REFUND, UNDO, RENEW = 0, 1, 2, 3, 4, 5
+local MOST = 2 ^ 52 -- debts stop growing here, and are then never refunded
+local NEVER = 40 * 8766 * 3600 * 1e6
+local floor, ceil, min, max = math.floor, math.ceil, math.min, math.max
+local call, pack, unpacked = redis.call, struct.pack, struct.unpack
+
+local op, clock, margin = unpacked('<ddd', ARGV[1])
+
+local function serverTime()
+	local time = call('TIME')
+	return time[1] * 1e6 + time[2]
+end
+if clock < 0 then
+	clock = serverTime()
+end
+
+-- expiry is the PX of a key that counts for wait more.
+local function expiry(wait)
+	return string.format('%d', ceil(min(wait, NEVER) / 1000) + margin)
+end
+
+-- muldiv returns a*b/c and its remainder. Both are exact if the quotient is under 2^53.
+local function muldiv(a, b, c)
+	local product = a * b
+	if product < 2 ^ 53 then
+		return floor(product / c), product % c
+	end
+	local q, r, bq, br = 0, 0, floor(b / c), b % c
+	while a > 0 do
+		if a % 2 == 1 then
+			q, r = q + bq, r + br
+			if r >= c then
+				q, r = q + 1, r - c
+			end
+		end
+		a, bq, br = floor(a / 2), bq * 2, br * 2
+		if br >= c then
+			bq, br = bq + 1, br - c
+		end
+	end
+	return q, r
+end
+
+-- An algorithm is function(key, cost, n, a, b, c, d, at, x, y): a to d are its
+-- parameters, and at, x and y the receipt of the grant being corrected. It returns
+--
+--   write, retry, remaining, reset, at, x, y
+--
+-- A retry of 0 is a grant. write makes the change: it is the key's new value, a
+-- function, or nil. The last three are the new grant's receipt.
+local algorithms = { false, false, false, false, false } -- sized, so that it never grows

@@ -1,0 +1,101 @@
+// Package weirredis shares an engine's limits between processes, through Redis or
+// Valkey: one server, Sentinel or Cluster.
+//
+// It gives the answers of an engine in one process, to the microsecond. A request
+// costs one round trip for all its tenant's limits, and one more if there are global
+// ones. No call is charged twice. The price is that usage is only as safe as the
+// server's data: a failover or an eviction can forget some.
+package weirredis
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/weir/weir/engine"
+)
+
+// Store keeps an engine's usage in Redis. Pass it to engine.WithStore. It is safe for
+// concurrent use, and needs no Close: close the client when the engine is done.
+type Store struct {
+	options
+	scripts  scripts
+	breakers []breaker
+	leases   leases
+	// punctual is set if the client returns by a context's deadline, so that a call can
+	// stay on its caller's goroutine. By default go-redis does not.
+	punctual bool
+}
+
+// NewStore returns a Store on c, or an error that says what is wrong with c or an
+// option. It does not contact the server, so a service can start while that is down.
+func NewStore(c redis.UniversalClient, opts ...Option) (*Store, error) {
+	o, err := newOptions(opts)
+	if err == nil {
+		err = checkClient(c)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("weirredis: %w", err)
+	}
+	single, _ := c.(*redis.Client)
+	return &Store{
+		options: o, scripts: newScripts(), breakers: newBreakers(c, o.prefix),
+		punctual: single != nil && single.Options().ContextTimeoutEnabled,
+	}, nil
+}
+
+// checkClient refuses a client that could wait for a reply for good. Callers would
+// return in time, but its pool would fill with connections that never recover.
+func checkClient(c redis.UniversalClient) error {
+	if v := reflect.ValueOf(c); c == nil || v.Kind() == reflect.Pointer && v.IsNil() {
+		return errors.New("the client is nil")
+	}
+	// go-redis has by now turned a ReadTimeout of -1 into 0, and left -2 negative.
+	var read time.Duration
+	var obeysContext bool
+	switch c := c.(type) {
+	case *redis.Client:
+		read, obeysContext = c.Options().ReadTimeout, c.Options().ContextTimeoutEnabled
+	case *redis.ClusterClient:
+		read, obeysContext = c.Options().ReadTimeout, c.Options().ContextTimeoutEnabled
+	default:
+		return nil
+	}
+	if read < 0 || read == 0 && !obeysContext {
+		return errors.New("the client could wait for a reply for ever: give it a positive ReadTimeout, or leave that at 0")
+	}
+	return nil
+}
+
+// Do implements engine.Store. Only an Engine needs to call it.
+func (s *Store) Do(ctx context.Context, call *engine.Call) error {
+	var err error
+	switch call.Op {
+	case engine.OpValidate:
+		err = s.validate(call)
+	case engine.OpFinish:
+		s.letGo(call.Checks)
+		fallthrough
+	default:
+		err = s.await(ctx, call)
+	}
+	if err != nil {
+		call.Fallback = s.fallback
+		return fmt.Errorf("weirredis: %w", err)
+	}
+	return nil
+}
+
+func (s *Store) validate(call *engine.Call) error {
+	call.Replicas = s.replicas
+	for i := range call.Checks {
+		if _, err := s.limitOf(&call.Checks[i], call.Now); err != nil {
+			return fmt.Errorf("limit %q: %w", call.Checks[i].Name, err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,93 @@
+package weirredis
+
+import (
+	"encoding/binary"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"time"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/engine"
+)
+
+// A script takes one argument and returns one string, both of little-endian doubles:
+//
+//	argument: op, time or -1, margin; for each key: kind and shadow (a byte each), cost, n, 4 parameters, receipt
+//	reply:    for each key: retry, remaining, reset, receipt
+const (
+	numberSize  = 8
+	receiptSize = 3 * numberSize
+	headerSize  = 3 * numberSize
+	checkSize   = 2 + 6*numberSize + receiptSize
+	answerSize  = 3*numberSize + receiptSize
+)
+
+// op is what a script does, as lua/prelude.lua numbers it.
+type op int64
+
+const (
+	peek op = iota
+	take
+	charge
+	refund
+	undo // a refund that cannot add to the limit; it also frees in-flight slots
+	renew
+)
+
+// A key outlives its usage by a margin, in milliseconds. Under WithClock it is wide,
+// since expiry runs on the server's clock and usage on the engine's.
+const (
+	serverMargin = 1000
+	engineMargin = 60_000
+)
+
+// never is the shortest wait that is reported as weir.Never: 40 years, in microseconds.
+const never = 40 * 8766 * 3600 * 1e6
+
+func appendNumbers(b []byte, numbers ...int64) []byte {
+	for _, n := range numbers {
+		b = binary.LittleEndian.AppendUint64(b, math.Float64bits(float64(n)))
+	}
+	return b
+}
+
+func appendHeader(b []byte, o op, now time.Time) ([]byte, error) {
+	if now.IsZero() {
+		return appendNumbers(b, int64(o), -1, serverMargin), nil
+	}
+	if now.Unix() < 0 || now.Year() >= 2200 {
+		return nil, fmt.Errorf("the engine's clock must be in the years 1970 to 2199, got %v", now)
+	}
+	return appendNumbers(b, int64(o), now.UnixMicro(), engineMargin), nil
+}
+
+func appendCheck(b []byte, o op, c *engine.Check, l limit) []byte {
+	shadow := byte(0)
+	if c.Shadow {
+		shadow = 1
+	}
+	b = appendNumbers(append(b, byte(l.kind), shadow), min(max(c.Cost, -c.Cost), most), l.n)
+	b = appendNumbers(b, l.params[:]...)
+	switch {
+	case o > take && len(c.Receipt) == receiptSize:
+		return append(b, c.Receipt...)
+	case l.kind == inFlight:
+		return appendNumbers(b, 0, rand.Int64N(most), rand.Int64N(most)) // names the lease
+	}
+	return appendNumbers(b, 0, 0, 0)
+}
+
+func readAnswer(answer string, c *engine.Check) {
+	number := func(i int) float64 {
+		return math.Float64frombits(binary.LittleEndian.Uint64([]byte(answer[i*numberSize:][:numberSize])))
+	}
+	wait := func(micros float64) time.Duration {
+		if micros >= never {
+			return weir.Never
+		}
+		return time.Duration(micros) * time.Microsecond
+	}
+	c.RetryAfter, c.Remaining, c.ResetAfter = wait(number(0)), int64(number(1)), wait(number(2))
+	c.Allowed, c.Receipt = c.RetryAfter == 0, answer[answerSize-receiptSize:]
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/weir/weir/engine"
@@ -26,7 +27,7 @@ func (s *Store) await(ctx context.Context, call *engine.Call) error {
 	// Slots need a goroutine that outlasts the wait, to free them after a late grant.
 	if s.punctual && wait == work && !slices.ContainsFunc(call.Checks, holdsSlots) {
 		defer cancel()
-		charged, err := s.perform(work, call)
+		charged, err := s.perform(work, call, func() {})
 		if err != nil && len(charged) > 0 {
 			go s.abandon(call, charged)
 		}
@@ -37,11 +38,12 @@ func (s *Store) await(ctx context.Context, call *engine.Call) error {
 	own := *call
 	own.Checks = slices.Clone(call.Checks)
 	var charged []engine.Check
+	var denial atomic.Pointer[[]engine.Check]
 	outcome := make(chan error) // unbuffered, so that both sides agree on whether it came in time
 	go func() {
 		defer cancel()
 		var err error
-		charged, err = s.perform(work, &own)
+		charged, err = s.perform(lingering{work}, &own, func() { denial.Store(new(slices.Clone(own.Checks))) })
 		select {
 		case outcome <- err:
 			if err == nil {
@@ -60,6 +62,19 @@ func (s *Store) await(ctx context.Context, call *engine.Call) error {
 		}
 		return err
 	case <-wait.Done():
-		return fmt.Errorf("no answer in time: %w", context.DeadlineExceeded)
 	}
+	if checks := denial.Load(); checks != nil {
+		copy(call.Checks, *checks)
+		return nil
+	}
+	return fmt.Errorf("no answer in time: %w", context.DeadlineExceeded)
+}
+
+// lingering is the context of work that no caller is blocked in. Nothing is sent once
+// it is done. But it gives the client a later deadline, so that a late reply is still read.
+type lingering struct{ context.Context }
+
+func (l lingering) Deadline() (time.Time, bool) {
+	deadline, ok := l.Context.Deadline()
+	return deadline.Add(probeTimeout), ok
 }

@@ -48,19 +48,29 @@ func (s *Store) breakerFor(tag string) *breaker {
 	return &s.breakers[slot(tag)*len(s.breakers)/slotCount]
 }
 
-// guard sends cmd, unless the breaker is open.
-func (b *breaker) guard(ctx context.Context, tag string, cmd redis.Cmder, punctual bool) error {
+// guard sends cmd, unless the breaker is open. Running out of time is the server's
+// failure only if it had fair: an earlier script may have used the time up.
+func (b *breaker) guard(ctx context.Context, tag string, cmd redis.Cmder, fair time.Duration) error {
 	if err := b.open.Load(); err != nil {
 		return *err
 	}
+	due := ctx
+	l, lingers := ctx.(lingering)
+	if lingers {
+		due = l.Context
+	}
+	if deadline, _ := due.Deadline(); time.Until(deadline) < fair {
+		return b.client.Process(ctx, cmd)
+	}
+
 	var inTime func() bool
-	if !punctual {
-		// The client may stay blocked long past the deadline, which is when it has failed.
-		inTime = context.AfterFunc(ctx, func() { b.failed(tag, context.DeadlineExceeded) })
+	if lingers {
+		// The client stays blocked past the deadline, which is when it has failed.
+		inTime = context.AfterFunc(due, func() { b.failed(tag, context.DeadlineExceeded) })
 	}
 	err := b.client.Process(ctx, cmd)
 	switch {
-	case !punctual && !inTime():
+	case lingers && !inTime():
 	case !answered(err):
 		b.failed(tag, err)
 	case b.failures.Load() != 0:
@@ -97,6 +107,7 @@ func (b *breaker) probe(key string) {
 		err := b.client.Eval(ctx, "return 1", []string{key}).Err()
 		cancel()
 		if errors.Is(err, redis.ErrClosed) {
+			b.open.Store(&err)
 			return
 		}
 		if answered(err) {

@@ -175,7 +175,7 @@ func (h *history) agree(want, got engine.Result) {
 		return fmt.Sprintf("allowed %v by %q, %d of %d in %v, retry %v, reset %v, shadow %q, error %v",
 			r.Allowed, r.Name, r.Remaining, r.Quota, r.Window, micros(r.RetryAfter), micros(r.ResetAfter), r.Shadow, r.StoreErr)
 	}
-	if !want.Allowed && !got.Allowed && want.Name != got.Name && want.RetryAfter != got.RetryAfter {
+	if !want.Allowed && !got.Allowed && want.Name != got.Name {
 		// Two limits' waits end in the same microsecond, and only one engine can tell which is longer.
 		require.Equal(h.t, micros(want.RetryAfter), got.RetryAfter)
 		return

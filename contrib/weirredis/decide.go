@@ -19,11 +19,12 @@ func split(checks []engine.Check) (global, tenant []engine.Check) {
 }
 
 // perform carries out call. It returns the checks that it has charged and left so,
-// even if it then failed.
-func (s *Store) perform(ctx context.Context, call *engine.Call) (charged []engine.Check, err error) {
+// even if it then failed. It calls refused as soon as call's checks hold a denial, which
+// must stand whatever follows: a fallback could let the request through.
+func (s *Store) perform(ctx context.Context, call *engine.Call, refused func()) (charged []engine.Check, err error) {
 	switch call.Op {
 	case engine.OpTake:
-		return s.take(ctx, call)
+		return s.take(ctx, call, refused)
 	case engine.OpPeek:
 		return nil, s.runAll(ctx, peek, call, call.Checks)
 	case engine.OpFinish:
@@ -44,27 +45,34 @@ func (s *Store) runAll(ctx context.Context, o op, call *engine.Call, checks []en
 
 // take charges the tenant first, so that a tenant over its own limits never holds
 // global units, not even until an undo.
-func (s *Store) take(ctx context.Context, call *engine.Call) (charged []engine.Check, err error) {
+func (s *Store) take(ctx context.Context, call *engine.Call, refused func()) (charged []engine.Check, err error) {
 	global, tenant := split(call.Checks)
 	tag := tenantTag(call.Tenant)
 	if err := s.run(ctx, take, call, tag, tenant); err != nil {
 		return nil, err
 	}
 	if denied(tenant) {
-		// A global limit may have the longer wait. The denial stands even if that cannot
-		// be learnt: a fallback could let the request through.
-		if s.run(ctx, peek, call, globalTag, global) != nil {
-			for i := range global {
-				global[i].Allowed = true
-			}
+		for i := range global {
+			global[i].Allowed = true
 		}
+		refused()
+		_ = s.run(ctx, peek, call, globalTag, global) // only to learn whether its wait is longer
 		return nil, nil
 	}
 	if err := s.run(ctx, take, call, globalTag, global); err != nil {
 		return tenant, err
 	}
 	if denied(global) {
-		s.giveBack(call, tenant, func(engine.Check) bool { return true })
+		refused()
+		undone := make(chan struct{})
+		go func() {
+			defer close(undone)
+			s.giveBack(call, tenant, func(engine.Check) bool { return true })
+		}()
+		select {
+		case <-undone:
+		case <-ctx.Done():
+		}
 		return nil, nil
 	}
 	return call.Checks, nil
@@ -75,9 +83,9 @@ func denied(checks []engine.Check) bool {
 }
 
 // abandon cleans up after a Take that the fallback decided. Nobody will Finish its
-// slots. Its units stay charged unless the request is known to have been denied.
+// slots. Its units stay charged only if the request is sure to have been served.
 func (s *Store) abandon(call *engine.Call, charged []engine.Check) {
-	s.giveBack(call, charged, func(c engine.Check) bool { return s.fallback == engine.FallbackDeny || holdsSlots(c) })
+	s.giveBack(call, charged, func(c engine.Check) bool { return s.fallback != engine.FallbackAllow || holdsSlots(c) })
 }
 
 // giveBack undoes the charged checks that match, on a timeout of its own. If it fails
@@ -86,5 +94,5 @@ func (s *Store) giveBack(call *engine.Call, charged []engine.Check, match func(e
 	ctx, cancel := context.WithTimeout(context.Background(), s.timeout)
 	defer cancel()
 	checks := slices.DeleteFunc(slices.Clone(charged), func(c engine.Check) bool { return !c.Allowed || !match(c) })
-	_ = s.runAll(ctx, undo, call, checks)
+	_ = s.runAll(lingering{ctx}, undo, call, checks)
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -67,31 +68,21 @@ func TestLostReplyIsNotChargedTwiceOnACluster(t *testing.T) {
 	}})
 	t.Cleanup(func() { _ = c.Close() })
 	// The reply is dropped only for the first try, so a second would get through.
-	c.OnNewNode(func(node *redis.Client) { node.AddHook(dropOnce{proxy}) })
+	var armed atomic.Bool
+	c.OnNewNode(func(node *redis.Client) {
+		node.AddHook(onScripts(func(_ context.Context, _ string, send func() error) error {
+			if armed.Swap(false) {
+				proxy.set(drop)
+				defer proxy.set(none)
+			}
+			return send()
+		}))
+	})
 	e := newReplica(t, p, withStore(t, c))
 	e.recovers()
-	proxy.faults.Store(-1)
+	armed.Store(true)
 	require.Error(t, e.try(costing(2)).StoreErr)
 	assert.Equal(t, []int64{8}, e.left())
-}
-
-// dropOnce has the proxy drop a script's reply while its count of faults is negative.
-type dropOnce struct{ *proxy }
-
-func (dropOnce) DialHook(next redis.DialHook) redis.DialHook { return next }
-
-func (dropOnce) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
-	return next
-}
-
-func (d dropOnce) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
-	return func(ctx context.Context, cmd redis.Cmder) error {
-		if cmd.Name() == "evalsha" && d.faults.Load() < 0 {
-			d.set(drop)
-			defer d.set(none)
-		}
-		return next(ctx, cmd)
-	}
 }
 
 // Replies are held until after each Take has returned, so it cannot have waited for them.

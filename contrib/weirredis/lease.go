@@ -2,9 +2,12 @@ package weirredis
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/weir/weir/engine"
 )
@@ -33,7 +36,10 @@ func (s *Store) keepAlive(call *engine.Call, charged []engine.Check) {
 			timer.(*time.Timer).Reset(s.lease / 3)
 			ctx, cancel := context.WithTimeout(context.Background(), s.lease/3)
 			defer cancel()
-			_ = s.runAll(ctx, renew, owner, held) // there are two tries before it lapses
+			// After any other failure there is one more try before the lease lapses.
+			if errors.Is(s.runAll(lingering{ctx}, renew, owner, held), redis.ErrClosed) {
+				s.letGo(held)
+			}
 		}
 	})
 	s.leases.Store(id, timer)

@@ -95,7 +95,7 @@ func (s *Store) run(ctx context.Context, o op, call *engine.Call, tag string, ch
 func (s *Store) send(ctx context.Context, tag string, args []any) (string, error) {
 	cmd := once{redis.NewCmd(ctx, args...)}
 	cmd.SetFirstKeyPos(3)
-	if err := s.breakerFor(tag).guard(ctx, tag, cmd, s.punctual); err != nil {
+	if err := s.breakerFor(tag).guard(ctx, tag, cmd, s.timeout/2); err != nil {
 		return "", err
 	}
 	return cmd.Text()

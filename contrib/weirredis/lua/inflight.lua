@@ -6,16 +6,14 @@ algorithms[5] = function(key, cost, n, lease, _, _, _, _, x, y)
 	local now = serverTime()
 	local member, lapses = string.format('%d-%d:%d', x, y, cost), string.format('%d', now + lease)
 	local function outlive()
-		local px = expiry(lease)
 		-- Replicas may have leases of different lengths.
-		if call('PTTL', key) < tonumber(px) then
-			call('PEXPIRE', key, px)
-		end
+		call('PEXPIRE', key, expiry(max(lease, (call('PTTL', key) - margin) * 1000)))
 	end
 	if op == RENEW then
 		return function()
-			call('ZADD', key, 'XX', lapses, member)
+			-- A full server refuses only a script's first write, and only one that may grow.
 			outlive()
+			call('ZADD', key, 'XX', lapses, member)
 		end, 0
 	end
 
@@ -29,7 +27,7 @@ algorithms[5] = function(key, cost, n, lease, _, _, _, _, x, y)
 	end
 	return function()
 		if op == TAKE then
-			-- A full server refuses only a script's first write, so one that grows comes first.
+			-- This comes first, so that a full server refuses it.
 			used = used + cost * call('ZADD', key, lapses, member)
 		end
 		call('ZREMRANGEBYSCORE', key, 0, present)

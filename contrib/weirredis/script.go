@@ -34,6 +34,10 @@ type scripts [1 << kindCount]struct{ source, hash any }
 
 func newScripts() (all scripts) {
 	parts := [kindCount]string{bucket: bucketLua, window: windowLua, ring: ringLua, log: logLua, inFlight: inFlightLua}
+	constants := strings.NewReplacer(
+		"PEEK", fmt.Sprint(peek), "TAKE", fmt.Sprint(take), "CHARGE", fmt.Sprint(charge), "REFUND", fmt.Sprint(refund),
+		"UNDO", fmt.Sprint(undo), "RENEW", fmt.Sprint(renew), "MOST", fmt.Sprint(int64(most)), "NEVER", fmt.Sprint(int64(never)),
+	)
 	for set := range all {
 		var source strings.Builder
 		source.WriteString(preludeLua)
@@ -43,7 +47,8 @@ func newScripts() (all scripts) {
 			}
 		}
 		source.WriteString(mainLua)
-		all[set].source, all[set].hash = source.String(), redis.NewScript(source.String()).Hash()
+		text := constants.Replace(source.String())
+		all[set].source, all[set].hash = text, redis.NewScript(text).Hash()
 	}
 	return all
 }

@@ -23,7 +23,7 @@ const (
 	answerSize  = 3*numberSize + receiptSize
 )
 
-// op is what a script does, as lua/prelude.lua numbers it.
+// op is what a script does. The scripts rely on this order.
 type op int64
 
 const (

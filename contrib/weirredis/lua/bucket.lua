@@ -19,29 +19,29 @@ local function timeToDrain(whole, part, n, per)
 		return whole + part > 0 and NEVER or 0
 	end
 	local q, r = muldiv(whole, per, n)
-	return q + ceil((r + part) / n)
+	return q + math.ceil((r + part) / n)
 end
 
 algorithms[1] = function(key, cost, n, per, size, leaky, _, at, x, y)
 	local now, whole, part, newest = clock, 0, 0, false
-	local old = call('GET', key)
+	local old = redis.call('GET', key)
 	if old then
 		local since, oldN, oldPer
-		since, whole, part, oldN, oldPer = unpacked('<ddddd', old)
+		since, whole, part, oldN, oldPer = struct.unpack('<ddddd', old)
 		newest = since == at and whole == x and part == y
 		-- An older time must not rewind the state, or a span would be credited twice.
-		now = max(now, since)
+		now = math.max(now, since)
 		whole, part = drain(whole, part, now - since, oldN, oldPer)
 		if oldN ~= n or oldPer ~= per then
 			local q, r = muldiv(part, per, oldPer)
-			part, newest = q + min(r, 1), false
+			part, newest = q + math.min(r, 1), false
 			if part == per then
 				whole, part = whole + 1, 0
 			end
 			-- Even a denial starts the new rate, so that its retry holds.
 			if op == TAKE then
 				local wait = timeToDrain(whole, part, n, per) + now - clock
-				call('SET', key, pack('<ddddd', now, whole, part, n, per), 'PX', expiry(wait))
+				redis.call('SET', key, struct.pack('<ddddd', now, whole, part, n, per), 'PX', expiry(wait))
 			end
 		end
 	end
@@ -54,14 +54,14 @@ algorithms[1] = function(key, cost, n, per, size, leaky, _, at, x, y)
 		local q, r = cost, 0
 		if op == UNDO then
 			-- What has drained since the grant may have been granted again.
-			x, y = drain(x, y, max(now - at, 0), n, per)
+			x, y = drain(x, y, math.max(now - at, 0), n, per)
 			if x < cost then
 				q, r = x, y
 			end
 		end
 		whole, part = drain(whole - q, part, r, 1, per)
 	elseif op == CHARGE or cost == 0 or owed + cost <= size and (leaky == 0 or owed == 0) then
-		whole = min(whole + cost, MOST)
+		whole = math.min(whole + cost, MOST)
 	elseif cost > size then
 		retry = NEVER
 	else
@@ -69,6 +69,6 @@ algorithms[1] = function(key, cost, n, per, size, leaky, _, at, x, y)
 	end
 
 	local reset = timeToDrain(whole, part, n, per)
-	return pack('<ddddd', now, whole, part, n, per), retry, max(size - (part > 0 and whole + 1 or whole), 0),
+	return struct.pack('<ddddd', now, whole, part, n, per), retry, math.max(size - (part > 0 and whole + 1 or whole), 0),
 		reset > 0 and reset + now - clock or 0, now, whole, part
 end

@@ -7,37 +7,37 @@ algorithms[5] = function(key, cost, n, lease, _, _, _, _, x, y)
 	local member, lapses = string.format('%d-%d:%d', x, y, cost), string.format('%d', now + lease)
 	local function outlive()
 		-- Replicas may have leases of different lengths.
-		call('PEXPIRE', key, expiry(max(lease, (call('PTTL', key) - margin) * 1000)))
+		redis.call('PEXPIRE', key, expiry(math.max(lease, (redis.call('PTTL', key) - margin) * 1000)))
 	end
 	if op == RENEW then
 		return function()
 			-- A full server refuses only a script's first write, and only one that may grow.
 			outlive()
-			call('ZADD', key, 'XX', lapses, member)
+			redis.call('ZADD', key, 'XX', lapses, member)
 		end, 0
 	end
 
 	local present = string.format('%d', now)
-	local used = -(call('ZSCORE', key, 'sum') or 0)
-	for _, lapsed in ipairs(call('ZRANGEBYSCORE', key, 0, present)) do
+	local used = -(redis.call('ZSCORE', key, 'sum') or 0)
+	for _, lapsed in ipairs(redis.call('ZRANGEBYSCORE', key, 0, present)) do
 		used = used - lapsed:match(':(%d+)')
 	end
-	if op < REFUND and cost > max(n - used, 0) then
-		return nil, cost > n and NEVER or lease, max(n - used, 0), 0
+	if op < REFUND and cost > math.max(n - used, 0) then
+		return nil, cost > n and NEVER or lease, math.max(n - used, 0), 0
 	end
 	return function()
 		if op == TAKE then
 			-- This comes first, so that a full server refuses it.
-			used = used + cost * call('ZADD', key, lapses, member)
+			used = used + cost * redis.call('ZADD', key, lapses, member)
 		end
-		call('ZREMRANGEBYSCORE', key, 0, present)
+		redis.call('ZREMRANGEBYSCORE', key, 0, present)
 		if op ~= TAKE then
-			used = used - cost * call('ZREM', key, member)
+			used = used - cost * redis.call('ZREM', key, member)
 		end
 		if used <= 0 then
-			return call('DEL', key)
+			return redis.call('DEL', key)
 		end
-		call('ZADD', key, string.format('%d', -used), 'sum')
+		redis.call('ZADD', key, string.format('%d', -used), 'sum')
 		outlive()
-	end, 0, max(n - used - cost, 0), 0, 0, x, y
+	end, 0, math.max(n - used - cost, 0), 0, 0, x, y
 end

@@ -2,7 +2,7 @@
 
 local writes, resets, reply, passed = { false, false, false }, { 0, 0, 0 }, '', true
 for i = 1, #KEYS do
-	local kind, shadow, cost, n, a, b, c, d, at, x, y = unpacked('<BBddddddddd', ARGV[1], 74 * i - 49)
+	local kind, shadow, cost, n, a, b, c, d, at, x, y = struct.unpack('<BBddddddddd', ARGV[1], 74 * i - 49)
 	local write, retry, remaining, reset
 	write, retry, remaining, reset, at, x, y = algorithms[kind + 1](KEYS[i], cost, n, a, b, c, d, at, x, y)
 	if retry == 0 then
@@ -10,7 +10,7 @@ for i = 1, #KEYS do
 	elseif retry and shadow == 0 then
 		passed = false
 	end
-	reply = reply .. pack('<dddddd', retry or 0, remaining or 0, reset or 0, at or 0, x or 0, y or 0)
+	reply = reply .. struct.pack('<dddddd', retry or 0, remaining or 0, reset or 0, at or 0, x or 0, y or 0)
 end
 
 if passed and op ~= PEEK then
@@ -19,9 +19,9 @@ if passed and op ~= PEEK then
 		if type(write) == 'function' then
 			write()
 		elseif write and resets[i] > 0 then
-			call('SET', KEYS[i], write, 'PX', expiry(resets[i]))
+			redis.call('SET', KEYS[i], write, 'PX', expiry(resets[i]))
 		elseif write then
-			call('DEL', KEYS[i])
+			redis.call('DEL', KEYS[i])
 		end
 	end
 end

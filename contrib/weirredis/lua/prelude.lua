@@ -2,17 +2,15 @@
 --
 -- Every number is a whole double under 2^53, and times are Unix microseconds.
 -- Numbers cross the wire and rest in keys packed, since text would lose digits.
+--
+-- Each local that a function shares costs an allocation in every call. So script.go
+-- writes in the constants: the ops, NEVER, and MOST, at which a debt stops growing
+-- and is no longer refunded.
 
-local PEEK, TAKE, CHARGE, REFUND, UNDO, RENEW = 0, 1, 2, 3, 4, 5
-local MOST = 2 ^ 52 -- debts stop growing here, and are then never refunded
-local NEVER = 40 * 8766 * 3600 * 1e6
-local floor, ceil, min, max = math.floor, math.ceil, math.min, math.max
-local call, pack, unpacked = redis.call, struct.pack, struct.unpack
-
-local op, clock, margin = unpacked('<ddd', ARGV[1])
+local op, clock, margin = struct.unpack('<ddd', ARGV[1])
 
 local function serverTime()
-	local time = call('TIME')
+	local time = redis.call('TIME')
 	return time[1] * 1e6 + time[2]
 end
 if clock < 0 then
@@ -21,16 +19,16 @@ end
 
 -- expiry is the PX of a key that counts for wait more.
 local function expiry(wait)
-	return string.format('%d', ceil(min(wait, NEVER) / 1000) + margin)
+	return string.format('%d', math.ceil(math.min(wait, NEVER) / 1000) + margin)
 end
 
 -- muldiv returns a*b/c and its remainder. Both are exact if the quotient is under 2^53.
 local function muldiv(a, b, c)
 	local product = a * b
 	if product < 2 ^ 53 then
-		return floor(product / c), product % c
+		return math.floor(product / c), product % c
 	end
-	local q, r, bq, br = 0, 0, floor(b / c), b % c
+	local q, r, bq, br = 0, 0, math.floor(b / c), b % c
 	while a > 0 do
 		if a % 2 == 1 then
 			q, r = q + bq, r + br
@@ -38,7 +36,7 @@ local function muldiv(a, b, c)
 				q, r = q + 1, r - c
 			end
 		end
-		a, bq, br = floor(a / 2), bq * 2, br * 2
+		a, bq, br = math.floor(a / 2), bq * 2, br * 2
 		if br >= c then
 			bq, br = bq + 1, br - c
 		end

@@ -4,19 +4,19 @@
 algorithms[3] = function(key, cost, n, per, slots, _, _, _, x)
 	local function expires(window)
 		local q, r = muldiv(window + slots + 1, per, slots)
-		return q + min(r, 1) - clock
+		return q + math.min(r, 1) - clock
 	end
 
-	local old = call('GET', key) or ''
-	local present = floor(clock / per) * slots + muldiv(clock % per, slots, per)
+	local old = redis.call('GET', key) or ''
+	local present = math.floor(clock / per) * slots + muldiv(clock % per, slots, per)
 	if old ~= '' then
-		present = max(present, (unpacked('<d', old, #old - 15)))
+		present = math.max(present, (struct.unpack('<d', old, #old - 15)))
 	end
 	-- Newest first: overflow is the last sub-window to expire before cost fits.
 	local from, used, newest, overflow = #old + 1, 0, nil, nil
 	local target, count, found = op >= REFUND and x or present, 0, nil
 	while from > 1 do
-		local window, units = unpacked('<dd', old, from - 16)
+		local window, units = struct.unpack('<dd', old, from - 16)
 		if window < present - slots then
 			break
 		end
@@ -33,13 +33,13 @@ algorithms[3] = function(key, cost, n, per, slots, _, _, _, x)
 		if not found or count >= MOST then
 			return
 		end
-		local cell = count > cost and pack('<dd', target, count - cost) or ''
+		local cell = count > cost and struct.pack('<dd', target, count - cost) or ''
 		local state = old:sub(from, found - 1) .. cell .. old:sub(found + 16)
-		return state, 0, 0, state ~= '' and expires((unpacked('<d', state, #state - 15))) or 0
+		return state, 0, 0, state ~= '' and expires((struct.unpack('<d', state, #state - 15))) or 0
 	elseif cost > 0 and (op == CHARGE or used + cost <= n) then
-		local state = old:sub(from, found and found - 1) .. pack('<dd', present, min(count + cost, MOST))
-		return state, 0, max(n - used - cost, 0), expires(present), 0, present
+		local state = old:sub(from, found and found - 1) .. struct.pack('<dd', present, math.min(count + cost, MOST))
+		return state, 0, math.max(n - used - cost, 0), expires(present), 0, present
 	end
 	local retry = cost == 0 and 0 or cost > n and NEVER or expires(overflow)
-	return nil, retry, max(n - used, 0), newest and expires(newest) or 0
+	return nil, retry, math.max(n - used, 0), newest and expires(newest) or 0
 end

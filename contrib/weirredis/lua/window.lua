@@ -5,11 +5,11 @@
 -- of the client's period and its neighbours, since the server's time may be in any.
 algorithms[2] = function(key, cost, n, a, b, c, d, at, x)
 	local now, count, ends, first = clock, 0, 0, 0
-	local old = call('GET', key)
+	local old = redis.call('GET', key)
 	if old then
 		local latest
-		count, ends, first, latest = unpacked('<dddd', old)
-		now = max(now, latest)
+		count, ends, first, latest = struct.unpack('<dddd', old)
+		now = math.max(now, latest)
 	end
 
 	local start, edge
@@ -34,21 +34,21 @@ algorithms[2] = function(key, cost, n, a, b, c, d, at, x)
 		-- for good.
 		ends = edge
 		if op == TAKE then
-			call('SET', key, pack('<dddd', count, ends, first, now), 'PX', expiry(ends - clock))
+			redis.call('SET', key, struct.pack('<dddd', count, ends, first, now), 'PX', expiry(ends - clock))
 		end
 	end
 
 	local retry = 0
 	if op >= REFUND then
 		-- The grant must still count, under the setting that it was made with and this one.
-		if count >= MOST or now >= x or at < max(first, start) then
+		if count >= MOST or now >= x or at < math.max(first, start) then
 			return
 		end
-		count = max(count - cost, 0)
-	elseif op == CHARGE or cost <= max(n - count, 0) then
-		count = min(count + cost, MOST)
+		count = math.max(count - cost, 0)
+	elseif op == CHARGE or cost <= math.max(n - count, 0) then
+		count = math.min(count + cost, MOST)
 	else
 		retry = cost > n and NEVER or ends - clock
 	end
-	return pack('<dddd', count, ends, first, now), retry, max(n - count, 0), count > 0 and ends - clock or 0, now, ends
+	return struct.pack('<dddd', count, ends, first, now), retry, math.max(n - count, 0), count > 0 and ends - clock or 0, now, ends
 end

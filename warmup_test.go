@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/weir/weir"
-	"github.com/weir/weir/internal/traces"
+	"github.com/weir/weir/internal/testenv"
 )
 
 func TestTinyWarmUpStillLimits(t *testing.T) {
@@ -80,7 +80,7 @@ func TestSetLimitKeepsWarmth(t *testing.T) {
 // The recording is of Guava 31.1's SmoothWarmingUp. After a refusal weir counts
 // idle time differently on purpose, so a scenario is compared up to its first.
 func TestWarmUpMatchesGuava(t *testing.T) {
-	file, err := os.Open(traces.Path(t, "guava/warmup.csv"))
+	file, err := os.Open(testenv.Data(t, "guava/warmup.csv"))
 	require.NoError(t, err)
 	defer func() { assert.NoError(t, file.Close()) }()
 	rows, err := csv.NewReader(file).ReadAll()

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/weir/weir/internal/replay/input"
-	"github.com/weir/weir/internal/traces"
+	"github.com/weir/weir/internal/testenv"
 )
 
 type request struct {
@@ -42,7 +42,7 @@ func apache(t *testing.T) []request {
 }
 
 func readFile(t *testing.T, name string) []byte {
-	data, err := os.ReadFile(traces.Path(t, "traces/"+name))
+	data, err := os.ReadFile(testenv.Data(t, "traces/"+name))
 	require.NoError(t, err)
 	return data
 }

@@ -3,7 +3,7 @@
 //
 // Usage:
 //
-//	weir replay [flags] FILE
+//	weir replay [flags] FILE...
 //	weir check POLICY
 //
 // Run "weir replay -h" for the flags.
@@ -11,6 +11,7 @@ package main
 
 import (
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"os"
@@ -30,19 +31,19 @@ Run "weir COMMAND -h" for its flags.
 // usageError is a mistake in the command line, not in the input.
 type usageError struct{ error }
 
-func main() { os.Exit(run(os.Args[1:], os.Stdout, os.Stderr)) }
+func main() { os.Exit(run(os.Args[1:], os.Stdin, os.Stdout, os.Stderr)) }
 
 // run returns the exit status: 1 for bad input, 2 for a bad command line.
-func run(args []string, stdout, stderr io.Writer) int {
+func run(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	if len(args) == 0 {
 		_, _ = io.WriteString(stderr, usage)
 		return 2
 	}
-	warn := func(message string) { _, _ = fmt.Fprintln(stderr, "weir:", message) }
+	status := newStatusLine(stderr)
 	var err error
 	switch args[0] {
 	case "replay":
-		err = replayCommand(args[1:], stdout, warn)
+		err = replayCommand(args[1:], stdin, stdout, status)
 	case "check":
 		err = checkCommand(args[1:], stdout)
 	case "help", "-h", "-help", "--help":
@@ -54,9 +55,24 @@ func run(args []string, stdout, stderr io.Writer) int {
 		return 0
 	}
 	// Errors from packages os and flag repeat their arguments unescaped.
-	warn(safe.Message(err.Error()))
+	status.warn(safe.Message(err.Error()))
 	if errors.As(err, new(usageError)) {
 		return 2
 	}
 	return 1
+}
+
+// parseAnywhere returns the arguments that are not flags. Package flag alone
+// would stop at the first of them.
+func parseAnywhere(set *flag.FlagSet, args []string) (files []string, err error) {
+	for {
+		if err := set.Parse(args); err != nil {
+			return nil, err
+		}
+		rest := set.Args()
+		if used := len(args) - len(rest); len(rest) == 0 || used > 0 && args[used-1] == "--" {
+			return append(files, rest...), nil
+		}
+		files, args = append(files, rest[0]), rest[1:]
+	}
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"compress/gzip"
 	"encoding/json"
 	"os"
 	"path/filepath"
@@ -11,12 +12,14 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/weir/weir/internal/replay"
-	"github.com/weir/weir/internal/traces"
+	"github.com/weir/weir/internal/testenv"
 )
 
-func command(args ...string) (status int, stdout, stderr string) {
+func command(args ...string) (status int, stdout, stderr string) { return piped("", args...) }
+
+func piped(stdin string, args ...string) (status int, stdout, stderr string) {
 	var out, errs strings.Builder
-	status = run(args, &out, &errs)
+	status = run(args, strings.NewReader(stdin), &out, &errs)
 	return status, out.String(), errs.String()
 }
 
@@ -28,11 +31,22 @@ func replayJSON(t *testing.T, args ...string) (result replay.Result, stderr stri
 	return result, stderr
 }
 
-func file(t *testing.T, text string) string {
+func file(t *testing.T, text string) string { return named(t, "in.CSV", text) }
+
+func named(t *testing.T, name, text string) string {
 	t.Helper()
-	path := filepath.Join(t.TempDir(), "in.CSV")
+	path := filepath.Join(t.TempDir(), name)
 	require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
 	return path
+}
+
+func packed(t *testing.T, text string) string {
+	var b strings.Builder
+	w := gzip.NewWriter(&b)
+	_, err := w.Write([]byte(text))
+	require.NoError(t, err)
+	require.NoError(t, w.Close())
+	return b.String()
 }
 
 // The values come from a separate model in exact fractions.
@@ -60,9 +74,10 @@ func TestRealTraces(t *testing.T) {
 			{"fixed-window 300000/m", 4989, 0},
 			{"sliding-window 300000/m slots=10", 4300, 0},
 		}},
+		{"apache_combined.log", nil, 10000, 1753, []want{{"sliding-log 10/10s", 9847, 0}}},
 	} {
 		t.Run(tc.file, func(t *testing.T) {
-			args := append([]string{traces.Path(t, "traces/"+tc.file)}, tc.args...)
+			args := append([]string{testenv.Data(t, "traces/"+tc.file)}, tc.args...)
 			for _, w := range tc.want {
 				args = append(args, "-limit", w.limit)
 			}
@@ -75,7 +90,7 @@ func TestRealTraces(t *testing.T) {
 				assert.Equal(t, w.allowed, got.Limits[i].Allowed, w.limit)
 				assert.Equal(t, tc.requests-w.allowed, got.Limits[i].Denied, w.limit)
 				if w.peak > 0 {
-					assert.Equal(t, w.peak, got.Limits[i].Peak, w.limit)
+					assert.Equal(t, w.peak, *got.Limits[i].Peak, w.limit)
 				}
 			}
 		})
@@ -104,9 +119,66 @@ func TestOrderAndPeak(t *testing.T) {
 		"a full period apart": {"9,2\n19,2\n", 2, 2, 0},
 	} {
 		got, stderr := replayJSON(t, file(t, "time,n\n"+tc.rows), "-cost", "n", "-limit", "fixed-window 2/10s")
-		assert.Equal(t, []int64{tc.allowed, tc.peak, tc.late}, []int64{got.Limits[0].Allowed, got.Limits[0].Peak, got.Late}, name)
+		assert.Equal(t, []int64{tc.allowed, tc.peak, tc.late}, []int64{got.Limits[0].Allowed, *got.Limits[0].Peak, got.Late}, name)
 		assert.Equal(t, tc.late > 0, strings.Contains(stderr, "-reorder 5m1s"), name)
 	}
+}
+
+func TestFilesOfAnyFormatAreMerged(t *testing.T) {
+	// The limit passes the first of each ten seconds' rows, and each file has one of those.
+	const log = `b - - [01/Jan/1970:00:00:10 +0000] "GET / HTTP/1.1" 200 1` + "\n" + `b - - [01/Jan/1970:00:00:00 +0000] "GET / HTTP/1.1" 200 2`
+	status, stdout, stderr := piped(log, "replay", "-json", "-limit", "fixed-window 3/10s", "-key", "ip", "-cost", "bytes",
+		named(t, "a.CSV.GZ", packed(t, "time,ip,bytes\n0,b,3\n21,b,1\n")), "-", named(t, "empty.log", ""),
+		named(t, "c.ndjson", `{"time":11,"ip":"b","bytes":3}`+"\n"+`{"time":20,"ip":"b","bytes":3}`))
+	require.Zero(t, status, stderr)
+	var got replay.Result
+	require.NoError(t, json.Unmarshal([]byte(stdout), &got))
+	assert.Equal(t, []replay.DeniedKey{{Key: "b", Requests: 6, Denied: 3}}, got.Limits[0].MostDenied)
+	assert.EqualValues(t, 3, *got.Limits[0].Peak)
+}
+
+const trialPolicy = `
+plans:
+  free:
+    - {name: user, limit: fixed-window 2/m, per: subject}
+    - {name: search, limit: fixed-window 1/m, routes: [/search]}
+    - {name: tokens, limit: 100/m, weighted: true}
+    - {name: busy, limit: in-flight 1}
+    - {name: trial, limit: fixed-window 1/m, shadow: true}
+  unused: [{name: x, limit: 1/s}]
+tenants: {acme: {plan: free}}
+`
+
+const trialTraffic = `time,org,user,path,n
+1,acme,al,/search/x,1
+2,acme,al,/a,1
+3,acme,al,/a,1
+4,acme,,//search,1
+5,acme,bo,,101
+6,other,al,/a,1
+61,acme,al,/a,1
+`
+
+func TestPolicy(t *testing.T) {
+	t.Chdir(filepath.Dir(named(t, "p.yaml", trialPolicy)))
+	args := []string{"replay", "-policy", "p.yaml", "-tenant", "org", "-subject", "user", "-route", "path", "-cost", "n", file(t, trialTraffic)}
+	_, stdout, stderr := command(append(args, "-json")...)
+	assert.JSONEq(t, `{"requests": 7, "keys": 4, "skipped": 0, "late": 0, "limits": [{
+		"limit": "policy p.yaml", "allowed": 3, "denied": 4, "too_costly": 1, "table_full": 0, "denied_keys": 4,
+		"policy": {"unknown_tenant": 1, "limits": [
+			{"plan": "free", "name": "user", "shadow": false, "plan_requests": 6, "denied": 1},
+			{"plan": "free", "name": "search", "shadow": false, "plan_requests": 6, "denied": 1},
+			{"plan": "free", "name": "tokens", "shadow": false, "plan_requests": 6, "denied": 1},
+			{"plan": "free", "name": "busy", "shadow": false, "plan_requests": 6, "denied": 0},
+			{"plan": "free", "name": "trial", "shadow": true, "plan_requests": 6, "denied": 4}]},
+		"most_denied": [
+			{"key": "acme", "requests": 1, "denied": 1}, {"key": "acme", "subject": "al", "requests": 4, "denied": 1},
+			{"key": "acme", "subject": "bo", "requests": 1, "denied": 1}, {"key": "other", "subject": "al", "requests": 1, "denied": 1}]}]}`, stdout, stderr)
+
+	_, stdout, _ = command(args...)
+	assert.Contains(t, stdout, "free  trial (shadow)  4 of 6\n")
+	assert.Contains(t, stdout, "1 of 4  acme / al\n")
+	assert.Contains(t, stdout, "denied 1 request of tenants that it does not list")
 }
 
 func TestOnlyTenSkippedRowsAreNamed(t *testing.T) {
@@ -138,14 +210,23 @@ func TestErrors(t *testing.T) {
 		want   string
 	}{
 		{nil, 2, "no file"},
-		{[]string{good, good}, 2, "want one file"},
+		{[]string{good, good}, 2, "given twice"},
+		{[]string{good, "-policy", "p.yaml"}, 2, "not both"},
+		{[]string{good, "-tenant", "host"}, 2, "are for -policy"},
+		{[]string{"-html", good, "-"}, 2, "-html would overwrite"},
+		{[]string{good, "-html", "absent/r.html"}, 2, "-html: "},
+		{[]string{good, named(t, "b.txt", "time,host\n1,a\n")}, 1, "b.txt: no readable row: line 1: want an access log"},
+		{[]string{named(t, "a.jsonl", `{"time":1,"host":"a"}`), "-key", "ip"}, 1, `no readable row: line 1: no column "ip" for -key; the columns are "time", "host"`},
+		{[]string{named(t, "a.gz", "plain text here")}, 1, "a.gz: gzip: invalid header"},
+		{[]string{named(t, "a.csv.gz", packed(t, "time\n1\n2\n")[:25])}, 1, "unexpected EOF"},
+		{[]string{"-"}, 1, "the input is empty"},
 		{[]string{good, "-limit", "fast"}, 2, `"fast" for flag -limit`},
 		{[]string{good, "-time-unit", "h"}, 2, "want s, ms, us or ns"},
-		{[]string{good, "-format", "xls"}, 2, "want csv or tsv"},
+		{[]string{good, "-format", "xls"}, 2, "want log, csv, tsv or jsonl"},
 		{[]string{good, "-reorder", "-1s"}, 2, "negative"},
 		{[]string{good, "-key", "ip"}, 1, `no column "ip" for -key; the columns are "time", "host"`},
 		{[]string{"--", "-\x1b.csv"}, 1, `open -\x1b.csv`},
-		{[]string{"main.go"}, 1, "-format csv"},
+		{[]string{"main.go"}, 1, "give -format"},
 		{[]string{file(t, "time\n")}, 1, "no readable row"},
 		{[]string{file(t, "time\n1700158620000\n")}, 1, "-time-unit"},
 		{[]string{file(t, "time\n01/02/2024 10:00\n")}, 1, `-time-layout "2/1/2006 15:04" or "1/2/2006 15:04"`},

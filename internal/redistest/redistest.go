@@ -3,15 +3,15 @@
 package redistest
 
 import (
-	"cmp"
 	"io"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/weir/weir/internal/testenv"
 )
 
 // Server is one process. It is killed when its test ends.
@@ -41,22 +41,19 @@ func StartSentinel(tb testing.TB, config ...string) *Server {
 
 func start(tb testing.TB, flags, config []string) *Server {
 	tb.Helper()
-	program, err := exec.LookPath(cmp.Or(os.Getenv("WEIR_REDIS_SERVER"), "redis-server"))
-	if err != nil {
-		if os.Getenv("CI") == "" && os.Getenv("WEIR_REDIS_SERVER") == "" {
-			tb.Skip(err)
-		}
-		tb.Fatal(err)
+	program := os.Getenv("WEIR_REDIS_SERVER")
+	if program == "" {
+		program = testenv.Program(tb, "redis-server")
 	}
 	s := &Server{tb: tb, program: program, dir: tb.TempDir(), flags: flags}
 	tb.Cleanup(s.Kill)
 	// Another process may take a port between FreePort and the server's bind.
 	for range 5 {
-		port := FreePort(tb)
+		port := testenv.FreePort(tb)
 		s.Addr = "127.0.0.1:" + port
 		lines := []string{"bind 127.0.0.1", "port " + port, "logfile log"}
 		if flags == nil {
-			lines = append(lines, `save ""`, "cluster-port "+FreePort(tb))
+			lines = append(lines, `save ""`, "cluster-port "+testenv.FreePort(tb))
 		}
 		if err := os.WriteFile(filepath.Join(s.dir, "conf"), []byte(strings.Join(append(lines, config...), "\n")), 0o600); err != nil {
 			tb.Fatal(err)
@@ -67,18 +64,6 @@ func start(tb testing.TB, flags, config []string) *Server {
 	}
 	s.fail()
 	return nil
-}
-
-// FreePort returns a loopback port that nothing listens on.
-func FreePort(tb testing.TB) string {
-	tb.Helper()
-	ln, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		tb.Fatal(err)
-	}
-	_, port, _ := net.SplitHostPort(ln.Addr().String())
-	_ = ln.Close()
-	return port
 }
 
 // launch waits for the server's own log to show that it holds its port, and reports

@@ -1,57 +1,50 @@
 package replay
 
-import (
-	"math"
-	"time"
-
-	"github.com/weir/weir/internal/replay/input"
-)
-
-const endOfInput = math.MaxInt64
-
 // request is a row that waits for its turn.
 type request struct {
-	time int64
-	seq  int64 // breaks ties in file order
-	key  int
-	cost int64
-	at   input.Position
+	time       int64
+	file, line int // break ties in file order
+	key        int
+	cost       int64
+	route      string
 }
 
 func (a *request) before(b *request) bool {
-	return a.time < b.time || a.time == b.time && a.seq < b.seq
+	if a.time != b.time {
+		return a.time < b.time
+	}
+	return a.file < b.file || a.file == b.file && a.line < b.line
 }
 
-// reorder sorts requests that come at most window late, and holds only those
-// of the last window. Its heap is not container/heap, which would allocate for
-// every row.
+// reorder sorts requests. Most come in order, and pass through a queue; the rest go into
+// a heap. That is not container/heap, which would allocate for every row.
 type reorder struct {
-	window time.Duration
-	newest int64
-	pushed int64
+	sorted queue[request]
 	heap   []request
 }
 
-// push adds a request, and returns how far it is behind the newest.
-func (o *reorder) push(req request) time.Duration {
-	req.seq = o.pushed
-	o.pushed++
-	o.newest = max(o.newest, req.time)
+func (o *reorder) push(req request) {
+	if o.sorted.size == 0 || !req.before(o.sorted.at(o.sorted.size-1)) {
+		o.sorted.push(req)
+		return
+	}
 	o.heap = append(o.heap, req)
 	h := o.heap
 	for i := len(h) - 1; i > 0 && h[i].before(&h[(i-1)/2]); i = (i - 1) / 2 {
 		h[i], h[(i-1)/2] = h[(i-1)/2], h[i]
 	}
-	return time.Duration(o.newest - req.time)
 }
 
-// settled is the time that no punctual request can come before any more.
-func (o *reorder) settled() int64 { return o.newest - int64(o.window) }
-
-// pop removes the earliest request, unless it is after until.
-func (o *reorder) pop(until int64) (request, bool) {
+// pop removes the earliest request, if it is before bound.
+func (o *reorder) pop(bound *request) (request, bool) {
 	h := o.heap
-	if len(h) == 0 || h[0].time > until {
+	if o.sorted.size > 0 && (len(h) == 0 || o.sorted.at(0).before(&h[0])) {
+		if !o.sorted.at(0).before(bound) {
+			return request{}, false
+		}
+		return o.sorted.pop(), true
+	}
+	if len(h) == 0 || !h[0].before(bound) {
 		return request{}, false
 	}
 	first := h[0]

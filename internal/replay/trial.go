@@ -2,116 +2,91 @@ package replay
 
 import (
 	"cmp"
-	"errors"
 	"slices"
+	"strings"
 
-	"github.com/weir/weir"
 	"github.com/weir/weir/internal/replay/safe"
 )
 
-const maxListed = 5 // most-denied keys of each limit
+const maxListed = 5 // most-denied keys of each trial
 
-// trial is one limit, and what it has done to the traffic so far.
+// judge is a limit or a policy.
+type judge interface {
+	allows(req *request) bool
+	// describe fills in what is particular to it.
+	describe(o *Outcome)
+}
+
+// trial counts what one judge does to the traffic.
 type trial struct {
-	limiter *weir.Limiter[string]
-	period  int64
-	totals  Outcome
-	waited  float64 // seconds, in all
-	keys    []tally // by key number
-	recent  []grant // those of the last period, oldest first
+	judge    judge
+	keys     *keys
+	byKey    []Verdicts
+	timeline timeline
 }
 
-type tally struct {
-	requests, denied int64
-	recent           int64 // the key's units in trial.recent
+func newTrials(cfg *Config, now *clock, k *keys) (trials []*trial, err error) {
+	for _, limit := range cfg.Limits {
+		j, err := newLimitJudge(limit, now, k)
+		if err != nil {
+			return nil, err
+		}
+		trials = append(trials, &trial{judge: j, keys: k})
+	}
+	if cfg.Policy != nil {
+		j, err := newPolicyJudge(cfg.Policy, cfg.PolicyName, now, k)
+		if err != nil {
+			return nil, err
+		}
+		trials = append(trials, &trial{judge: j, keys: k})
+	}
+	return trials, nil
 }
 
-type grant struct {
-	time int64
-	key  int
-	cost int64
+// entry returns list[i], growing the list to hold it.
+func entry[T any](list *[]T, i int) *T {
+	if i >= len(*list) {
+		*list = append(*list, make([]T, i+1-len(*list))...)
+	}
+	return &(*list)[i]
 }
 
-func newTrial(limit weir.Limit, c weir.Clock) (*trial, error) {
-	limiter, err := weir.New[string](limit, weir.WithClock(c))
-	if err != nil {
-		return nil, err
+func (t *trial) try(req *request) {
+	v := Verdicts{Denied: 1}
+	if t.judge.allows(req) {
+		v = Verdicts{Allowed: 1}
 	}
-	t := &trial{limiter: limiter, period: int64(limit.Period()), totals: Outcome{Limit: limit.String(), MostDenied: []DeniedKey{}}}
-	if limit.Algorithm() == "leaky-bucket" {
-		t.totals.Queue = &Queue{}
-	}
-	return t, nil
+	entry(&t.byKey, req.key).add(v)
+	t.timeline.at(req.time).add(v)
 }
 
-func (t *trial) judge(now int64, key int, name string, cost int64) {
-	for key >= len(t.keys) {
-		t.keys = append(t.keys, tally{})
-	}
-	t.keys[key].requests++
-	var d weir.Decision
-	if t.totals.Queue != nil {
-		d = t.limiter.Reserve(name, cost, weir.Never)
-	} else {
-		d = t.limiter.Take(name, cost)
-	}
-	if !d.Allowed {
-		t.deny(key, d.Err())
-		return
-	}
-	t.totals.Allowed++
-	if d.Delay > 0 {
-		t.totals.Queue.Delayed++
-		t.totals.Queue.MaxDelay = max(t.totals.Queue.MaxDelay, d.Delay.Seconds())
-		t.waited += d.Delay.Seconds()
-	}
-	if cost > 0 {
-		t.trackPeak(grant{now, key, cost})
-	}
-}
-
-func (t *trial) deny(key int, cause error) {
-	t.totals.Denied++
-	t.keys[key].denied++
-	switch {
-	case errors.Is(cause, weir.ErrTooCostly):
-		t.totals.TooCostly++
-	case errors.Is(cause, weir.ErrTableFull):
-		t.totals.TableFull++
-	}
-}
-
-// trackPeak counts the span (now - period, now]. The fullest span ends with a
-// grant, so no other needs counting.
-func (t *trial) trackPeak(g grant) {
-	for len(t.recent) > 0 && t.recent[0].time <= g.time-t.period {
-		t.keys[t.recent[0].key].recent -= t.recent[0].cost
-		t.recent = t.recent[1:]
-	}
-	t.recent = append(t.recent, g)
-	t.keys[g.key].recent += g.cost
-	t.totals.Peak = max(t.totals.Peak, t.keys[g.key].recent)
-}
-
-func (t *trial) outcome(names []string) Outcome {
-	out := t.totals
-	if q := out.Queue; q != nil && q.Delayed > 0 {
-		q.MeanDelay = t.waited / float64(q.Delayed)
-	}
+func (t *trial) outcome() Outcome {
+	out := Outcome{MostDenied: []DeniedKey{}, Timeline: t.timeline.finish()}
+	t.judge.describe(&out)
 	var denied []int
-	for key, k := range t.keys {
-		if k.denied > 0 {
-			denied = append(denied, key)
+	for id, v := range t.byKey {
+		if out.add(v); v.Denied > 0 {
+			denied = append(denied, id)
 		}
 	}
 	out.DeniedKeys = int64(len(denied))
 	slices.SortFunc(denied, func(a, b int) int {
-		return cmp.Or(cmp.Compare(t.keys[b].denied, t.keys[a].denied), cmp.Compare(names[a], names[b]))
+		keyA, subjectA := t.keys.name(a)
+		keyB, subjectB := t.keys.name(b)
+		return cmp.Or(cmp.Compare(t.byKey[b].Denied, t.byKey[a].Denied), strings.Compare(keyA, keyB), strings.Compare(subjectA, subjectB))
 	})
-	for _, key := range denied[:min(len(denied), maxListed)] {
-		if names[key] != "" { // the one key of a replay without keys
-			out.MostDenied = append(out.MostDenied, DeniedKey{safe.Text(names[key]), t.keys[key].requests, t.keys[key].denied})
+	for _, id := range denied[:min(len(denied), maxListed)] {
+		key, subject := t.keys.name(id)
+		if v := t.byKey[id]; key+subject != "" { // or it is the one key of a replay without keys
+			out.MostDenied = append(out.MostDenied, DeniedKey{shown(key), shown(subject), v.Offered(), v.Denied})
 		}
 	}
 	return out
+}
+
+func shown(s string) string {
+	if s == "" {
+		return ""
+	}
+	return safe.Text(s)
 }

@@ -6,25 +6,12 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"unicode"
-
-	"github.com/weir/weir/internal/replay/safe"
 )
 
 const (
 	separators  = ",\t;|"
 	maxPreamble = 100 // lines with text that may stand above the header
-	absent      = -1
 )
-
-// header is one reading of a line as column names.
-type header struct {
-	sep             byte
-	names           []string
-	time, key, cost int   // indexes into names, or absent
-	found           int   // how many of the wanted columns are there
-	err             error // why it cannot serve
-}
 
 // findHeader consumes the first line that names the wanted columns, and the
 // title above it. Failing that, it reports on the line that came closest.
@@ -61,7 +48,7 @@ func (t *table) findHeader() error {
 	case strings.Contains(strings.Join(best.names, ""), "\x00"):
 		return errors.New("no header: the file is binary, or UTF-16 without a byte-order mark; save it as UTF-8 text")
 	}
-	return fmt.Errorf("%w; the columns are %s", best.err, list(best.names))
+	return best.explain()
 }
 
 // readHeader tries each separator on the record that starts text, and returns
@@ -74,17 +61,11 @@ func readHeader(text []byte, end int, opts Options) (best header, size int) {
 		if err != nil {
 			continue
 		}
-		h := header{sep: sep, names: make([]string, len(cells))}
+		names := make([]string, len(cells))
 		for i, cell := range cells {
-			h.names[i] = string(cell)
+			names[i] = string(cell)
 		}
-		if opts.Time == "" {
-			h.time = h.find("-time", "time", "timestamp")
-		} else {
-			h.time = h.find("-time", opts.Time)
-		}
-		h.key, h.cost = h.find("-key", opts.Key), h.find("-cost", opts.Cost)
-		if h.beats(best) {
+		if h := newHeader(names, sep, opts); h.beats(best) {
 			best, size = h, n
 		}
 	}
@@ -96,56 +77,4 @@ func (h *header) beats(other header) bool {
 		return h.found > other.found
 	}
 	return len(h.names) > len(other.names)
-}
-
-// find returns the column with one of the names. The closest spelling wins,
-// so that columns which differ only in case can each be named.
-func (h *header) find(flag string, names ...string) int {
-	if names[0] == "" {
-		return absent
-	}
-	for _, fold := range []func(string) string{strings.TrimSpace, strings.ToLower, squeeze} {
-		var matches []int
-		for i, have := range h.names {
-			for _, want := range names {
-				if have != "" && fold(have) == fold(want) {
-					matches = append(matches, i)
-				}
-			}
-		}
-		if len(matches) == 0 {
-			continue
-		}
-		h.found++
-		if len(matches) > 1 && h.err == nil {
-			h.err = fmt.Errorf("columns %d and %d could both be %s: name one, or rename the other", matches[0]+1, matches[1]+1, flag)
-		}
-		return matches[0]
-	}
-	if h.err == nil {
-		h.err = fmt.Errorf("no column %s for %s", strings.ReplaceAll(list(names), `", "`, `" or "`), flag)
-	}
-	return absent
-}
-
-// squeeze makes "Client IP", "client_ip" and "ClientIP" the same.
-func squeeze(name string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsSpace(r) || strings.ContainsRune("_-@#\uFEFF", r) {
-			return -1
-		}
-		return unicode.ToLower(r)
-	}, name)
-}
-
-func list(names []string) string {
-	const most = 50
-	var quoted []string
-	for _, name := range names[:min(len(names), most)] {
-		quoted = append(quoted, safe.Excerpt(name))
-	}
-	if len(names) > most {
-		quoted = append(quoted, fmt.Sprintf("and %d more", len(names)-most))
-	}
-	return strings.Join(quoted, ", ")
 }

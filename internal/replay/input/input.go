@@ -1,8 +1,9 @@
 // Package input reads recorded requests. Each format is a Source; all share
-// one reading of lines, times and costs.
+// one reading of lines, columns, times and costs.
 package input
 
 import (
+	"compress/gzip"
 	"errors"
 	"fmt"
 	"io"
@@ -24,12 +25,12 @@ type Position struct {
 
 func (p Position) String() string { return fmt.Sprintf("%s:%d", safe.Text(p.File), p.Line) }
 
-// Row is one request.
+// Row is one request. Its bytes are valid until the next call of Next.
 type Row struct {
 	Position
-	Time int64  // Unix nanoseconds, not negative
-	Key  []byte // valid until the next call of Next
-	Cost int64
+	Time                int64 // Unix nanoseconds, not negative
+	Key, Subject, Route []byte
+	Cost                int64
 }
 
 // Source yields rows in file order.
@@ -53,9 +54,12 @@ var errAmbiguous = errors.New("is ambiguous")
 
 // Options say which columns to read, and how.
 type Options struct {
-	Key        string        // empty: one key for all rows
+	Key        string        // empty: an access log's ip, or else one key for all rows
 	Time       string        // empty: the column named time or timestamp
 	Cost       string        // empty: 1 a row
+	Policy     bool          // Key is a policy's tenant
+	Subject    string        // empty: one subject for all rows
+	Route      string        // empty: under Policy an access log's path, or else none
 	TimeUnit   time.Duration // of numeric times, a power of ten; 0: seconds are assumed
 	TimeLayout string        // empty: numbers and the common layouts
 }
@@ -65,32 +69,54 @@ type Format string
 
 // The formats that Open reads.
 const (
-	CSV Format = "csv"
-	TSV Format = "tsv"
+	Log   Format = "log"
+	CSV   Format = "csv"
+	TSV   Format = "tsv"
+	JSONL Format = "jsonl"
 )
 
 // ParseFormat returns the format of that name, in any letter case.
 func ParseFormat(name string) (Format, error) {
 	switch f := Format(strings.ToLower(name)); f {
-	case CSV, TSV:
+	case Log, CSV, TSV, JSONL:
 		return f, nil
+	case "ndjson", "json":
+		return JSONL, nil
 	default:
-		return "", errors.New("want csv or tsv")
+		return "", errors.New("want log, csv, tsv or jsonl")
 	}
 }
 
-// Open returns the rows of r. The name is for messages and, if format is
-// empty, gives the format by its extension.
+// Open returns the rows of r. The name is for messages, says by ending in .gz that r
+// is to be unpacked, and gives the format by its extension if format is empty.
 func Open(r io.Reader, name string, format Format, opts Options) (Source, error) {
-	if format == "" {
-		var err error
-		if format, err = ParseFormat(strings.TrimPrefix(filepath.Ext(name), ".")); err != nil {
-			return nil, fmt.Errorf("%s: the name does not give the format: add -format csv or -format tsv", safe.Text(name))
-		}
-	}
-	t := &table{lines: newLines(r), name: name, format: format, opts: opts, times: newTimeParser(opts)}
-	if err := t.findHeader(); err != nil {
+	src, err := open(r, name, format, opts)
+	if err != nil {
 		return nil, fmt.Errorf("%s: %w", safe.Text(name), err)
 	}
-	return t, nil
+	return src, nil
+}
+
+func open(r io.Reader, name string, format Format, opts Options) (_ Source, err error) {
+	plain, packed := strings.CutSuffix(strings.ToLower(name), ".gz")
+	if packed {
+		if r, err = gzip.NewReader(r); errors.Is(err, io.EOF) {
+			return nil, errors.New("the file is empty, which no gzip file is")
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	if format == "" {
+		format, _ = ParseFormat(strings.TrimPrefix(filepath.Ext(plain), "."))
+	}
+	common := rows{lines: newLines(r), name: name, opts: opts, times: newTimeParser(opts)}
+	switch format {
+	case CSV, TSV:
+		t := &table{rows: common, format: format}
+		return t, t.findHeader()
+	case JSONL:
+		return &jsonLines{rows: common}, nil
+	default:
+		return newAccessLog(common)
+	}
 }

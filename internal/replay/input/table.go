@@ -4,51 +4,40 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"io"
-
-	"github.com/weir/weir/internal/replay/safe"
 )
 
 // table is the Source for CSV and TSV.
 type table struct {
-	lines  *lines
-	name   string
+	rows
 	format Format
-	opts   Options
-	times  timeParser
-	header header
-	cells  record
 }
 
 func (t *table) Next() (Row, error) {
 	for {
-		at := Position{File: t.name, Line: t.lines.line}
-		text, end, err := t.lines.peek()
-		switch {
-		case errors.Is(err, errLongLine):
-			return Row{}, &RowError{at, err}
-		case errors.Is(err, io.EOF):
-			return Row{}, io.EOF
-		case err != nil:
-			return Row{}, fmt.Errorf("%v: %w", at, err)
+		at, text, end, err := t.peek()
+		if err != nil {
+			return Row{}, err
 		}
 		if err := t.read(text, end); err != nil {
 			return Row{}, &RowError{at, err}
 		}
-		if t.cells.width() == 0 {
+		width := t.cells.width()
+		if width == 0 {
 			continue
 		}
-		row, err := t.row(at)
-		if err == nil {
-			return row, nil
-		}
-		if errors.Is(err, errAmbiguous) {
-			return Row{}, fmt.Errorf("%v: %w", at, err)
+		if width > len(t.header.names) {
+			// With cells to spare, an unquoted separator may have shifted the columns.
+			err = &RowError{at, fmt.Errorf("the row has %d cells and the header %d", width, len(t.header.names))}
+		} else {
+			var row Row
+			if row, err = t.row(at); err == nil || errors.Is(err, errAmbiguous) {
+				return row, err
+			}
 		}
 		// Exports joined end to end repeat their header, perhaps in another order.
 		h, _ := readHeader(text[:end], end, t.opts)
 		if h.err != nil {
-			return Row{}, &RowError{at, err}
+			return Row{}, err
 		}
 		t.header = h
 	}
@@ -80,7 +69,7 @@ func (t *table) isRow(text []byte) bool {
 		return false
 	}
 	times := t.times
-	_, err := times.parse(bytes.Trim(cells[t.header.time], `"`), t.header.sep)
+	_, err := times.parse(bytes.Trim(cells[t.header.index[timeColumn]], `"`), t.header.sep)
 	return err == nil
 }
 
@@ -91,32 +80,4 @@ func (t *table) consume(text []byte, end, size int) {
 		rest = afterEnding(rest)
 		t.lines.skipLine()
 	}
-}
-
-func (t *table) row(at Position) (row Row, err error) {
-	h := &t.header
-	// With cells to spare, an unquoted separator may have shifted the columns.
-	if n := t.cells.width(); n > len(h.names) {
-		return row, fmt.Errorf("the row has %d cells and the header %d", n, len(h.names))
-	}
-	for _, i := range [...]int{h.time, h.key, h.cost} {
-		if i != absent && (i >= len(t.cells) || len(t.cells[i]) == 0) {
-			return row, fmt.Errorf("no value in column %s", safe.Excerpt(h.names[i]))
-		}
-	}
-	row = Row{Position: at, Cost: 1}
-	if row.Time, err = t.times.parse(t.cells[h.time], h.sep); err != nil {
-		return row, fmt.Errorf("time %s %w", safe.Excerpt(string(t.cells[h.time])), err)
-	}
-	if h.cost != absent {
-		if row.Cost, err = parseCost(t.cells[h.cost], h.sep); err != nil {
-			return row, fmt.Errorf("cost %s %w", safe.Excerpt(string(t.cells[h.cost])), err)
-		}
-	}
-	if h.key != absent {
-		if row.Key = t.cells[h.key]; len(row.Key) > maxKey {
-			return row, fmt.Errorf("the key has %d bytes, and a limiter takes at most %d", len(row.Key), maxKey)
-		}
-	}
-	return row, nil
 }

@@ -26,6 +26,10 @@ type timeParser struct {
 	last       layout   // tried first: a file seldom changes its layout
 	custom     bool
 	maybeDates bool // no unit was given, and every number so far could count days
+
+	// The last date read. A busy log repeats each second's many times.
+	known     string
+	knownTime int64
 }
 
 func newTimeParser(opts Options) timeParser {
@@ -42,16 +46,24 @@ func newTimeParser(opts Options) timeParser {
 
 // parse returns Unix nanoseconds, for a cell of a table whose separator is sep.
 func (p *timeParser) parse(cell []byte, sep byte) (int64, error) {
-	s := string(cell)
-	if p.custom {
-		return p.date(s)
+	if len(cell) > 0 && string(cell) == p.known {
+		return p.knownTime, nil
 	}
-	if !strings.Contains(s, ":") {
-		if t, err := p.number(s, sep); !errors.Is(err, errNotNumber) {
-			return t, err
+	text := string(cell)
+	s := text
+	if !p.custom {
+		if !strings.Contains(s, ":") {
+			if t, err := p.number(s, sep); !errors.Is(err, errNotNumber) {
+				return t, err
+			}
 		}
+		s = strings.ToUpper(strings.Trim(s, "[]"))
 	}
-	return p.date(strings.ToUpper(strings.Trim(s, "[]")))
+	t, err := p.date(s)
+	if err == nil {
+		p.known, p.knownTime = text, t
+	}
+	return t, err
 }
 
 func (p *timeParser) number(s string, sep byte) (int64, error) {

@@ -1,0 +1,172 @@
+package input
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/hex"
+	"errors"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strings"
+)
+
+// The cells of an access log.
+const (
+	ipCell = iota
+	userCell
+	timeCell
+	methodCell
+	pathCell
+	statusCell
+	bytesCell
+)
+
+var (
+	errNotLog = errors.New(`want an access log's line, ip - user [time] "request" ...; for another kind of file, give -format`)
+	errClient = errors.New(`want the client and "-" at the start of the line: remove any prefix`)
+	errCutOff = errors.New("the line is cut off inside its request")
+)
+
+// accessLog is the Source for the common and combined logs of Apache and nginx:
+//
+//	ip - user [time] "method target protocol" status bytes ...
+type accessLog struct {
+	rows
+	wantsPath bool
+}
+
+func newAccessLog(r rows) (*accessLog, error) {
+	opts := r.opts
+	if opts.Key = cmp.Or(opts.Key, "ip"); opts.Policy {
+		opts.Route = cmp.Or(opts.Route, "path")
+	}
+	names := []string{ipCell: "ip", userCell: "user", timeCell: "time", methodCell: "method", pathCell: "path", statusCell: "status", bytesCell: "bytes"}
+	if r.header = newHeader(names, 0, opts); r.header.err != nil {
+		return nil, errors.New("read as an access log (see -format): " + r.header.explain().Error())
+	}
+	r.cells = make(record, len(names))
+	return &accessLog{r, slices.Contains(r.header.index[:], pathCell)}, nil
+}
+
+func (l *accessLog) Next() (Row, error) {
+	at, line, err := l.nextLine()
+	if err != nil {
+		return Row{}, err
+	}
+	if err := l.split(line); err != nil {
+		return Row{}, &RowError{at, err}
+	}
+	return l.row(at)
+}
+
+func (l *accessLog) split(line []byte) error {
+	// The user is the client's own text, and may hold spaces, brackets or a time. But its
+	// quotes are escaped, so the first bare one after a bracket opens the request.
+	head, rest, found := bytes.Cut(line, []byte(`] "`))
+	open := bytes.LastIndex(head, []byte(" ["))
+	if !found || open < 0 {
+		return errNotLog
+	}
+	ip, user, err := splitClient(head[:open])
+	if err != nil {
+		return err
+	}
+	end := closingQuote(rest)
+	if end < 0 {
+		return errCutOff
+	}
+	c := l.cells
+	c[ipCell], c[userCell], c[timeCell] = ip, unescape(user), head[open+len(" ["):]
+
+	method, target := cutWord(rest[:end])
+	if c[methodCell] = unescape(method); l.wantsPath {
+		c[pathCell] = pathOf(unescape(target))
+	}
+	c[statusCell], rest = cutWord(bytes.TrimPrefix(rest[end+1:], []byte(" ")))
+	if c[bytesCell], _ = cutWord(rest); string(c[bytesCell]) == "-" {
+		c[bytesCell] = []byte("0")
+	}
+	return nil
+}
+
+func cutWord(b []byte) (word, rest []byte) {
+	if i := bytes.IndexByte(b, ' '); i >= 0 {
+		return b[:i], b[i+1:]
+	}
+	return b, nil
+}
+
+// splitClient reads what stands before the time. Taking the first word on trust would
+// give every line of a log with a prefix the same key.
+func splitClient(b []byte) (ip, user []byte, err error) {
+	isAddr := func(b []byte) bool {
+		_, err := netip.ParseAddr(string(b))
+		return err == nil
+	}
+	ip, rest := cutWord(b)
+	ident, user := cutWord(rest)
+	switch {
+	case string(ident) == "-":
+	case isAddr(ident) && bytes.ContainsRune(ip, ':') && !bytes.HasSuffix(ip, []byte(",")) && !isAddr(ip):
+		// Apache's vhost_combined starts with the server's name and port.
+		return splitClient(rest)
+	case !isAddr(ip) || isAddr(ident):
+		return nil, nil, errClient
+	}
+	return ip, user, nil
+}
+
+// closingQuote returns the index of the first quote that is not escaped, or -1.
+func closingQuote(b []byte) int {
+	for from := 0; ; {
+		i := bytes.IndexByte(b[from:], '"')
+		if i < 0 {
+			return -1
+		}
+		before := b[from : from+i]
+		if backslashes := len(before) - len(bytes.TrimRight(before, `\`)); backslashes%2 == 0 {
+			return from + i
+		}
+		from += i + 1
+	}
+}
+
+// unescape undoes both servers' escapes, so that their logs give the same keys.
+func unescape(b []byte) []byte {
+	if bytes.IndexByte(b, '\\') < 0 {
+		return b
+	}
+	out := make([]byte, 0, len(b))
+	for len(b) > 0 {
+		c, size := b[0], 1
+		if c == '\\' && len(b) > 1 {
+			var value [1]byte
+			if i := strings.IndexByte(`"\bfnrtv`, b[1]); i >= 0 {
+				c, size = "\"\\\b\f\n\r\t\v"[i], 2
+			} else if b[1] == 'x' && len(b) > 3 {
+				if _, err := hex.Decode(value[:], b[2:4]); err == nil {
+					c, size = value[0], 4
+				}
+			}
+		}
+		out, b = append(out, c), b[size:]
+	}
+	return out
+}
+
+// pathOf returns the path of a request's target and protocol, as a Go server sees it:
+// with no host or query, and decoded.
+func pathOf(target []byte) []byte {
+	if i := bytes.LastIndex(target, []byte(" HTTP/")); i >= 0 {
+		target = target[:i]
+	}
+	target, _, _ = bytes.Cut(target, []byte("?"))
+	if bytes.HasPrefix(target, []byte("/")) && bytes.IndexByte(target, '%') < 0 {
+		return target
+	}
+	if u, err := url.ParseRequestURI(string(target)); err == nil && u.Opaque == "" {
+		return []byte(cmp.Or(u.Path, "/"))
+	}
+	return target
+}

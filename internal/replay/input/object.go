@@ -1,0 +1,123 @@
+package input
+
+import (
+	"bytes"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf16"
+	"unicode/utf8"
+)
+
+// The names of nested members repeat their parents', so they are bounded.
+const (
+	maxDepth  = 8
+	maxPrefix = 256
+)
+
+// object is the members of a JSON object, with nested ones named "outer.inner".
+// encoding/json checks the text but does not read it: it would turn different invalid
+// keys into the same one, and hide a repeated name.
+type object struct{ names, values [][]byte }
+
+// read takes the members of text, which must be a valid object.
+func (o *object) read(text []byte) {
+	o.names, o.values = o.names[:0], o.values[:0]
+	o.add(nil, text, 0)
+}
+
+func (o *object) add(prefix, text []byte, depth int) {
+	for text = text[1:]; ; {
+		if text = bytes.TrimLeft(text, ", \t"); text[0] == '}' {
+			return
+		}
+		var name, value []byte
+		name, text = cutValue(text)
+		value, text = cutValue(bytes.TrimLeft(text, ": \t"))
+		if name = textOf(name); prefix != nil {
+			name = slices.Concat(prefix, name)
+		}
+		if value[0] == '{' && depth < maxDepth && len(name) < maxPrefix {
+			o.add(append(slices.Clip(name), '.'), value, depth+1)
+		} else {
+			o.names, o.values = append(o.names, name), append(o.values, value)
+		}
+	}
+}
+
+func (o *object) hasNames(names []string) bool {
+	return slices.EqualFunc(o.names, names, func(have []byte, want string) bool { return string(have) == want })
+}
+
+func (o *object) nameList() []string {
+	names := make([]string, len(o.names))
+	for i, name := range o.names {
+		names[i] = string(name)
+	}
+	return names
+}
+
+// cutValue splits valid JSON after its first value.
+func cutValue(text []byte) (value, rest []byte) {
+	for at, depth := 0, 0; ; at++ {
+		switch text[at] {
+		case '"':
+			at += 1 + closingQuote(text[at+1:])
+		case '{', '[':
+			depth++
+		case '}', ']':
+			depth--
+		default:
+			if depth == 0 {
+				at = bytes.IndexAny(text, ",} \t") - 1
+			}
+		}
+		if depth == 0 {
+			return text[:at+1], text[at+1:]
+		}
+	}
+}
+
+// textOf returns a string's contents, nothing for null, and any other value as written.
+func textOf(value []byte) []byte {
+	if string(value) == "null" {
+		return nil
+	}
+	if value[0] != '"' {
+		return value
+	}
+	s := value[1 : len(value)-1]
+	if bytes.IndexByte(s, '\\') < 0 {
+		return s
+	}
+	var out []byte
+	for len(s) > 0 {
+		switch r, ok := codeUnit(s); {
+		case ok:
+			s = s[len(`\u0000`):]
+			if low, _ := codeUnit(s); utf16.DecodeRune(r, low) != utf8.RuneError {
+				r, s = utf16.DecodeRune(r, low), s[len(`\u0000`):]
+			}
+			if utf16.IsSurrogate(r) {
+				// Half a pair keeps its number, so that different keys stay different.
+				out = append(out, 0xED, 0x80|byte(r>>6)&0x3F, 0x80|byte(r)&0x3F)
+			} else {
+				out = utf8.AppendRune(out, r)
+			}
+		case s[0] == '\\':
+			out, s = append(out, "\"\\/\b\f\n\r\t"[strings.IndexByte(`"\/bfnrt`, s[1])]), s[2:]
+		default:
+			out, s = append(out, s[0]), s[1:]
+		}
+	}
+	return out
+}
+
+// codeUnit reads the \u escape that starts s, if one does.
+func codeUnit(s []byte) (rune, bool) {
+	if !bytes.HasPrefix(s, []byte(`\u`)) {
+		return 0, false
+	}
+	n, err := strconv.ParseUint(string(s[2:6]), 16, 16)
+	return rune(n), err == nil
+}

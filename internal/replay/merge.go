@@ -1,0 +1,135 @@
+package replay
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"time"
+
+	"github.com/weir/weir/internal/replay/input"
+	"github.com/weir/weir/internal/replay/safe"
+)
+
+const (
+	maxNamed      = 10 // unreadable rows that are named
+	progressEvery = 1 << 14
+)
+
+// file is one input, and how far it has been read.
+type file struct {
+	input.Source
+	name     string
+	newest   int64 // 0 before its first row, and the largest time after its last
+	readable bool
+	firstBad *input.RowError
+}
+
+// merger yields the rows of several files in time order. It always reads the file
+// that is furthest behind, and so holds only the rows within Reorder of that one.
+type merger struct {
+	*Config
+	result *Result
+	files  []file
+	behind int // the file to read next
+	keys   keys
+	order  reorder
+	worst  struct {
+		by time.Duration
+		at input.Position
+	}
+}
+
+func (m *merger) position(req request) input.Position {
+	return input.Position{File: m.files[req.file].name, Line: req.line}
+}
+
+// next returns io.EOF at the end.
+func (m *merger) next() (request, error) {
+	for {
+		// No row that is in time can come before this one any more.
+		bound := request{time: m.files[m.behind].newest, file: m.behind, line: math.MaxInt}
+		ended := bound.time == math.MaxInt64
+		if !ended {
+			bound.time -= int64(m.Reorder)
+		}
+		if req, ok := m.order.pop(&bound); ok {
+			return req, nil
+		}
+		if ended {
+			return request{}, m.finish()
+		}
+		before := m.files[m.behind].newest
+		if err := m.read(); err != nil {
+			return request{}, err
+		}
+		if m.files[m.behind].newest != before {
+			m.findBehind()
+		}
+	}
+}
+
+func (m *merger) findBehind() {
+	m.behind = 0
+	for i := range m.files {
+		if m.files[i].newest < m.files[m.behind].newest {
+			m.behind = i
+		}
+	}
+}
+
+func (m *merger) read() error {
+	f, res := &m.files[m.behind], m.result
+	if rows := res.Requests + res.Skipped; rows%progressEvery == 0 && m.Progress != nil {
+		m.Progress(rows)
+	}
+	row, err := f.Next()
+	if err != nil {
+		return m.noRow(f, err)
+	}
+	res.Requests++
+	f.name, f.newest, f.readable = row.File, max(f.newest, row.Time), true
+	if late := time.Duration(f.newest - row.Time); late > m.Reorder {
+		if res.Late++; late > m.worst.by {
+			m.worst.by, m.worst.at = late, row.Position
+		}
+	}
+	m.order.push(request{row.Time, m.behind, row.Line, m.keys.id(row.Key, row.Subject), row.Cost, string(row.Route)})
+	return nil
+}
+
+func (m *merger) noRow(f *file, err error) error {
+	bad, skip := errors.AsType[*input.RowError](err)
+	switch {
+	case skip:
+		if f.firstBad == nil {
+			f.firstBad = bad
+		}
+		if m.result.Skipped++; m.result.Skipped <= maxNamed {
+			m.Warn(fmt.Sprintf("%v: skipped: %v", bad.Position, bad.Cause))
+		}
+	case !errors.Is(err, io.EOF):
+		return err
+	case !f.readable && f.firstBad != nil:
+		// A file of the wrong kind must not be left out of the result with only a warning.
+		return fmt.Errorf("%s: no readable row: line %d: %w", safe.Text(f.firstBad.File), f.firstBad.Line, f.firstBad.Cause)
+	default:
+		f.Source, f.newest = nil, math.MaxInt64
+	}
+	return nil
+}
+
+func (m *merger) finish() error {
+	res := m.result
+	if res.Requests == 0 {
+		return errors.New("no readable row: the input is empty, or has only a header")
+	}
+	if res.Skipped > maxNamed {
+		m.Warn(fmt.Sprintf("and %d more skipped", res.Skipped-maxNamed))
+	}
+	if res.Late > 0 {
+		m.Warn(fmt.Sprintf("%s came more than %v late, and had to be judged at the replay's current time; the worst is %v: sort the file, or give -reorder %v",
+			Count(res.Late, "row"), m.Reorder, m.worst.at, m.worst.by))
+	}
+	return io.EOF
+}

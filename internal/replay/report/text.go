@@ -1,0 +1,117 @@
+// Package report writes a replay's result for a terminal, a program or a browser.
+package report
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/weir/weir/internal/replay"
+)
+
+// JSON writes r for a program.
+func JSON(w io.Writer, r *replay.Result) error {
+	enc := json.NewEncoder(w)
+	enc.SetIndent("", "  ")
+	return enc.Encode(r)
+}
+
+// Text writes r for a terminal.
+func Text(w io.Writer, r *replay.Result) error {
+	var verdicts, remarks, causes, keys strings.Builder
+	for _, o := range r.Limits {
+		peak := "-"
+		if o.Peak != nil {
+			if peak = fmt.Sprint(*o.Peak); verdicts.Len() == 0 {
+				remarks.WriteString("Peak is the most that one key was granted in any span of the limit's period.\n")
+			}
+		}
+		fmt.Fprintf(&verdicts, "%s\t%d\t%d\t%.1f\t%s\n", o.Limit, o.Allowed, o.Denied, percent(o.Denied, r.Requests), peak)
+		for _, note := range notes(o) {
+			fmt.Fprintf(&remarks, "%s %s.\n", o.Limit, note)
+		}
+		if o.Policy != nil {
+			for _, l := range o.Policy.Limits {
+				fmt.Fprintf(&causes, "%s\t%s\t%d of %d\n", l.Plan, limitName(l), l.Denied, l.Requests)
+			}
+		}
+		limit := o.Limit
+		for _, k := range o.MostDenied {
+			fmt.Fprintf(&keys, "%s\t%d of %d\t%s\n", limit, k.Denied, k.Requests, keyName(k))
+			limit = ""
+		}
+	}
+
+	text := summary(r) + "\n"
+	for _, part := range [][2]string{
+		{"LIMIT\tALLOWED\tDENIED\tDENIED %\tPEAK\n", verdicts.String()}, {"", remarks.String()},
+		{"PLAN\tLIMIT\tDENIED\n", causes.String()}, {"MOST DENIED BY\tDENIED\tKEY\n", keys.String()},
+	} {
+		if part[1] != "" {
+			text += "\n" + part[0] + part[1]
+		}
+	}
+	tw := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	if _, err := io.WriteString(tw, text); err != nil {
+		return err
+	}
+	return tw.Flush()
+}
+
+func summary(r *replay.Result) string {
+	s := replay.Count(r.Requests, "request") + ", " + replay.Count(r.Keys, "key")
+	if r.Late > 0 {
+		s += fmt.Sprintf(", %d late", r.Late)
+	}
+	if r.Skipped > 0 {
+		s += "; " + replay.Count(r.Skipped, "row") + " skipped"
+	}
+	return s
+}
+
+func percent(part, whole int64) float64 { return 100 * float64(part) / float64(max(whole, 1)) }
+
+func limitName(l replay.PolicyLimit) string {
+	if l.Shadow {
+		return l.Name + " (shadow)"
+	}
+	return l.Name
+}
+
+func keyName(k replay.DeniedKey) string {
+	if k.Key == "" || k.Subject == "" {
+		return k.Key + k.Subject
+	}
+	return k.Key + " / " + k.Subject
+}
+
+// notes are sentences about o, less their subject.
+func notes(o replay.Outcome) (list []string) {
+	add := func(verb string, n int64, rest string) {
+		if n > 0 {
+			list = append(list, verb+" "+replay.Count(n, "request")+rest)
+		}
+	}
+	if q := o.Queue; q != nil {
+		add("delayed", q.Delayed, fmt.Sprintf(": mean %v, longest %v", duration(q.MeanDelay), duration(q.MaxDelay)))
+	}
+	add("denied", o.TooCostly, " for costing more than it ever grants at once")
+	add("denied", o.TableFull, " because its table of keys was full")
+	if o.Policy != nil {
+		add("denied", o.Policy.UnknownTenant, " of tenants that it does not list, since it has no default plan")
+	}
+	return list
+}
+
+// duration keeps four digits.
+func duration(seconds float64) time.Duration {
+	d := time.Duration(seconds * float64(time.Second))
+	step := time.Nanosecond
+	for d/step >= 10_000 {
+		step *= 10
+	}
+	return d.Round(step)
+}

@@ -61,10 +61,15 @@ func (l *accessLog) writeLine() {
 // replayLog returns how long a log took, writing it included, and its peak of live heap.
 func replayLog(b *testing.B, lines int) (took time.Duration, peak uint64) {
 	live := func() uint64 {
-		var stats runtime.MemStats
-		runtime.GC()
-		runtime.ReadMemStats(&stats)
-		return stats.HeapAlloc
+		// What the judging goroutine allocates during a collection survives it, so repeat until that has rested.
+		for {
+			var before, after runtime.MemStats
+			runtime.ReadMemStats(&before)
+			runtime.GC()
+			if runtime.ReadMemStats(&after); after.TotalAlloc-before.TotalAlloc < 16<<10 {
+				return after.HeapAlloc
+			}
+		}
 	}
 	empty, start := live(), time.Now()
 	src, err := input.Open(&accessLog{lines: lines, random: rand.New(rand.NewPCG(1, 2))}, "access.log", "", input.Options{})
@@ -88,7 +93,7 @@ func replayLog(b *testing.B, lines int) (took time.Duration, peak uint64) {
 func BenchmarkReplay(b *testing.B) {
 	lines := 10_000_000
 	if testing.Short() {
-		lines = 3_000_000
+		lines = 2_000_000
 	}
 	for b.Loop() {
 		_, small := replayLog(b, 1_000_000)

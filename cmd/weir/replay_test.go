@@ -202,6 +202,17 @@ func TestKeysStayText(t *testing.T) {
 	assert.ElementsMatch(t, []string{`"\x1b[2J"`, `"\xff"`, `"\xfe"`, `"\u202e"`, `"\"\\xff\""`}, keys)
 }
 
+func TestKeysThatLookAlikeAreCountedApartWithAWarning(t *testing.T) {
+	for rows, want := range map[string]string{
+		"1,al\n2,Al\n": `"Al" and "al"`, "1,AL\n2,Al\n": `"Al" and "AL"`, "1,e\u0301\n2,\u00e9\n": `"e\u0301" and "\u00e9"`, "1,Al\n2,Bo\n": "",
+	} {
+		got, stderr := replayJSON(t, file(t, "time,k\n"+rows), "-key", "k", "-limit", "1/m")
+		assert.EqualValues(t, 2, got.Limits[0].Allowed)
+		assert.Contains(t, stderr, want)
+		assert.Equal(t, want == "", stderr == "", stderr)
+	}
+}
+
 func TestErrors(t *testing.T) {
 	good := file(t, "time,host\n1,a\n")
 	for _, tc := range []struct {

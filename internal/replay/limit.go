@@ -8,8 +8,7 @@ import (
 
 // limitJudge is a Limiter.
 type limitJudge struct {
-	limiter *weir.Limiter[string]
-	keys    *keys
+	limiter *weir.Limiter[int] // by the keys' numbers
 	period  int64
 
 	queue                *Queue  // nil unless it is a leaky bucket
@@ -27,9 +26,9 @@ type grant struct {
 	cost int64
 }
 
-func newLimitJudge(limit weir.Limit, c weir.Clock, k *keys) (*limitJudge, error) {
-	limiter, err := weir.New[string](limit, weir.WithClock(c))
-	j := &limitJudge{limiter: limiter, keys: k, period: int64(limit.Period())}
+func newLimitJudge(limit weir.Limit, c weir.Clock) (*limitJudge, error) {
+	limiter, err := weir.New[int](limit, weir.WithClock(c))
+	j := &limitJudge{limiter: limiter, period: int64(limit.Period())}
 	if limit.Algorithm() == "leaky-bucket" {
 		j.queue = new(Queue)
 	}
@@ -37,12 +36,11 @@ func newLimitJudge(limit weir.Limit, c weir.Clock, k *keys) (*limitJudge, error)
 }
 
 func (j *limitJudge) allows(req *request) bool {
-	key, _ := j.keys.name(req.key)
 	var d weir.Decision
 	if j.queue != nil {
-		d = j.limiter.Reserve(key, req.cost, weir.Never)
+		d = j.limiter.Reserve(req.key, req.cost, weir.Never)
 	} else {
-		d = j.limiter.Take(key, req.cost)
+		d = j.limiter.Take(req.key, req.cost)
 	}
 	switch {
 	case d.Allowed:

@@ -131,5 +131,8 @@ func (m *merger) finish() error {
 		m.Warn(fmt.Sprintf("%s came more than %v late, and had to be judged at the replay's current time; the worst is %v: sort the file, or give -reorder %v",
 			Count(res.Late, "row"), m.Reorder, m.worst.at, m.worst.by))
 	}
+	if a, b, found := m.keys.lookAlikes(); found {
+		m.Warn(fmt.Sprintf("keys such as %+.60q and %+.60q look alike, and are counted apart, as a limiter would count them", a, b))
+	}
 	return io.EOF
 }

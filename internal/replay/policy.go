@@ -13,11 +13,11 @@ import (
 type policyJudge struct {
 	engine    *engine.Engine
 	name      string
-	keys      *keys
+	keys      *names
 	tooCostly int64
 }
 
-func newPolicyJudge(p *engine.Policy, name string, c weir.Clock, k *keys) (*policyJudge, error) {
+func newPolicyJudge(p *engine.Policy, name string, c weir.Clock, k *names) (*policyJudge, error) {
 	e, err := engine.New(p, engine.WithClock(c))
 	return &policyJudge{engine: e, name: name, keys: k}, err
 }

@@ -43,28 +43,61 @@ func Run(sources []input.Source, cfg Config) (*Result, error) {
 		return nil, err
 	}
 	// A limiter's time starts at New, so that waits for the first request.
-	now := &clock{first.time}
-	trials, err := newTrials(&cfg, now, &m.keys)
+	now, known := &clock{first.time}, new(names)
+	trials, err := newTrials(&cfg, now, known)
 	if err != nil {
 		return nil, err
 	}
 
-	for req := first; err == nil; req, err = m.next() {
-		if time.Duration(req.time-first.time) > maxSpan {
-			return nil, fmt.Errorf("%v is more than 40 years after %v: check both times", m.position(req), m.position(first))
+	// Reading takes as long as judging, so each has a goroutine.
+	full, empty := make(chan batch, batches), make(chan []request, batches)
+	for range batches {
+		empty <- make([]request, 0, batchSize)
+	}
+	go func() {
+		defer close(full)
+		err = feed(m, first, empty, full)
+	}()
+	for b := range full {
+		*known = b.names
+		for i := range b.requests {
+			req := &b.requests[i]
+			now.now = max(now.now, req.time)
+			req.time = now.now
+			for _, t := range trials {
+				t.try(req)
+			}
 		}
-		now.now = max(now.now, req.time)
-		req.time = now.now
-		for _, t := range trials {
-			t.try(&req)
-		}
+		empty <- b.requests[:0]
 	}
 	if !errors.Is(err, io.EOF) {
 		return nil, err
 	}
-	res.Keys, res.From, res.To = int64(len(m.keys.pairs)), time.Unix(0, first.time).UTC(), now.Now().UTC()
+	res.Keys, res.From, res.To = int64(len(*known)), time.Unix(0, first.time).UTC(), now.Now().UTC()
 	for _, t := range trials {
 		res.Limits = append(res.Limits, t.outcome())
 	}
 	return res, nil
+}
+
+const batches, batchSize = 4, 4096
+
+type batch struct {
+	requests []request
+	names    names // safe to share, since the merger only appends to its own
+}
+
+// feed sends first and the rest of m's requests, and returns why they ended.
+func feed(m *merger, first request, empty <-chan []request, full chan<- batch) (err error) {
+	for req := first; err == nil; {
+		requests := <-empty
+		for ; err == nil && len(requests) < batchSize; req, err = m.next() {
+			if time.Duration(req.time-first.time) > maxSpan {
+				return fmt.Errorf("%v is more than 40 years after %v: check both times", m.position(req), m.position(first))
+			}
+			requests = append(requests, req)
+		}
+		full <- batch{requests, m.keys.pairs}
+	}
+	return err
 }

@@ -20,14 +20,14 @@ type judge interface {
 // trial counts what one judge does to the traffic.
 type trial struct {
 	judge    judge
-	keys     *keys
+	keys     *names
 	byKey    []Verdicts
 	timeline timeline
 }
 
-func newTrials(cfg *Config, now *clock, k *keys) (trials []*trial, err error) {
+func newTrials(cfg *Config, now *clock, k *names) (trials []*trial, err error) {
 	for _, limit := range cfg.Limits {
-		j, err := newLimitJudge(limit, now, k)
+		j, err := newLimitJudge(limit, now)
 		if err != nil {
 			return nil, err
 		}

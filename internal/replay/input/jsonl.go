@@ -59,7 +59,7 @@ func (j *jsonLines) Next() (Row, error) {
 	j.cells = slices.Grow(j.cells[:0], len(j.object.values))[:len(j.object.values)]
 	for _, i := range j.header.index {
 		if i != absent {
-			j.cells[i] = textOf(j.object.values[i])
+			j.cells[i] = bytes.TrimSpace(textOf(j.object.values[i]))
 		}
 	}
 	for _, c := range [...]column{timeColumn, costColumn} {

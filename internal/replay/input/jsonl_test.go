@@ -15,7 +15,7 @@ func TestJSONLines(t *testing.T) {
 		`{"time":1,"client id":"a","n":2}`:                                    "1: 1 a 2",
 		` { "N" : "2" , "x":[{"n":"]}"}], "ClientID" : 42, "@timestamp":1 } `: "1: 1 42 2",
 		`{"time":" 1970-01-01 00:00:01 ","client id":true,"n":2.000}`:         "1: 1 true 2",
-		`{"time":1.7E+9,"client id":"\u00e9\ud83d\ude00\/\n","n":2e0}`:        "1: 1700000000 é😀/\n 2",
+		`{"time":1.7E+9,"client id":"\u00e9\ud83d\ude00\n\/ ","n":2e0}`:       "1: 1700000000 é😀\n/ 2",
 		`{"time":1.500,"client id":"\ud800\u0041","n":2}`:                     "1: 1 \xed\xa0\x80A 2",
 		"{\"time\":1,\"client id\":\"\xff\\\\\",\"n\":2}":                     "1: 1 \xff\\ 2",
 		`{"time":1,"client id":null,"n":2}`:                                   `skip f:1: no value in column "client id"`,
@@ -55,7 +55,7 @@ func FuzzJSONLines(f *testing.F) {
 			return
 		}
 		if key, ok := want["k"].(string); ok && !strings.ContainsRune(key, utf8.RuneError) {
-			require.Equal(t, []string{"1: 1 " + key + " 1"}, rows)
+			require.Equal(t, []string{"1: 1 " + strings.TrimSpace(key) + " 1"}, rows)
 		}
 	})
 }

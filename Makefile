@@ -3,7 +3,7 @@ EACH := bash scripts/each-module.sh
 # Where scripts/install-redis.sh may have put the server.
 export PATH := $(PATH):$(CURDIR)/bin/redis/bin
 
-.PHONY: check-install bench-load profile bench-guard bench bench-race bench-once test lint check format vet build portable soak mutants
+.PHONY: api api-record check-install bench-load profile bench-guard bench bench-race bench-once test lint check format vet build portable soak mutants
 .NOTPARALLEL:
 
 # Every test of every module, under the race detector.
@@ -15,7 +15,14 @@ lint:
 	@$(EACH) golangci-lint run --allow-parallel-runners --config "$(CURDIR)/.golangci.yml" ./...
 
 # What CI runs.
-check: format vet build lint portable test bench-once
+check: format vet build lint api portable test bench-once
+
+# Fails if the exported API differs from its record in api/.
+api:
+	@bash scripts/api.sh
+
+api-record:
+	@bash scripts/api.sh record
 
 format:
 	@bash scripts/check-format.sh

@@ -1,0 +1,95 @@
+package docs
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/weir/weir/internal/testenv"
+)
+
+const module = "github.com/weir/weir"
+
+// importable are the packages that a snippet may use, by name.
+var importable = map[string]string{
+	"context": "context", "errors": "errors", "fmt": "fmt", "log": "log", "time": "time", "http": "net/http", "netip": "net/netip",
+	"grpc": "google.golang.org/grpc", "redis": "github.com/redis/go-redis/v9",
+	"weir": module, "engine": module + "/engine", "weirhttp": module + "/weirhttp",
+	"weirgrpc": module + "/contrib/weirgrpc", "weirredis": module + "/contrib/weirredis",
+}
+
+// pages returns the text of every Markdown file, by its path in the repository.
+func pages(t *testing.T) map[string]string {
+	root, all := os.DirFS(testenv.Root(t)), map[string]string{}
+	for _, pattern := range []string{"*.md", "docs/*.md", "examples/*/*.md"} {
+		names, err := fs.Glob(root, pattern)
+		require.NoError(t, err)
+		for _, name := range names {
+			text, err := fs.ReadFile(root, name)
+			require.NoError(t, err)
+			all[name] = strings.ReplaceAll(string(text), "\r\n", "\n")
+		}
+	}
+	require.Contains(t, all, "README.md")
+	return all
+}
+
+// Each snippet is compiled as the body of a function, in a workspace with the modules.
+func TestSnippetsCompile(t *testing.T) {
+	dir, root, count := t.TempDir(), testenv.Root(t), 0
+	for name, text := range pages(t) {
+		for _, at := range regexp.MustCompile("(?ms)^```go\n(.*?)^```").FindAllStringSubmatchIndex(text, -1) {
+			snippet, source := text[at[2]:at[3]], "package snippets\n"
+			for pkg, from := range importable {
+				if regexp.MustCompile(`\b` + pkg + `\.[A-Z]`).MatchString(snippet) {
+					source += fmt.Sprintf("import %q\n", from)
+				}
+			}
+			source += fmt.Sprintf("func _() {\n//line %s:%d\n%s}\n", name, 1+strings.Count(text[:at[2]], "\n"), snippet)
+			count++
+			require.NoError(t, os.WriteFile(filepath.Join(dir, fmt.Sprint(count, ".go")), []byte(source), 0o600))
+		}
+	}
+	require.Positive(t, count)
+	for _, args := range [][]string{
+		{"mod", "init", "snippets"},
+		{"work", "init", ".", root, filepath.Join(root, "contrib", "weirgrpc"), filepath.Join(root, "contrib", "weirredis")},
+		{"build", "."},
+	} {
+		cmd := exec.Command("go", args...)
+		cmd.Dir, cmd.Env = dir, append(os.Environ(), "GOWORK=", "GOFLAGS=")
+		out, err := cmd.CombinedOutput()
+		require.NoError(t, err, "%s", out)
+	}
+}
+
+func TestLinksLeadSomewhere(t *testing.T) {
+	all, root := pages(t), os.DirFS(testenv.Root(t))
+	for name, text := range all {
+		for _, link := range regexp.MustCompile(`\]\(([^:)# ]*)#?([^:) ]*)\)`).FindAllStringSubmatch(text, -1) {
+			target := name
+			if link[1] != "" {
+				target = path.Join(path.Dir(name), link[1])
+			}
+			_, err := fs.Stat(root, target)
+			assert.NoError(t, err, "in %s", name)
+			if link[2] != "" {
+				heading := regexp.MustCompile(`(?im)^#+ ` + strings.ReplaceAll(link[2], "-", `\W+`) + `$`)
+				assert.True(t, heading.MatchString(all[target]), "%s links to %s#%s", name, target, link[2])
+			}
+		}
+	}
+}
+
+func TestReadmeIsShort(t *testing.T) {
+	assert.Less(t, strings.Count(pages(t)["README.md"], "\n"), 150)
+}

@@ -54,8 +54,8 @@ func (l *accessLog) writeLine() {
 	}
 	line := netip.AddrFrom4([4]byte{198, 18, byte(client >> 8), byte(client)}).AppendTo(l.line[:0])
 	line = append(append(line, " - - ["...), l.stamps[second%len(l.stamps)]...)
-	l.line = append(line, `] "GET /catalog/items/4821?page=2 HTTP/1.1" 200 5316 "https://shop.example/" "Mozilla/5.0 (X11; Linux x86_64; rv:128.0) Gecko/20100101 Firefox/128.0"`+"\n"...)
-	l.rest = l.line
+	line = append(line, `] "GET /catalog/items/4821?page=2 HTTP/1.1" 200 5316 "https://shop.example/" "Mozilla/5.0 (X11; Linux x86_64; rv:128.0) Gecko/20100101 Firefox/128.0"`+"\n"...)
+	l.line, l.rest = line, line
 }
 
 // replayLog returns how long a log took, writing it included, and its peak of live heap.

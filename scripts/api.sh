@@ -9,7 +9,6 @@ cd "$(dirname "$0")/.."
 repo=$PWD
 root=$(go list -m)
 apidiff=$(cd verify && go tool -n apidiff)
-export GOFLAGS=-trimpath # keeps this machine's paths out of the records
 status=0
 seen=" "
 
@@ -33,7 +32,7 @@ for dir in . contrib/*/; do
 		if [[ $changes == *"Incompatible changes"* ]]; then
 			fail "$package would break its users: $changes"
 		elif [ -n "$changes" ] && [ "${1:-}" = record ]; then
-			"$apidiff" -w "$record" "$package"
+			GOFLAGS=-trimpath "$apidiff" -w "$record" "$package" # with no paths of this machine
 		elif [ -n "$changes" ]; then
 			fail "$package has more than is recorded; if users need it, run \`make api-record\`: $changes"
 		fi

@@ -3,7 +3,7 @@ EACH := bash scripts/each-module.sh
 # Where scripts/install-redis.sh may have put the server.
 export PATH := $(PATH):$(CURDIR)/bin/redis/bin
 
-.PHONY: api api-record check-install bench-load profile bench-guard bench bench-race bench-once test lint check format vet build portable soak mutants
+.PHONY: portable-all api api-record check-install bench-load profile bench-guard bench bench-race bench-once test lint check format vet build portable soak mutants
 .NOTPARALLEL:
 
 # Every test of every module, under the race detector.
@@ -33,12 +33,17 @@ vet:
 build:
 	@$(EACH) go build ./...
 
-# The library's tests on a 32-bit machine, and everything compiled for other platforms.
+PLATFORMS := linux/arm64 darwin/arm64 windows/amd64
+
+# The root module, which has all the code that depends on the machine: tested on 32
+# bits, and compiled for other platforms.
 portable:
 	GOARCH=386 go test ./...
-	@GOOS=linux GOARCH=arm64 $(EACH) go build ./...
-	@GOOS=darwin GOARCH=arm64 $(EACH) go build ./...
-	@GOOS=windows GOARCH=amd64 $(EACH) go build ./...
+	for p in $(PLATFORMS); do GOOS=$${p%/*} GOARCH=$${p#*/} go build ./... || exit; done
+
+# Every module compiled for them. Not in CI: gRPC and go-redis take minutes to build.
+portable-all:
+	for p in $(PLATFORMS); do GOOS=$${p%/*} GOARCH=$${p#*/} $(EACH) go build ./... || exit; done
 
 # Installs HEAD as a user would, from a git URL. Not in CI, since it needs the whole history.
 check-install:

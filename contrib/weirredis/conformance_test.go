@@ -17,9 +17,13 @@ import (
 	"github.com/weir/weir/engine"
 )
 
-func TestConformanceOnOneServer(t *testing.T) { conform(t, oneServer(t), 0) }
+func TestConformanceOnOneServer(t *testing.T) {
+	t.Parallel()
+	conform(t, oneServer(t), 0)
+}
 
 func TestConformanceOnACluster(t *testing.T) {
+	t.Parallel()
 	c, _ := threeNodes(t)
 	conform(t, c, 1<<32)
 }

@@ -116,10 +116,13 @@ func (f *replayFlags) checkJudges() error {
 }
 
 func (f *replayFlags) checkInput() error {
+	var seen []os.FileInfo
 	for i, name := range f.files {
-		if slices.ContainsFunc(f.files[:i], func(other string) bool { return filepath.Clean(other) == filepath.Clean(name) }) {
+		info, _ := os.Stat(name) // opening it will report an error
+		if slices.Contains(f.files[:i], name) || slices.ContainsFunc(seen, func(other os.FileInfo) bool { return os.SameFile(info, other) }) {
 			return fmt.Errorf("%q is given twice, which would double its traffic", name)
 		}
+		seen = append(seen, info)
 	}
 	switch {
 	case len(f.files) == 0:

@@ -150,10 +150,10 @@ tenants: {acme: {plan: free}}
 `
 
 const trialTraffic = `time,org,user,path,n
-1,acme,al,/search/x,1
+1,acme,al,/search?q=/x,1
 2,acme,al,/a,1
 3,acme,al,/a,1
-4,acme,,//search,1
+4,acme,,https://api.example//search?q=1,1
 5,acme,bo,,101
 6,other,al,/a,1
 61,acme,al,/a,1
@@ -179,6 +179,13 @@ func TestPolicy(t *testing.T) {
 	assert.Contains(t, stdout, "free  trial (shadow)  4 of 6\n")
 	assert.Contains(t, stdout, "1 of 4  acme / al\n")
 	assert.Contains(t, stdout, "denied 1 request of tenants that it does not list")
+}
+
+func TestWholeSecondsAreTooCoarseForAShorterPeriod(t *testing.T) {
+	for rows, warned := range map[string]bool{"1\n1\n": true, "1\n1.5\n": false} {
+		_, stderr := replayJSON(t, file(t, "time\n"+rows), "-limit", "1/100ms")
+		assert.Equal(t, warned, strings.Contains(stderr, "too coarse for token-bucket 1/100ms"), stderr)
+	}
 }
 
 func TestOnlyTenSkippedRowsAreNamed(t *testing.T) {
@@ -222,6 +229,9 @@ func TestErrors(t *testing.T) {
 	}{
 		{nil, 2, "no file"},
 		{[]string{good, good}, 2, "given twice"},
+		{[]string{good, filepath.Dir(good) + "/./in.CSV"}, 2, "given twice"},
+		{[]string{file(t, "time\n20231116\n")}, 1, "-time-layout 20060102"},
+		{[]string{file(t, "time\n01/13/2024 10:00\n13/01/2024 10:00\n")}, 1, "both day-first and month-first"},
 		{[]string{good, "-policy", "p.yaml"}, 2, "not both"},
 		{[]string{good, "-tenant", "host"}, 2, "are for -policy"},
 		{[]string{"-html", good, "-"}, 2, "-html would overwrite"},

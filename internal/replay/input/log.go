@@ -23,7 +23,7 @@ const (
 )
 
 var (
-	errNotLog = errors.New(`want an access log's line, ip - user [time] "request" ...; for another kind of file, give -format`)
+	errNotLog = errors.New(`want an access log's line, ip - user [time] "request" ...; for another kind of file, give -format; gzip is unpacked only if its name ends in .gz`)
 	errClient = errors.New(`want the client and "-" at the start of the line: remove any prefix`)
 	errCutOff = errors.New("the line is cut off inside its request")
 )
@@ -45,7 +45,7 @@ func newAccessLog(r rows) (*accessLog, error) {
 	if r.header = newHeader(names, 0, opts); r.header.err != nil {
 		return nil, errors.New("read as an access log (see -format): " + r.header.explain().Error())
 	}
-	r.cells = make(record, len(names))
+	r.cells, r.plainPaths = make(record, len(names)), r.header.index[routeColumn] == pathCell
 	return &accessLog{r, slices.Contains(r.header.index[:], pathCell)}, nil
 }
 
@@ -98,7 +98,7 @@ func cutWord(b []byte) (word, rest []byte) {
 }
 
 // splitClient reads what stands before the time. Taking the first word on trust would
-// give every line of a log with a prefix the same key.
+// misread the keys of a log whose lines have a prefix.
 func splitClient(b []byte) (ip, user []byte, err error) {
 	isAddr := func(b []byte) bool {
 		_, err := netip.ParseAddr(string(b))
@@ -108,6 +108,15 @@ func splitClient(b []byte) (ip, user []byte, err error) {
 	ident, user := cutWord(rest)
 	switch {
 	case string(ident) == "-":
+		if bytes.IndexByte(ip, ':') < 0 || isAddr(ip) || bytes.HasPrefix(ip, []byte("unix:")) {
+			break
+		}
+		// A port would make each connection a client. Any other colon ends a prefix, such as grep's.
+		withPort, err := netip.ParseAddrPort(string(ip))
+		if err != nil {
+			return nil, nil, errClient
+		}
+		ip = withPort.Addr().AppendTo(nil)
 	case isAddr(ident) && bytes.ContainsRune(ip, ':') && !bytes.HasSuffix(ip, []byte(",")) && !isAddr(ip):
 		// Apache's vhost_combined starts with the server's name and port.
 		return splitClient(rest)

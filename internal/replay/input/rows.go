@@ -18,6 +18,8 @@ type rows struct {
 	times  timeParser
 	header header
 	cells  record
+
+	plainPaths bool // the route column has been through pathOf
 }
 
 // peek is lines.peek, with errors as Source.Next gives them.
@@ -64,6 +66,9 @@ func (r *rows) row(at Position) (row Row, err error) {
 		}
 	}
 	row = Row{Position: at, Key: r.cell(keyColumn), Subject: r.cell(subjectColumn), Route: r.cell(routeColumn), Cost: 1}
+	if !r.plainPaths && (bytes.HasPrefix(row.Route, []byte("/")) || bytes.Contains(row.Route, []byte("://"))) {
+		row.Route = pathOf(row.Route)
+	}
 	if row.Time, err = r.times.parse(r.cell(timeColumn), h.sep); err != nil {
 		return row, badValue(at, "time", r.cell(timeColumn), err)
 	}

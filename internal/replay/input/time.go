@@ -1,6 +1,7 @@
 package input
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -12,11 +13,13 @@ import (
 const endOfTime = 7258118400 * int64(time.Second)
 
 var (
-	errNotTime   = errors.New("is not a number or a known form of date and time: give its Go layout with -time-layout")
-	errTimeRange = errors.New("is not between 1970 and 2200")
-	errTimeUnit  = fmt.Errorf("%w: check -time-unit (s, ms, us or ns), or give -time-layout", errTimeRange)
-	errZone      = errors.New("gives its zone by name: write an offset such as +01:00, or put the name itself in -time-layout")
-	errSerial    = fmt.Errorf("%w: it could be a spreadsheet's count of days; save the column as dates, or confirm seconds with -time-unit s", errAmbiguous)
+	errNotTime    = errors.New("is not a number or a known form of date and time: give its Go layout with -time-layout")
+	errTimeRange  = errors.New("is not between 1970 and 2200")
+	errTimeUnit   = fmt.Errorf("%w: check -time-unit (s, ms, us or ns), or give -time-layout", errTimeRange)
+	errZone       = errors.New("gives its zone by name: write an offset such as +01:00, or put the name itself in -time-layout")
+	errCompact    = fmt.Errorf("%w: it could be a date; give -time-layout 20060102, or confirm seconds with -time-unit s", errAmbiguous)
+	errBothOrders = fmt.Errorf("%w: the file has both day-first and month-first dates", errAmbiguous)
+	errSerial     = fmt.Errorf("%w: it could be a spreadsheet's count of days; save the column as dates, or confirm seconds with -time-unit s", errAmbiguous)
 )
 
 // timeParser reads the times of one file.
@@ -26,6 +29,7 @@ type timeParser struct {
 	last       layout   // tried first: a file seldom changes its layout
 	custom     bool
 	maybeDates bool // no unit was given, and every number so far could count days
+	order      byte // how the layout of a date that showed its order began, or 0
 
 	// The last date read. A busy log repeats each second's many times.
 	known     string
@@ -82,6 +86,11 @@ func (p *timeParser) number(s string, sep byte) (int64, error) {
 	if err != nil || t >= endOfTime {
 		return 0, errTimeUnit
 	}
+	if p.maybeDates && len(s) == len("20060102") && s >= "1970" && s < "2200" {
+		if _, err := time.Parse("20060102", s); err == nil {
+			return 0, errCompact
+		}
+	}
 	// Spreadsheets number the days of 1970 to 2099 from 25,569 to 73,050, and
 	// need many decimals for the time of day.
 	p.maybeDates = p.maybeDates && t >= int64(25569*time.Second) && t < int64(73051*time.Second)
@@ -106,6 +115,11 @@ func (p *timeParser) date(s string) (int64, error) {
 		return 0, errNotTime
 	case p.last.swapped != "" && t.Day() <= 12 && t.Day() != int(t.Month()):
 		return 0, fmt.Errorf("%w: it could be day-first or month-first; give -time-layout %q or %q", errAmbiguous, p.last.text, p.last.swapped)
+	}
+	if p.last.swapped != "" && t.Day() > 12 {
+		if p.order = cmp.Or(p.order, p.last.text[0]); p.order != p.last.text[0] {
+			return 0, errBothOrders
+		}
 	}
 	if zoneIgnored(t, s) {
 		return 0, errZone

@@ -1,7 +1,7 @@
 // Package weirhttp puts a limiter or a quota engine in front of net/http handlers.
 //
-// A denial is a 429 with Retry-After and an RFC 9457 problem body. Every response
-// carries the RateLimit and RateLimit-Policy fields of the limit that binds. The
+// A denial is a 429 with Retry-After and an RFC 9457 problem body. A response
+// carries the RateLimit and RateLimit-Policy fields of the limit that binds, if any. The
 // ResponseWriter is never wrapped, so streaming, Flush and Hijack work as before.
 package weirhttp
 

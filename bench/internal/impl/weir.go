@@ -30,8 +30,13 @@ func WeirBatch[K weir.Key]() Impl[K] {
 
 // Unwrap returns the weir.Limiter behind l, or nil if l is something else.
 func Unwrap[K weir.Key](l Limiter[K]) *weir.Limiter[K] {
-	if w, ok := l.(interface{ unwrap() *weir.Limiter[K] }); ok {
-		return w.unwrap()
+	switch l := l.(type) {
+	case plain[K]:
+		return l.Limiter
+	case coarse[K]:
+		return l.Limiter
+	case batched[K]:
+		return l.Limiter
 	}
 	return nil
 }
@@ -40,8 +45,6 @@ type plain[K weir.Key] struct {
 	noClose
 	*weir.Limiter[K]
 }
-
-func (p plain[K]) unwrap() *weir.Limiter[K] { return p.Limiter }
 
 type coarse[K weir.Key] struct {
 	plain[K]

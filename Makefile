@@ -3,7 +3,7 @@ EACH := bash scripts/each-module.sh
 # Where scripts/install-redis.sh may have put the server.
 export PATH := $(PATH):$(CURDIR)/bin/redis/bin
 
-.PHONY: portable-all api api-record check-install bench-load profile bench-guard bench bench-race bench-once test lint check format vet build portable soak mutants
+.PHONY: test-386 cross portable-all api api-record check-install bench-load profile bench-guard bench bench-race bench-once test lint check format vet build portable soak mutants
 .NOTPARALLEL:
 
 # Every test of every module, under the race detector.
@@ -15,7 +15,7 @@ lint:
 	@$(EACH) golangci-lint run --allow-parallel-runners --config "$(CURDIR)/.golangci.yml" ./...
 
 # What CI runs.
-check: format vet build lint api portable test bench-once
+check: format vet build lint api test-386 test bench-once cross
 
 # Fails if the exported API differs from its record in api/.
 api:
@@ -37,8 +37,12 @@ PLATFORMS := linux/arm64 darwin/arm64 windows/amd64
 
 # The root module, which has all the code that depends on the machine: tested on 32
 # bits, and compiled for other platforms.
-portable:
+portable: test-386 cross
+
+test-386:
 	GOARCH=386 go test ./...
+
+cross:
 	for p in $(PLATFORMS); do GOOS=$${p%/*} GOARCH=$${p#*/} go build ./... || exit; done
 
 # Every module compiled for them. Not in CI: gRPC and go-redis take minutes to build.

@@ -30,8 +30,9 @@ format:
 vet:
 	@$(EACH) go vet ./...
 
+# Without -o, a module of one command would leave its program in the tree.
 build:
-	@$(EACH) go build ./...
+	@$(EACH) go build -o /dev/null ./...
 
 PLATFORMS := linux/arm64 darwin/arm64 windows/amd64
 
@@ -43,11 +44,11 @@ test-386:
 	GOARCH=386 go test ./...
 
 cross:
-	for p in $(PLATFORMS); do GOOS=$${p%/*} GOARCH=$${p#*/} go build ./... || exit; done
+	for p in $(PLATFORMS); do GOOS=$${p%/*} GOARCH=$${p#*/} go build -o /dev/null ./... || exit; done
 
 # Every module compiled for them. Not in CI: gRPC and go-redis take minutes to build.
 portable-all:
-	for p in $(PLATFORMS); do GOOS=$${p%/*} GOARCH=$${p#*/} $(EACH) go build ./... || exit; done
+	for p in $(PLATFORMS); do GOOS=$${p%/*} GOARCH=$${p#*/} $(EACH) go build -o /dev/null ./... || exit; done
 
 # Installs HEAD as a user would, from a git URL. Not in CI, since it needs the whole history.
 check-install:

@@ -76,7 +76,8 @@ func Run(sources []input.Source, cfg Config) (*Result, error) {
 	res.Keys, res.From, res.To = int64(len(*known)), time.Unix(0, first.time).UTC(), now.Now().UTC()
 	for _, t := range trials {
 		o := t.outcome()
-		if res.Limits = append(res.Limits, o); o.Period > 0 && o.Period < time.Second && !t.timeline.subSecond {
+		res.Limits = append(res.Limits, o)
+		if o.Period > 0 && o.Period < time.Second && !t.timeline.subSecond {
 			cfg.Warn(fmt.Sprintf("the times are whole seconds, too coarse for %s: its denials are overstated", o.Limit))
 		}
 	}

@@ -45,7 +45,8 @@ func newAccessLog(r rows) (*accessLog, error) {
 	if r.header = newHeader(names, 0, opts); r.header.err != nil {
 		return nil, errors.New("read as an access log (see -format): " + r.header.explain().Error())
 	}
-	r.cells, r.plainPaths = make(record, len(names)), r.header.index[routeColumn] == pathCell
+	r.cells = make(record, len(names))
+	r.plainPaths = r.header.index[routeColumn] == pathCell
 	return &accessLog{r, slices.Contains(r.header.index[:], pathCell)}, nil
 }
 

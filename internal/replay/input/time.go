@@ -1,7 +1,6 @@
 package input
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -29,7 +28,7 @@ type timeParser struct {
 	last       layout   // tried first: a file seldom changes its layout
 	custom     bool
 	maybeDates bool // no unit was given, and every number so far could count days
-	order      byte // how the layout of a date that showed its order began, or 0
+	order      byte // '2' once a date is day-first, '1' once month-first: its layout's first byte
 
 	// The last date read. A busy log repeats each second's many times.
 	known     string
@@ -113,13 +112,9 @@ func (p *timeParser) date(s string) (int64, error) {
 		return 0, fmt.Errorf("does not fit -time-layout %q", p.last.text)
 	case err != nil:
 		return 0, errNotTime
-	case p.last.swapped != "" && t.Day() <= 12 && t.Day() != int(t.Month()):
-		return 0, fmt.Errorf("%w: it could be day-first or month-first; give -time-layout %q or %q", errAmbiguous, p.last.text, p.last.swapped)
 	}
-	if p.last.swapped != "" && t.Day() > 12 {
-		if p.order = cmp.Or(p.order, p.last.text[0]); p.order != p.last.text[0] {
-			return 0, errBothOrders
-		}
+	if err := p.checkOrder(t); err != nil {
+		return 0, err
 	}
 	if zoneIgnored(t, s) {
 		return 0, errZone
@@ -131,6 +126,23 @@ func (p *timeParser) date(s string) (int64, error) {
 		return 0, errTimeRange
 	}
 	return t.UnixNano(), nil
+}
+
+// checkOrder refuses t, just read with p.last, if its day and month could be exchanged
+// or stand in another order than the file's earlier dates.
+func (p *timeParser) checkOrder(t time.Time) error {
+	if p.last.swapped == "" || t.Day() == int(t.Month()) {
+		return nil
+	}
+	if t.Day() <= 12 {
+		return fmt.Errorf("%w: it could be day-first or month-first; give -time-layout %q or %q", errAmbiguous, p.last.text, p.last.swapped)
+	}
+	order := p.last.text[0]
+	if p.order != 0 && p.order != order {
+		return errBothOrders
+	}
+	p.order = order
+	return nil
 }
 
 // zoneIgnored reports whether package time read s as UTC although it names

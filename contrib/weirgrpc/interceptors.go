@@ -3,8 +3,9 @@
 // A refusal is ResourceExhausted, with RetryInfo and QuotaFailure details and a
 // grpc-retry-pushback-ms trailer, which a client with a retry policy obeys. A key
 // over 4,096 bytes or a negative cost is InvalidArgument. A call that a limit decided
-// ends with the trailers x-ratelimit-limit, x-ratelimit-remaining and x-ratelimit-reset
-// (seconds from now). No header is sent, since a client never retries after one.
+// ends with the trailers x-ratelimit-limit, x-ratelimit-remaining and, unless that is
+// never, x-ratelimit-reset (seconds from now). No header is sent, since a client never
+// retries after one.
 package weirgrpc
 
 import (

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/weir/weir"
-	"github.com/weir/weir/internal/testenv"
+	"github.com/weir/weir/internal/testing/testenv"
 )
 
 func TestTinyWarmUpStillLimits(t *testing.T) {

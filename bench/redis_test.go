@@ -17,7 +17,7 @@ import (
 
 	"github.com/weir/weir/contrib/weirredis"
 	"github.com/weir/weir/engine"
-	"github.com/weir/weir/internal/redistest"
+	"github.com/weir/weir/internal/testing/redistest"
 )
 
 // redisClient has go-redis's defaults, or with deadlines the option that weir's docs advise.

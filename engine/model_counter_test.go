@@ -5,7 +5,7 @@ import (
 	"time"
 	_ "time/tzdata"
 
-	"github.com/weir/weir/internal/model"
+	"github.com/weir/weir/internal/testing/model"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/engine"
-	"github.com/weir/weir/internal/model"
+	"github.com/weir/weir/internal/testing/model"
 )
 
 type modelRule struct {

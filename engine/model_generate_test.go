@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/engine"
-	"github.com/weir/weir/internal/model"
+	"github.com/weir/weir/internal/testing/model"
 )
 
 // modelGenerator draws policies in which a name mostly keeps its kind of limit, so

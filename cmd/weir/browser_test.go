@@ -18,7 +18,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/weir/weir/internal/testenv"
+	"github.com/weir/weir/internal/testing/testenv"
 )
 
 // inspector frames the report, which can run no script, and writes down what was drawn.

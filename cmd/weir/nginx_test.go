@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/weir/weir/internal/replay/safe"
-	"github.com/weir/weir/internal/testenv"
+	"github.com/weir/weir/internal/testing/testenv"
 )
 
 const nginxConfig = `

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/weir/weir/internal/replay"
-	"github.com/weir/weir/internal/testenv"
+	"github.com/weir/weir/internal/testing/testenv"
 )
 
 func command(args ...string) (status int, stdout, stderr string) { return piped("", args...) }

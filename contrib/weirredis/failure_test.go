@@ -15,7 +15,7 @@ import (
 
 	"github.com/weir/weir/contrib/weirredis"
 	"github.com/weir/weir/engine"
-	"github.com/weir/weir/internal/redistest"
+	"github.com/weir/weir/internal/testing/redistest"
 )
 
 const tenAnHour = "name: n, weighted: true, limit: sliding-log 10/h"

@@ -15,7 +15,7 @@ import (
 
 	"github.com/weir/weir/contrib/weirredis"
 	"github.com/weir/weir/engine"
-	"github.com/weir/weir/internal/redistest"
+	"github.com/weir/weir/internal/testing/redistest"
 )
 
 // These tests fail one of a request's scripts, and not the others.

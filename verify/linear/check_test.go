@@ -6,7 +6,7 @@ import (
 
 	"github.com/anishathalye/porcupine"
 
-	"github.com/weir/weir/internal/model"
+	"github.com/weir/weir/internal/testing/model"
 )
 
 type kind string

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/weir/weir"
-	"github.com/weir/weir/internal/model"
+	"github.com/weir/weir/internal/testing/model"
 	"github.com/weir/weir/verify/internal/pry"
 )
 

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/weir/weir"
-	"github.com/weir/weir/internal/model"
+	"github.com/weir/weir/internal/testing/model"
 )
 
 // Times are whole milliseconds and rates divide 1,000, so a bucket is exact in

@@ -46,7 +46,7 @@ func Root(tb testing.TB) string {
 		tb.Fatal(err)
 	}
 	for {
-		if _, err := os.Stat(filepath.Join(dir, "internal", "testenv", "testenv.go")); err == nil {
+		if _, err := os.Stat(filepath.Join(dir, "internal", "testing", "testenv", "testenv.go")); err == nil {
 			return dir
 		}
 		parent := filepath.Dir(dir)

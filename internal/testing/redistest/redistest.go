@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weir/weir/internal/testenv"
+	"github.com/weir/weir/internal/testing/testenv"
 )
 
 // Server is one process. It is killed when its test ends.

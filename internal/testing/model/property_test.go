@@ -9,7 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/weir/weir/internal/model"
+	"github.com/weir/weir/internal/testing/model"
 )
 
 var seeds = flag.Uint64("seeds", 100, "random histories for each property and algorithm")

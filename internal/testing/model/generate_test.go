@@ -6,7 +6,7 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"github.com/weir/weir/internal/model"
+	"github.com/weir/weir/internal/testing/model"
 )
 
 // The range that the limiter promises.

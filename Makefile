@@ -77,6 +77,7 @@ bench-race:
 # Every benchmark once, on small tables: it checks their verdicts, not their times.
 bench-once:
 	cd bench && go test -short -run '^$$' -bench . -benchtime 1x ./...
+	go test -short -run '^$$' -bench . -benchtime 1x ./cmd/weir/...
 
 # CPU, allocation and mutex profiles, in bin/profile. Not in CI.
 profile:

@@ -2,17 +2,16 @@ package verdict_test
 
 import (
 	"bytes"
-	"errors"
-	"io"
+	"encoding/csv"
 	"os"
 	"regexp"
 	"slices"
+	"strconv"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/weir/weir/internal/replay/input"
 	"github.com/weir/weir/internal/testing/testenv"
 )
 
@@ -23,11 +22,21 @@ type request struct {
 }
 
 func nasa(t *testing.T) []request {
-	return inOrder(t, readTable(t, "nasa_19950701.tsv", input.Options{Key: "host"}), 9999)
+	var requests []request
+	for _, row := range readRows(t, "nasa_19950701.tsv", '\t') {
+		requests = append(requests, request{time.Unix(number(t, row[2]), 0), row[0], 1})
+	}
+	return inOrder(t, requests, 9999)
 }
 
 func azure(t *testing.T) []request {
-	return inOrder(t, readTable(t, "azure_llm_code.csv", input.Options{Cost: "ContextTokens"}), 8819)
+	var requests []request
+	for _, row := range readRows(t, "azure_llm_code.csv", ',') {
+		at, err := time.Parse(time.DateTime, row[0])
+		require.NoError(t, err)
+		requests = append(requests, request{at, "", number(t, row[1])})
+	}
+	return inOrder(t, requests, 8819)
 }
 
 func apache(t *testing.T) []request {
@@ -47,18 +56,19 @@ func readFile(t *testing.T, name string) []byte {
 	return data
 }
 
-func readTable(t *testing.T, name string, opts input.Options) []request {
-	source, err := input.Open(bytes.NewReader(readFile(t, name)), name, "", opts)
+// readRows returns the rows below a table's header.
+func readRows(t *testing.T, name string, comma rune) [][]string {
+	r := csv.NewReader(bytes.NewReader(readFile(t, name)))
+	r.Comma, r.FieldsPerRecord, r.LazyQuotes = comma, -1, true
+	rows, err := r.ReadAll()
 	require.NoError(t, err)
-	var requests []request
-	for {
-		row, err := source.Next()
-		if errors.Is(err, io.EOF) {
-			return requests
-		}
-		require.NoError(t, err)
-		requests = append(requests, request{time.Unix(0, row.Time), string(row.Key), row.Cost})
-	}
+	return rows[1:]
+}
+
+func number(t *testing.T, text string) int64 {
+	n, err := strconv.ParseInt(text, 10, 64)
+	require.NoError(t, err)
+	return n
 }
 
 // inOrder sorts a whole trace by time, with ties in file order.

@@ -11,8 +11,8 @@ import (
 	"strings"
 	"text/tabwriter"
 
+	"github.com/weir/weir/cmd/weir/internal/safe"
 	"github.com/weir/weir/engine"
-	"github.com/weir/weir/internal/replay/safe"
 )
 
 const checkUsage = `Usage: weir check POLICY

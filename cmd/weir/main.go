@@ -17,7 +17,7 @@ import (
 	"os"
 	_ "time/tzdata" // A policy's zones must load on a machine with no zone files.
 
-	"github.com/weir/weir/internal/replay/safe"
+	"github.com/weir/weir/cmd/weir/internal/safe"
 )
 
 const usage = `Usage: weir COMMAND

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/weir/weir/internal/replay/safe"
+	"github.com/weir/weir/cmd/weir/internal/safe"
 	"github.com/weir/weir/internal/testing/testenv"
 )
 

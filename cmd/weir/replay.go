@@ -7,10 +7,10 @@ import (
 	"io"
 	"os"
 
+	"github.com/weir/weir/cmd/weir/internal/input"
+	"github.com/weir/weir/cmd/weir/internal/replay"
+	"github.com/weir/weir/cmd/weir/internal/report"
 	"github.com/weir/weir/engine"
-	"github.com/weir/weir/internal/replay"
-	"github.com/weir/weir/internal/replay/input"
-	"github.com/weir/weir/internal/replay/report"
 )
 
 func replayCommand(args []string, stdin io.Reader, stdout io.Writer, status *statusLine) error {

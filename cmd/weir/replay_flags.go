@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/weir/weir"
-	"github.com/weir/weir/internal/replay"
-	"github.com/weir/weir/internal/replay/input"
+	"github.com/weir/weir/cmd/weir/internal/input"
+	"github.com/weir/weir/cmd/weir/internal/replay"
 )
 
 const replayUsage = `Usage: weir replay [flags] FILE...

@@ -10,7 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/weir/weir/internal/replay/input"
+	"github.com/weir/weir/cmd/weir/internal/input"
 )
 
 type rowList []input.Row

@@ -8,7 +8,7 @@ import (
 	"io"
 	"slices"
 
-	"github.com/weir/weir/internal/replay/safe"
+	"github.com/weir/weir/cmd/weir/internal/safe"
 )
 
 // maxNames bounds the names that are remembered for a message.

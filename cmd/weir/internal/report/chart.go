@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/weir/weir/internal/replay"
+	"github.com/weir/weir/cmd/weir/internal/replay"
 )
 
 // The plot's size, in the units of its SVG.

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/weir/weir/internal/replay/safe"
+	"github.com/weir/weir/cmd/weir/internal/safe"
 )
 
 // column is a part of a Row.

@@ -1,4 +1,4 @@
-package bench
+package replay_test
 
 import (
 	"io"
@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/weir/weir"
-	"github.com/weir/weir/internal/replay"
-	"github.com/weir/weir/internal/replay/input"
+	"github.com/weir/weir/cmd/weir/internal/input"
+	"github.com/weir/weir/cmd/weir/internal/replay"
 )
 
 const logRate, logClients = 1000, 50_000

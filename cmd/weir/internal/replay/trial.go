@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/weir/weir/internal/replay/safe"
+	"github.com/weir/weir/cmd/weir/internal/safe"
 )
 
 const maxListed = 5 // most-denied keys of each trial

@@ -5,8 +5,8 @@ import (
 	"path"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/cmd/weir/internal/safe"
 	"github.com/weir/weir/engine"
-	"github.com/weir/weir/internal/replay/safe"
 )
 
 // policyJudge is an Engine.

@@ -7,8 +7,8 @@ import (
 	"math"
 	"time"
 
-	"github.com/weir/weir/internal/replay/input"
-	"github.com/weir/weir/internal/replay/safe"
+	"github.com/weir/weir/cmd/weir/internal/input"
+	"github.com/weir/weir/cmd/weir/internal/safe"
 )
 
 const (

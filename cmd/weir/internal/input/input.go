@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/weir/weir/internal/replay/safe"
+	"github.com/weir/weir/cmd/weir/internal/safe"
 )
 
 // maxKey is the longest key that a limiter takes, in bytes.

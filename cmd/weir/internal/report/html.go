@@ -6,7 +6,7 @@ import (
 	"io"
 	"strconv"
 
-	"github.com/weir/weir/internal/replay"
+	"github.com/weir/weir/cmd/weir/internal/replay"
 )
 
 //go:embed report.html

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/weir/weir/internal/replay/safe"
+	"github.com/weir/weir/cmd/weir/internal/safe"
 )
 
 // rows is what the formats share. Each splits a line into cells under a header, and

@@ -9,7 +9,7 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/weir/weir/internal/replay"
+	"github.com/weir/weir/cmd/weir/internal/replay"
 )
 
 // JSON writes r for a program.

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/cmd/weir/internal/input"
 	"github.com/weir/weir/engine"
-	"github.com/weir/weir/internal/replay/input"
 )
 
 // maxSpan is how long a limiter's time runs.

@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/weir/weir/internal/snapshot"
+	"github.com/weir/weir/engine/internal/snapshot"
 	"github.com/weir/weir/internal/spec"
 	"github.com/weir/weir/internal/state"
 )

@@ -17,7 +17,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/weir/weir/internal/snapshot"
+	"github.com/weir/weir/engine/internal/snapshot"
 	"github.com/weir/weir/internal/state"
 )
 

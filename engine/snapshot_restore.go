@@ -12,7 +12,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/weir/weir/internal/snapshot"
+	"github.com/weir/weir/engine/internal/snapshot"
 	"github.com/weir/weir/internal/spec"
 	"github.com/weir/weir/internal/state"
 	"github.com/weir/weir/internal/table"

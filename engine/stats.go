@@ -6,7 +6,7 @@ import (
 
 	"github.com/puzpuzpuz/xsync/v3"
 
-	"github.com/weir/weir/internal/heavy"
+	"github.com/weir/weir/engine/internal/heavy"
 )
 
 const mostDenied = 20

@@ -22,7 +22,7 @@ for dir in . contrib/*/; do
 	cd "$repo/$dir"
 	packages=$(go list -f '{{if ne .Name "main"}}{{.ImportPath}}{{end}}' ./...)
 	for package in $packages; do
-		case $package in "$root"/internal/* | */internal) continue ;; esac
+		case $package in */internal/* | */internal) continue ;; esac
 		record=$repo/api/$(basename "$package").api
 		seen+="$record "
 		changes="a new package"

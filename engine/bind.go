@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	plans "github.com/weir/weir/engine/internal/plan"
 	"github.com/weir/weir/internal/calendar"
 	"github.com/weir/weir/internal/table"
 )
@@ -12,7 +13,7 @@ import (
 // bind checks a tenant's settings, and returns its binding.
 func (c *compiler) bind(id string, t Tenant, set bool) (*binding, error) {
 	if len(id) > table.MaxKeyLen {
-		return nil, mistake([]string{"tenants"}, "a tenant's id is %d bytes long: the most is %d", len(id), table.MaxKeyLen)
+		return nil, plans.Mistaken([]string{"tenants"}, "a tenant's id is %d bytes long: the most is %d", len(id), table.MaxKeyLen)
 	}
 	s := settings{plan: c.plans[t.Plan], cycle: defaultCycle(), followsPlan: t.Plan == "", set: set}
 	if s.followsPlan {
@@ -31,14 +32,14 @@ func (c *compiler) bind(id string, t Tenant, set bool) (*binding, error) {
 	path := []string{"tenants", id}
 	switch {
 	case s.plan == nil && s.followsPlan:
-		return nil, mistake(path, "a tenant needs a plan when there is no default_plan")
+		return nil, plans.Mistaken(path, "a tenant needs a plan when there is no default_plan")
 	case s.plan == nil:
-		return nil, c.missingPlan(at(path, "plan"), t.Plan)
+		return nil, c.missingPlan(plans.At(path, "plan"), t.Plan)
 	case t.BillingDay < 0 || t.BillingDay > 31:
-		return nil, mistake(at(path, "billing_day"), "want a day from 1 to 31, got %d", t.BillingDay)
+		return nil, plans.Mistaken(plans.At(path, "billing_day"), "want a day from 1 to 31, got %d", t.BillingDay)
 	}
 	if _, err := c.calendar(calendar.Day, cycle{s.cycle.zone, 1}); err != nil {
-		return nil, &policyError{at(path, "zone"), err}
+		return nil, &plans.Mistake{Path: plans.At(path, "zone"), Cause: err}
 	}
 	changes, err := c.changes(path, s, t.Overrides)
 	if err != nil {
@@ -57,15 +58,15 @@ func (c *compiler) changes(path []string, s settings, overrides map[string]strin
 		return slices.ContainsFunc(changes, func(c change) bool { return int(c.index) == i })
 	}
 	for _, name := range slices.Sorted(maps.Keys(overrides)) {
-		path := at(path, "overrides", name)
+		path := plans.At(path, "overrides", name)
 		i, ok := s.plan.byName[strings.ToLower(name)]
 		switch {
 		case !ok:
-			return nil, mistake(path, "the plan %q has no limit %q", s.plan.name, name)
+			return nil, plans.Mistaken(path, "the plan %q has no limit %q", s.plan.name, name)
 		case s.plan.limits[i].scope == ScopeGlobal:
-			return nil, mistake(path, "%q is a global limit, which a tenant cannot override", name)
+			return nil, plans.Mistaken(path, "%q is a global limit, which a tenant cannot override", name)
 		case changed(i):
-			return nil, mistake(path, "%q is overridden twice", name)
+			return nil, plans.Mistaken(path, "%q is overridden twice", name)
 		}
 		parsed, err := parseAllowance(overrides[name])
 		var l limit
@@ -73,7 +74,7 @@ func (c *compiler) changes(path []string, s settings, overrides map[string]strin
 			l, err = c.newLimit(s.plan, s.plan.limits[i].definition, parsed, s.cycle, false)
 		}
 		if err != nil {
-			return nil, &policyError{path, err}
+			return nil, &plans.Mistake{Path: path, Cause: err}
 		}
 		changes = append(changes, change{l.ledger, l.meter, int32(i), true})
 	}
@@ -81,7 +82,7 @@ func (c *compiler) changes(path []string, s settings, overrides map[string]strin
 		if a := l.meter.allowance; l.scope != ScopeGlobal && newAllowance(a.Spec, s.cycle) != a && !changed(i) {
 			m, err := c.meter(newAllowance(a.Spec, s.cycle), true)
 			if err != nil {
-				return nil, &policyError{path, err}
+				return nil, &plans.Mistake{Path: path, Cause: err}
 			}
 			changes = append(changes, change{l.ledger, m, int32(i), false})
 		}

@@ -9,6 +9,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	plans "github.com/weir/weir/engine/internal/plan"
 	"github.com/weir/weir/internal/calendar"
 	"github.com/weir/weir/internal/spec"
 )
@@ -28,7 +29,7 @@ type compiler struct {
 	added []limit
 }
 
-// validate reports p's first mistake, as a *policyError.
+// validate reports p's first mistake, as a *plans.Mistake.
 func validate(p *Policy) error {
 	_, err := newEngine(options{}).compile(p)
 	return err
@@ -69,7 +70,7 @@ func (c *compiler) addPlans(p *Policy) (err error) {
 		return err
 	}
 	if len(p.Plans) == 0 {
-		return mistake([]string{"plans"}, "a policy needs at least one plan, which may have no limits")
+		return plans.Mistaken([]string{"plans"}, "a policy needs at least one plan, which may have no limits")
 	}
 	for _, name := range slices.Sorted(maps.Keys(p.Plans)) {
 		path := []string{"plans", name}
@@ -104,12 +105,12 @@ func (c *compiler) guessLedgers() {
 
 func (c *compiler) missingPlan(path []string, name string) error {
 	names := slices.Sorted(maps.Keys(c.plans))
-	return mistake(path, "there is no plan %q; the plans include %q", name, names[:min(len(names), 10)])
+	return plans.Mistaken(path, "there is no plan %q; the plans include %q", name, names[:min(len(names), 10)])
 }
 
 func checkName(path []string, name string) error {
 	if name == "" || len(name) > maxNameLen || !utf8.ValidString(name) {
-		return mistake(path, "a name is required, of at most %d bytes of UTF-8", maxNameLen)
+		return plans.Mistaken(path, "a name is required, of at most %d bytes of UTF-8", maxNameLen)
 	}
 	return nil
 }
@@ -130,13 +131,13 @@ func (c *compiler) newPlan(name string, global *plan, path []string, rules []Rul
 		}
 	}
 	for i, r := range rules {
-		path := at(path, strconv.Itoa(i))
+		path := plans.At(path, strconv.Itoa(i))
 		d, err := newDefinition(path, r, global == nil)
 		if err != nil {
 			return nil, err
 		}
 		if other, ok := p.byName[strings.ToLower(r.Name)]; ok {
-			return nil, mistake(at(path, "name"), "the name %q repeats %q", r.Name, p.limits[other].name)
+			return nil, plans.Mistaken(plans.At(path, "name"), "the name %q repeats %q", r.Name, p.limits[other].name)
 		}
 		s, err := parseAllowance(r.Limit)
 		var l limit
@@ -144,7 +145,7 @@ func (c *compiler) newPlan(name string, global *plan, path []string, rules []Rul
 			l, err = c.newLimit(p, d, s, defaultCycle(), true)
 		}
 		if err != nil {
-			return nil, &policyError{at(path, "limit"), err}
+			return nil, &plans.Mistake{Path: plans.At(path, "limit"), Cause: err}
 		}
 		add(l)
 	}
@@ -152,7 +153,7 @@ func (c *compiler) newPlan(name string, global *plan, path []string, rules []Rul
 }
 
 func newDefinition(path []string, r Rule, global bool) (*definition, error) {
-	if err := checkName(at(path, "name"), r.Name); err != nil {
+	if err := checkName(plans.At(path, "name"), r.Name); err != nil {
 		return nil, err
 	}
 	d := &definition{name: r.Name, weighted: r.Weighted, shadow: r.Shadow}
@@ -160,17 +161,17 @@ func newDefinition(path []string, r Rule, global bool) (*definition, error) {
 	case global && per == "":
 		d.scope = ScopeGlobal
 	case global:
-		return nil, mistake(at(path, "per"), "a global limit is shared by all tenants: move it to a plan to count per %q", r.Per)
+		return nil, plans.Mistaken(plans.At(path, "per"), "a global limit is shared by all tenants: move it to a plan to count per %q", r.Per)
 	case per == "" || per == "tenant":
 		d.scope = ScopeTenant
 	case per == "subject":
 		d.scope = ScopeSubject
 	default:
-		return nil, mistake(at(path, "per"), "want tenant or subject, got %q", r.Per)
+		return nil, plans.Mistaken(plans.At(path, "per"), "want tenant or subject, got %q", r.Per)
 	}
 	for i, route := range r.Routes {
 		if route == "" || strings.HasSuffix(route, "*") {
-			return nil, mistake(at(path, "routes", strconv.Itoa(i)), "a route is a path prefix with no wildcard, such as /search; got %q", route)
+			return nil, plans.Mistaken(plans.At(path, "routes", strconv.Itoa(i)), "a route is a path prefix with no wildcard, such as /search; got %q", route)
 		}
 		d.routes = append(d.routes, strings.TrimRight(route, "/"))
 	}
@@ -200,7 +201,7 @@ func checkCrowding(path []string, p *plan) error {
 		if l.limits <= maxChecks && l.weighted <= maxWeighted {
 			return nil
 		}
-		return mistake(path, "%d limits apply to %s, %d of them weighted: the most is %d, and %d weighted",
+		return plans.Mistaken(path, "%d limits apply to %s, %d of them weighted: the most is %d, and %d weighted",
 			l.limits, request, l.weighted, maxChecks, maxWeighted)
 	}
 	if err := check(always, "every request"); err != nil {

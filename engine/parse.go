@@ -7,7 +7,8 @@ import (
 	"os"
 	"strconv"
 
-	"go.yaml.in/yaml/v3"
+	plans "github.com/weir/weir/engine/internal/plan"
+	"github.com/weir/weir/engine/internal/policyfile"
 )
 
 const (
@@ -52,15 +53,11 @@ func parsePolicy(data []byte) (*Policy, error) {
 	if len(data) > maxPolicyBytes {
 		return nil, fmt.Errorf("it is larger than %d MiB: set more tenants from Go instead", maxPolicyBytes>>20)
 	}
-	root, err := parseDocument(data)
+	top, err := policyfile.Parse(data)
 	if err != nil {
 		return nil, err
 	}
-	if err := checkTree(root); err != nil {
-		return nil, err
-	}
-	top := element{node: root, line: root.Line}
-	p, err := top.policy()
+	p, err := readPolicy(top)
 	if err != nil {
 		return nil, err
 	}
@@ -68,8 +65,8 @@ func parsePolicy(data []byte) (*Policy, error) {
 		err = validate(p)
 	}
 	if err != nil {
-		if m, ok := errors.AsType[*policyError](err); ok {
-			err = onLine(top.find(m.path).line, err)
+		if m, ok := errors.AsType[*plans.Mistake](err); ok {
+			err = policyfile.OnLine(top.Find(m.Path).Line, err)
 		}
 		return nil, err
 	}
@@ -82,41 +79,39 @@ func checkLimitCount(p *Policy) error {
 		total += int64(len(p.Global) + len(rules))
 	}
 	if total > maxPolicyLimits {
-		return mistake([]string{"plans"}, "there are %d limits, counting the global ones in each plan: the most is %d", total, maxPolicyLimits)
+		return plans.Mistaken([]string{"plans"}, "there are %d limits, counting the global ones in each plan: the most is %d", total, maxPolicyLimits)
 	}
 	return nil
 }
 
-func onLine(line int, cause error) error { return fmt.Errorf("line %d: %w", line, cause) }
-
-func (e element) policy() (*Policy, error) {
-	fields, err := e.entries()
+func readPolicy(e policyfile.Value) (*Policy, error) {
+	fields, err := e.Entries()
 	if err != nil {
 		return nil, err
 	}
 	// The version goes first: it explains why a newer file has unknown fields.
 	for _, f := range fields {
-		if f.key != "version" {
+		if f.Key != "version" {
 			continue
 		}
-		if v, ok := f.integer(); !ok || v != policyVersion {
-			return nil, f.want("version " + strconv.Itoa(policyVersion) + ", the only one that this release reads")
+		if v, ok := f.Integer(); !ok || v != policyVersion {
+			return nil, f.Want("version " + strconv.Itoa(policyVersion) + ", the only one that this release reads")
 		}
 	}
 	p := new(Policy)
 	for _, f := range fields {
-		switch f.key {
+		switch f.Key {
 		case "version":
 		case "default_plan":
-			p.DefaultPlan, err = f.text()
+			p.DefaultPlan, err = f.Text()
 		case "global":
-			p.Global, err = elementList(f, "a list of limits, or [] for none", element.rule)
+			p.Global, err = policyfile.List(f, "a list of limits, or [] for none", readRule)
 		case "plans":
-			p.Plans, err = elementMap(f, element.plan)
+			p.Plans, err = policyfile.Map(f, readPlan)
 		case "tenants":
-			p.Tenants, err = elementMap(f, element.tenant)
+			p.Tenants, err = policyfile.Map(f, readTenant)
 		default:
-			err = f.unknown("version, default_plan, global, plans or tenants")
+			err = f.Unknown("version, default_plan, global, plans or tenants")
 		}
 		if err != nil {
 			return nil, err
@@ -125,35 +120,34 @@ func (e element) policy() (*Policy, error) {
 	return p, nil
 }
 
-func (e element) plan() ([]Rule, error) {
-	// This is how encoding/json writes a nil slice.
-	if e.node.Tag == jsonNullTag {
+func readPlan(e policyfile.Value) ([]Rule, error) {
+	if e.IsJSONNull() {
 		return nil, nil
 	}
-	return elementList(e, "a list of limits, or [] for none", element.rule)
+	return policyfile.List(e, "a list of limits, or [] for none", readRule)
 }
 
-func (e element) rule() (r Rule, err error) {
-	fields, err := e.entries()
+func readRule(e policyfile.Value) (r Rule, err error) {
+	fields, err := e.Entries()
 	for _, f := range fields {
-		switch f.key {
+		switch f.Key {
 		case "name":
-			r.Name, err = f.text()
+			r.Name, err = f.Text()
 		case "limit":
-			r.Limit, err = f.text()
+			r.Limit, err = f.Text()
 		case "per":
-			r.Per, err = f.text()
+			r.Per, err = f.Text()
 		case "routes":
-			r.Routes, err = elementList(f, "a list of routes, such as [/search]", element.text)
+			r.Routes, err = policyfile.List(f, "a list of routes, such as [/search]", policyfile.Value.Text)
 			if err == nil && len(r.Routes) == 0 {
-				err = f.mistake("the list is empty: name a route, or leave routes out to cover every request")
+				err = f.Mistake("the list is empty: name a route, or leave routes out to cover every request")
 			}
 		case "weighted":
-			r.Weighted, err = f.boolean()
+			r.Weighted, err = f.Boolean()
 		case "shadow":
-			r.Shadow, err = f.boolean()
+			r.Shadow, err = f.Boolean()
 		default:
-			err = f.unknown("name, limit, per, routes, weighted or shadow")
+			err = f.Unknown("name, limit, per, routes, weighted or shadow")
 		}
 		if err != nil {
 			break
@@ -162,50 +156,28 @@ func (e element) rule() (r Rule, err error) {
 	return r, err
 }
 
-func (e element) tenant() (t Tenant, err error) {
-	fields, err := e.entries()
+func readTenant(e policyfile.Value) (t Tenant, err error) {
+	fields, err := e.Entries()
 	for _, f := range fields {
-		switch f.key {
+		switch f.Key {
 		case "plan":
-			t.Plan, err = f.text()
+			t.Plan, err = f.Text()
 		case "zone":
-			t.Zone, err = f.text()
+			t.Zone, err = f.Text()
 		case "billing_day":
 			// Only here can a written 0 be told from no day at all.
 			var ok bool
-			if t.BillingDay, ok = f.integer(); !ok || t.BillingDay == 0 {
-				err = f.want("a day from 1 to 31")
+			if t.BillingDay, ok = f.Integer(); !ok || t.BillingDay == 0 {
+				err = f.Want("a day from 1 to 31")
 			}
 		case "overrides":
-			t.Overrides, err = elementMap(f, element.text)
+			t.Overrides, err = policyfile.Map(f, policyfile.Value.Text)
 		default:
-			err = f.unknown("plan, zone, billing_day or overrides")
+			err = f.Unknown("plan, zone, billing_day or overrides")
 		}
 		if err != nil {
 			break
 		}
 	}
 	return t, err
-}
-
-// text returns a scalar as it was written, whatever YAML would take it for.
-func (e element) text() (string, error) {
-	if e.node.Kind != yaml.ScalarNode || isNullNode(e.node) {
-		return "", e.want("text")
-	}
-	return e.node.Value, nil
-}
-
-func (e element) boolean() (bool, error) {
-	b, err := strconv.ParseBool(e.node.Value)
-	if err != nil || e.node.ShortTag() != "!!bool" {
-		return false, e.want("true or false")
-	}
-	return b, nil
-}
-
-// integer reads decimal digits, where YAML would take 010 for 8.
-func (e element) integer() (n int, ok bool) {
-	n, err := strconv.Atoi(e.node.Value)
-	return n, err == nil && e.node.ShortTag() != "!!str"
 }

@@ -1,11 +1,5 @@
 package engine
 
-import (
-	"fmt"
-	"strconv"
-	"strings"
-)
-
 // Policy says which limits apply to whom. An Engine copies what it needs from a
 // Policy, which may be changed afterwards.
 type Policy struct {
@@ -49,29 +43,3 @@ type Tenant struct {
 	// Overrides replace the Limit of some of the plan's rules, by name.
 	Overrides map[string]string `json:"overrides,omitempty" yaml:"overrides,omitempty"`
 }
-
-// policyError is a mistake at a place in a Policy. The path has the field names
-// and keys of the file's form, such as plans, free, 2, limit.
-type policyError struct {
-	path  []string
-	cause error
-}
-
-func mistake(path []string, format string, args ...any) error {
-	return &policyError{path, fmt.Errorf(format, args...)}
-}
-
-func (e *policyError) Error() string {
-	steps := make([]string, len(e.path))
-	for i, step := range e.path {
-		if steps[i] = strconv.Quote(step); step != "" && steps[i] == `"`+step+`"` && !strings.ContainsAny(step, ". ") {
-			steps[i] = step
-		}
-	}
-	return strings.Join(steps, ".") + ": " + e.cause.Error()
-}
-
-func (e *policyError) Unwrap() error { return e.cause }
-
-// at returns path with more steps, leaving path as it is.
-func at(path []string, steps ...string) []string { return append(path[:len(path):len(path)], steps...) }

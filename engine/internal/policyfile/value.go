@@ -1,4 +1,4 @@
-package engine
+package policyfile
 
 import (
 	"errors"
@@ -8,6 +8,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/weir/weir/engine/internal/plan"
 	"github.com/weir/weir/internal/table"
 )
 
@@ -37,16 +38,16 @@ func (c *treeChecker) size(n *yaml.Node) (int, error) {
 	case n.Kind == yaml.AliasNode:
 		size, ended := c.sizes[n.Alias]
 		if !ended {
-			return 0, onLine(n.Line, fmt.Errorf("the alias *%.60s is inside its own anchor", n.Value))
+			return 0, OnLine(n.Line, fmt.Errorf("the alias *%.60s is inside its own anchor", n.Value))
 		}
 		if c.added += size; c.added > maxAliasBytes {
-			return 0, onLine(n.Line, fmt.Errorf("aliases expand to more than %d MiB", maxAliasBytes>>20))
+			return 0, OnLine(n.Line, fmt.Errorf("aliases expand to more than %d MiB", maxAliasBytes>>20))
 		}
 		return size, nil
 	case len(n.Value) > table.MaxKeyLen:
-		return 0, onLine(n.Line, fmt.Errorf("a key or value is %d bytes long: the most is %d", len(n.Value), table.MaxKeyLen))
+		return 0, OnLine(n.Line, fmt.Errorf("a key or value is %d bytes long: the most is %d", len(n.Value), table.MaxKeyLen))
 	case n.Style&yaml.TaggedStyle != 0 && n.Tag != "!!merge" && (n.Tag != "!!str" || n.Kind != yaml.ScalarNode):
-		return 0, onLine(n.Line, fmt.Errorf("the tag %.60q is not supported: put text that starts with ! in quotes", n.Tag))
+		return 0, OnLine(n.Line, fmt.Errorf("the tag %.60q is not supported: put text that starts with ! in quotes", n.Tag))
 	}
 	total := nodeBytes + len(n.Value)
 	for _, child := range n.Content {
@@ -62,16 +63,16 @@ func (c *treeChecker) size(n *yaml.Node) (int, error) {
 	return total, nil
 }
 
-// element is a value in a checked tree, with its place for errors.
-type element struct {
+// Value is a value in a checked tree, with its place for errors.
+type Value struct {
 	node   *yaml.Node // never an alias
-	parent *element
-	key    string // or index
-	line   int    // of the key, if it has one
+	parent *Value
+	Key    string // or index
+	Line   int    // of the key, if it has one
 }
 
-func (e *element) child(key string, line int, n *yaml.Node) element {
-	return element{followAlias(n), e, key, line}
+func (e *Value) child(key string, line int, n *yaml.Node) Value {
+	return Value{followAlias(n), e, key, line}
 }
 
 func followAlias(n *yaml.Node) *yaml.Node {
@@ -83,21 +84,24 @@ func followAlias(n *yaml.Node) *yaml.Node {
 
 func isNullNode(n *yaml.Node) bool { return n.Tag == "!!null" || n.Tag == jsonNullTag }
 
-func (e element) mistake(cause string) error {
+// Mistake returns an error at e's place.
+func (e Value) Mistake(cause string) error {
 	var path []string
 	for step := &e; step.parent != nil; step = step.parent {
-		path = append(path, step.key)
+		path = append(path, step.Key)
 	}
 	if path == nil {
-		return onLine(e.line, errors.New(cause))
+		return OnLine(e.Line, errors.New(cause))
 	}
 	slices.Reverse(path)
-	return onLine(e.line, &policyError{path, errors.New(cause)})
+	return OnLine(e.Line, &plan.Mistake{Path: path, Cause: errors.New(cause)})
 }
 
-func (e element) unknown(fields string) error { return e.mistake("unknown field: want " + fields) }
+// Unknown is the Mistake of a key that is none of fields.
+func (e Value) Unknown(fields string) error { return e.Mistake("unknown field: want " + fields) }
 
-func (e element) want(what string) error {
+// Want is the Mistake of a value that is not what it should be.
+func (e Value) Want(what string) error {
 	got := fmt.Sprintf("%.60q", e.node.Value)
 	switch {
 	case e.node.Kind == yaml.MappingNode:
@@ -111,44 +115,44 @@ func (e element) want(what string) error {
 	case e.node.Style&(yaml.SingleQuotedStyle|yaml.DoubleQuotedStyle) != 0:
 		got = "the quoted text " + got
 	}
-	return e.mistake("want " + what + ", got " + got)
+	return e.Mistake("want " + what + ", got " + got)
 }
 
-// entries returns a mapping's own entries, and then those that it merges with <<.
+// Entries returns a mapping's own entries, and then those that it merges with <<.
 // The first to have a key wins.
-func (e element) entries() ([]element, error) {
+func (e Value) Entries() ([]Value, error) {
 	if e.node.Kind != yaml.MappingNode {
-		return nil, e.want("a mapping, such as {key: value} or {}")
+		return nil, e.Want("a mapping, such as {key: value} or {}")
 	}
-	entries := make([]element, 0, len(e.node.Content)/2)
+	entries := make([]Value, 0, len(e.node.Content)/2)
 	type origin struct {
 		mapping, line int
 	}
 	seen := map[string]origin{}
-	pending := []element{e}
+	pending := []Value{e}
 	for mapping := 0; len(pending) > 0; mapping++ {
 		from := pending[len(pending)-1]
 		pending = pending[:len(pending)-1]
 		if from.node.Kind != yaml.MappingNode {
-			return nil, from.want("a mapping to merge")
+			return nil, from.Want("a mapping to merge")
 		}
 		merged := false
 		for pair := range slices.Chunk(from.node.Content, 2) {
 			key := e.child("?", pair[0].Line, pair[0])
 			if key.node.Kind != yaml.ScalarNode || key.node.Value == "" && isNullNode(key.node) {
-				return nil, key.want("text as a key")
+				return nil, key.Want("text as a key")
 			}
-			entry := e.child(key.node.Value, key.line, pair[1])
-			before, repeats := seen[entry.key]
+			entry := e.child(key.node.Value, key.Line, pair[1])
+			before, repeats := seen[entry.Key]
 			switch merges := key.node.Tag == "!!merge"; {
 			case merges && merged:
-				return nil, entry.mistake("the key is repeated: merge several as <<: [*a, *b]")
+				return nil, entry.Mistake("the key is repeated: merge several as <<: [*a, *b]")
 			case merges:
 				merged, pending = true, append(pending, entry.mergeSources()...)
 			case repeats && before.mapping == mapping:
-				return nil, entry.mistake("the key is repeated from line " + strconv.Itoa(before.line))
+				return nil, entry.Mistake("the key is repeated from line " + strconv.Itoa(before.line))
 			default:
-				seen[entry.key] = origin{mapping, entry.line}
+				seen[entry.Key] = origin{mapping, entry.Line}
 				if !repeats {
 					entries = append(entries, entry)
 				}
@@ -159,31 +163,31 @@ func (e element) entries() ([]element, error) {
 }
 
 // mergeSources returns what a << key merges, last first.
-func (e element) mergeSources() []element {
+func (e Value) mergeSources() []Value {
 	if e.node.Kind != yaml.SequenceNode {
-		return []element{e}
+		return []Value{e}
 	}
 	sources := e.items()
 	slices.Reverse(sources)
 	return sources
 }
 
-func (e element) items() []element {
-	items := make([]element, len(e.node.Content))
+func (e Value) items() []Value {
+	items := make([]Value, len(e.node.Content))
 	for i, n := range e.node.Content {
 		items[i] = e.child(strconv.Itoa(i), n.Line, n)
 	}
 	return items
 }
 
-// find returns the element at path, or the last one on the way that exists.
-func (e element) find(path []string) element {
+// Find returns the Value at path, or the last one on the way that exists.
+func (e Value) Find(path []string) Value {
 	for _, step := range path {
-		children, err := e.entries()
+		children, err := e.Entries()
 		if err != nil {
 			children = e.items()
 		}
-		i := slices.IndexFunc(children, func(c element) bool { return c.key == step })
+		i := slices.IndexFunc(children, func(c Value) bool { return c.Key == step })
 		if i < 0 {
 			break
 		}
@@ -192,9 +196,10 @@ func (e element) find(path []string) element {
 	return e
 }
 
-func elementList[T any](e element, want string, read func(element) (T, error)) (list []T, err error) {
+// List reads each item of a list. want describes it, for an error.
+func List[T any](e Value, want string, read func(Value) (T, error)) (list []T, err error) {
 	if e.node.Kind != yaml.SequenceNode {
-		return nil, e.want(want)
+		return nil, e.Want(want)
 	}
 	list = make([]T, len(e.node.Content))
 	for i, item := range e.items() {
@@ -205,16 +210,43 @@ func elementList[T any](e element, want string, read func(element) (T, error)) (
 	return list, nil
 }
 
-func elementMap[T any](e element, read func(element) (T, error)) (map[string]T, error) {
-	entries, err := e.entries()
+// Map reads each value of a mapping.
+func Map[T any](e Value, read func(Value) (T, error)) (map[string]T, error) {
+	entries, err := e.Entries()
 	if err != nil {
 		return nil, err
 	}
 	m := make(map[string]T, len(entries))
 	for _, entry := range entries {
-		if m[entry.key], err = read(entry); err != nil {
+		if m[entry.Key], err = read(entry); err != nil {
 			return nil, err
 		}
 	}
 	return m, nil
 }
+
+// Text returns a scalar as it was written, whatever YAML would take it for.
+func (e Value) Text() (string, error) {
+	if e.node.Kind != yaml.ScalarNode || isNullNode(e.node) {
+		return "", e.Want("text")
+	}
+	return e.node.Value, nil
+}
+
+// Boolean reads true or false.
+func (e Value) Boolean() (bool, error) {
+	b, err := strconv.ParseBool(e.node.Value)
+	if err != nil || e.node.ShortTag() != "!!bool" {
+		return false, e.Want("true or false")
+	}
+	return b, nil
+}
+
+// Integer reads decimal digits, where YAML would take 010 for 8.
+func (e Value) Integer() (n int, ok bool) {
+	n, err := strconv.Atoi(e.node.Value)
+	return n, err == nil && e.node.ShortTag() != "!!str"
+}
+
+// IsJSONNull reports whether e is null in JSON, which is how Go writes a nil slice.
+func (e Value) IsJSONNull() bool { return e.node.Tag == jsonNullTag }

@@ -1,4 +1,5 @@
-package engine
+// Package policyfile turns YAML or JSON text into a tree of values that know their lines.
+package policyfile
 
 import (
 	"bytes"
@@ -24,11 +25,23 @@ var (
 	yamlPrefix  = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
 )
 
+// Parse returns the root of data's tree, which is safe to walk.
+func Parse(data []byte) (Value, error) {
+	root, err := parseDocument(data)
+	if err != nil {
+		return Value{}, err
+	}
+	return Value{node: root, Line: root.Line}, checkTree(root)
+}
+
+// OnLine says where cause is.
+func OnLine(line int, cause error) error { return fmt.Errorf("line %d: %w", line, cause) }
+
 // parseDocument returns the root of the only document in data.
 func parseDocument(data []byte) (*yaml.Node, error) {
 	text, _, err := transform.Bytes(transform.Chain(unicode.BOMOverride(transform.Nop), encoding.UTF8Validator), data)
 	if err != nil {
-		return nil, onLine(1+countNewlines(text), errors.New("the text is not valid UTF-8: save it as UTF-8"))
+		return nil, OnLine(1+countNewlines(text), errors.New("the text is not valid UTF-8: save it as UTF-8"))
 	}
 	// YAML parsers refuse some JSON, such as surrogate pairs and long keys.
 	if json.Valid(text) {
@@ -42,9 +55,9 @@ func parseDocument(data []byte) (*yaml.Node, error) {
 	case err != nil:
 		return nil, syntaxMistake(text, len(text)-len(lines.rest), err)
 	case len(docs) == 0:
-		return nil, onLine(1, errors.New("the policy is empty: it needs at least one plan"))
+		return nil, OnLine(1, errors.New("the policy is empty: it needs at least one plan"))
 	case len(docs) > 1:
-		return nil, onLine(docs[1].Line, errors.New("a second YAML document starts here: a policy is one document"))
+		return nil, OnLine(docs[1].Line, errors.New("a second YAML document starts here: a policy is one document"))
 	}
 	return docs[0].Content[0], nil
 }
@@ -86,7 +99,7 @@ func (f *lineFeeder) Read(p []byte) (int, error) {
 func syntaxMistake(text []byte, read int, err error) error {
 	if jsonOpening.Match(text) {
 		if bad, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(text, new(struct{}))); ok {
-			return onLine(1+countNewlines(text[:max(bad.Offset-1, 0)]), fmt.Errorf("bad JSON: %w", bad))
+			return OnLine(1+countNewlines(text[:max(bad.Offset-1, 0)]), fmt.Errorf("bad JSON: %w", bad))
 		}
 	}
 	message := err.Error()
@@ -115,7 +128,7 @@ func syntaxMistake(text []byte, read int, err error) error {
 	if bytes.HasPrefix(bytes.TrimLeft(source, " "), []byte{'\t'}) {
 		cause += " (indent with spaces, not tabs)"
 	}
-	return onLine(line, fmt.Errorf("bad YAML: %.200s, in %.80q", cause, bytes.TrimSuffix(source, []byte{'\r'})))
+	return OnLine(line, fmt.Errorf("bad YAML: %.200s, in %.80q", cause, bytes.TrimSuffix(source, []byte{'\r'})))
 }
 
 // jsonReader builds from valid JSON the tree that the same YAML would have.
@@ -129,7 +142,7 @@ type jsonReader struct {
 func (r *jsonReader) node() (*yaml.Node, error) {
 	token, err := r.Token()
 	if err != nil {
-		return nil, onLine(r.line, err)
+		return nil, OnLine(r.line, err)
 	}
 	r.line += countNewlines(r.text[r.counted:r.InputOffset()])
 	r.counted = r.InputOffset()

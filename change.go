@@ -3,9 +3,9 @@ package weir
 import "fmt"
 
 func (s *shards) setLimit(limit Limit) error {
-	rule, err := limit.spec.Rule(s.clock.Origin())
+	r, err := s.newRuling(limit)
 	if err != nil {
-		return fmt.Errorf("weir: %w", err)
+		return err
 	}
 	s.changing.Lock()
 	defer s.changing.Unlock()
@@ -16,10 +16,13 @@ func (s *shards) setLimit(limit Limit) error {
 		return fmt.Errorf("weir: cannot change %q to %q: usage cannot be kept under another algorithm", old, limit)
 	case old.spec.Family() != limit.spec.Family():
 		return fmt.Errorf("weir: cannot change %q to %q: usage cannot be kept under another period or slot count", old, limit)
-	case !s.table.Holds(rule):
-		return fmt.Errorf("weir: cannot change %q to %q: the %d keys in use would outgrow the default bound on memory; WithMaxKeys replaces it", old, limit, s.table.Len())
 	}
-	s.table.SetRule(rule)
+	for sh := range s.table.EachShard {
+		s.inForce[sh.Number()].Store(r)
+		for a := range sh.Arrays() {
+			a.Rebuild(r.Next())
+		}
+	}
 	s.limit.Store(&limit)
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/weir/weir/internal/spec"
 	"github.com/weir/weir/internal/state"
 )
 
@@ -42,6 +43,7 @@ type Decision struct {
 
 	charged int64
 	receipt state.Receipt
+	rule    *spec.Rule
 }
 
 // Err returns nil for a grant, and otherwise ErrLimited, ErrTooCostly,
@@ -58,4 +60,38 @@ func (d Decision) Err() error {
 		return ErrInvalid
 	}
 	return ErrLimited
+}
+
+func (s *shards) decide(key string, op state.Op) Decision {
+	if len(key) > maxKeyLen {
+		return Decision{status: state.Invalid, RetryAfter: Never}
+	}
+	k := s.table.Key(key)
+	if op.Cost < 0 {
+		balance, _, _ := s.do(k, state.Op{Mode: state.Peek})
+		return Decision{
+			status: state.Invalid, RetryAfter: Never,
+			Remaining: balance.Remaining, ResetAfter: time.Duration(balance.ResetAfter),
+		}
+	}
+	out, receipt, r := s.do(k, op)
+	if out.Status == state.Full && s.allowWhenFull {
+		return Decision{Allowed: true}
+	}
+	d := Decision{
+		Allowed:    out.Status == state.Granted,
+		Remaining:  out.Remaining,
+		RetryAfter: time.Duration(out.RetryAfter),
+		ResetAfter: time.Duration(out.ResetAfter),
+		Delay:      time.Duration(receipt.Delay),
+		status:     out.Status,
+	}
+	if d.Allowed && op.Mode == state.Take {
+		d.open, d.charged, d.receipt, d.rule = true, op.Cost, receipt, &r.Rule
+	}
+	return d
+}
+
+func (s *shards) reserve(key string, n int64, maxWait time.Duration) Decision {
+	return s.decide(key, state.Op{Cost: n, MaxWait: int64(max(maxWait, 0))})
 }

@@ -12,39 +12,35 @@ import (
 // out of range.
 type Limit struct{ spec spec.Spec }
 
-func newLimit(a spec.Algorithm, n int64, per time.Duration, option int64) Limit {
-	return Limit{spec.Spec{Algorithm: a, N: n, Period: per, Option: option}}
-}
-
 // TokenBucket grants at most burst + n*T/per units in any span T. A key starts
 // with burst units, and regains them continuously.
 func TokenBucket(n int64, per time.Duration, burst int64) Limit {
-	return newLimit(spec.TokenBucket, n, per, burst)
+	return Limit{spec.Spec{Algorithm: spec.TokenBucket, N: n, Period: per, Burst: burst}}
 }
 
 // LeakyBucket spaces grants evenly: one of cost c holds the outlet for c*per/n.
 // Take passes only when the outlet is free. Reserve and Wait queue for it, up to
 // capacity units with the one in service.
 func LeakyBucket(n int64, per time.Duration, capacity int64) Limit {
-	return newLimit(spec.LeakyBucket, n, per, capacity)
+	return Limit{spec.Spec{Algorithm: spec.LeakyBucket, N: n, Period: per, Burst: capacity}}
 }
 
 // FixedWindow grants at most n units in each window of length per, counted from
 // the Unix epoch. Up to 2n can pass in a moment across the edge of a window.
 func FixedWindow(n int64, per time.Duration) Limit {
-	return newLimit(spec.FixedWindow, n, per, 0)
+	return Limit{spec.Spec{Algorithm: spec.FixedWindow, N: n, Period: per}}
 }
 
 // SlidingWindow grants at most n units in any span per. It counts in 1 to 64
 // sub-windows, and so holds a unit for up to per/slots too long.
 func SlidingWindow(n int64, per time.Duration, slots int) Limit {
-	return newLimit(spec.SlidingWindow, n, per, int64(slots))
+	return Limit{spec.Spec{Algorithm: spec.SlidingWindow, N: n, Period: per, Slots: spec.Slots(int64(slots))}}
 }
 
-// SlidingLog grants exactly n units in any span per. It keeps 8*n bytes for each
-// key, and holds a brief lock on the key.
+// SlidingLog grants exactly n units in any span per. It keeps 8 bytes for each unit
+// that a key holds, and a brief lock on the key.
 func SlidingLog(n int64, per time.Duration) Limit {
-	return newLimit(spec.SlidingLog, n, per, 0)
+	return Limit{spec.Spec{Algorithm: spec.SlidingLog, N: n, Period: per}}
 }
 
 // WarmUp spaces grants evenly, at a third of the rate when cold and at n every
@@ -52,7 +48,7 @@ func SlidingLog(n int64, per time.Duration) Limit {
 // the caller after it, so any cost passes. It takes a lock, never refunds, and
 // is for Single only.
 func WarmUp(n int64, per, warmup time.Duration) Limit {
-	return newLimit(spec.WarmUp, n, per, int64(warmup))
+	return Limit{spec.Spec{Algorithm: spec.WarmUp, N: n, Period: per, Warmup: warmup}}
 }
 
 // ParseLimit reads "[algorithm] n/period [option=value]", in any letter case:
@@ -69,7 +65,10 @@ func WarmUp(n int64, per, warmup time.Duration) Limit {
 // The defaults are the token bucket, a burst or capacity of n, and 10 slots. A
 // limit that New would refuse for its range is an error here too.
 func ParseLimit(text string) (Limit, error) {
-	s, err := spec.Parse(text)
+	s, err := spec.Parse(text, spec.InLimiter)
+	if err == nil {
+		_, err = new(spec.Builder).Rule(s, spec.Cycle{})
+	}
 	if err != nil {
 		return Limit{}, fmt.Errorf("weir: %w", err)
 	}
@@ -77,7 +76,7 @@ func ParseLimit(text string) (Limit, error) {
 }
 
 // Algorithm returns the algorithm's name in the text form, such as "token-bucket".
-func (l Limit) Algorithm() string { return string(l.spec.Algorithm) }
+func (l Limit) Algorithm() string { return l.spec.Algorithm.String() }
 
 // N returns the units allowed in each Period.
 func (l Limit) N() int64 { return l.spec.N }
@@ -87,23 +86,18 @@ func (l Limit) Period() time.Duration { return l.spec.Period }
 
 // Burst returns a token bucket's burst, a leaky bucket's capacity, and N for the
 // other algorithms.
-func (l Limit) Burst() int64 { return l.spec.Largest() }
+func (l Limit) Burst() int64 { return l.spec.Quota() }
 
 // Slots returns a sliding window's number of sub-windows, and 0 for the other
 // algorithms.
-func (l Limit) Slots() int {
-	if l.spec.Algorithm != spec.SlidingWindow {
-		return 0
-	}
-	return int(l.spec.Option)
-}
+func (l Limit) Slots() int { return int(l.spec.Slots) }
 
 // String returns the text form, with the algorithm and its option in full.
 func (l Limit) String() string { return l.spec.String() }
 
 // MarshalText returns the text form, or an error if the limit is invalid.
 func (l Limit) MarshalText() ([]byte, error) {
-	if _, err := l.spec.Rule(time.Time{}); err != nil {
+	if _, err := new(spec.Builder).Rule(l.spec, spec.Cycle{}); err != nil {
 		return nil, fmt.Errorf("weir: %w", err)
 	}
 	return []byte(l.String()), nil

@@ -8,7 +8,6 @@ import (
 
 	"github.com/weir/weir/internal/spec"
 	"github.com/weir/weir/internal/state"
-	"github.com/weir/weir/internal/table"
 	"github.com/weir/weir/internal/view"
 )
 
@@ -49,8 +48,8 @@ func New[K Key](limit Limit, opts ...Option) (*Limiter[K], error) {
 
 // Allow charges key one unit if it has room, and reports whether it had.
 func (l *Limiter[K]) Allow(key K) bool {
-	data, t := view.Key(&key, l.text), l.shards.table
-	return len(data) <= maxKeyLen && l.shards.passes(t.Allow(t.Key(data)))
+	data := view.Key(&key, l.text)
+	return len(data) <= maxKeyLen && l.shards.passes(l.shards.allow(l.shards.table.Key(data)))
 }
 
 // AllowN charges key n units if it has room, and reports whether it had.
@@ -117,14 +116,14 @@ func (l *Limiter[K]) batch(keys []K, ok []bool, mode state.Mode) {
 	}
 	// Generic code is compiled in the caller's package, where the table's own
 	// methods are not inlined, so it does no more than view the keys.
-	var views [table.BatchSize]string
-	var statuses [table.BatchSize]state.Status
+	var views [batchSize]string
+	var statuses [batchSize]state.Status
 	for len(keys) > 0 {
-		n := min(len(keys), table.BatchSize)
+		n := min(len(keys), batchSize)
 		for i := range n {
 			views[i] = view.Key(&keys[i], l.text)
 		}
-		l.shards.table.Batch(views[:n], mode, &statuses)
+		l.shards.batch(views[:n], mode, &statuses)
 		for i, status := range statuses[:n] {
 			ok[i] = l.shards.passes(status)
 		}
@@ -149,4 +148,4 @@ func (l *Limiter[K]) Reset(key K) { l.shards.reset(view.Key(&key, l.text)) }
 func (l *Limiter[K]) Sweep() { l.shards.table.Sweep() }
 
 // Len returns the number of keys held, idle ones included.
-func (l *Limiter[K]) Len() int { return l.shards.table.Len() }
+func (l *Limiter[K]) Len() int { return l.shards.bound.Len() }

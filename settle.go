@@ -10,7 +10,7 @@ func (s *shards) charge(key string, n int64) error {
 	if n < 0 || len(key) > maxKeyLen {
 		return ErrInvalid
 	}
-	if out, _ := s.table.Do(s.table.Key(key), state.Op{Cost: n, Mode: state.Charge, Brief: true}); !s.passes(out.Status) {
+	if out, _, _ := s.do(s.table.Key(key), state.Op{Cost: n, Mode: state.Charge, Brief: true}); !s.passes(out.Status) {
 		return ErrTableFull
 	}
 	return nil
@@ -35,8 +35,4 @@ func (s *shards) settle(key string, d *Decision, actual int64) error {
 	}
 	d.open = false
 	return nil
-}
-
-func (s *shards) refund(key string, d *Decision, units int64, why state.Reason) {
-	s.table.Refund(s.table.Key(key), state.Refund{Units: units, Receipt: d.receipt, Reason: why})
 }

@@ -32,7 +32,7 @@ func NewSingle(limit Limit, opts ...Option) (*Single, error) {
 }
 
 // Allow charges one unit if there is room, and reports whether there was.
-func (s *Single) Allow() bool { return s.shards.table.Allow(s.key) == state.Granted }
+func (s *Single) Allow() bool { return s.shards.allow(s.key) == state.Granted }
 
 // AllowN charges n units if there is room, and reports whether there was.
 func (s *Single) AllowN(n int64) bool { return s.shards.allowN("", n) }

@@ -7,7 +7,6 @@ package atomicbucket
 
 import (
 	"fmt"
-	"math"
 	"sync/atomic"
 	"time"
 
@@ -34,12 +33,9 @@ const (
 // bucket is full again, or a leaky bucket's outlet is free. It takes no lock.
 // It is not fair: a caller that loses a race retries behind newer ones.
 type bucket struct {
-	perNano ratio.Ratio
-	unit    ticks
-	span    ticks  // size units
-	size    int64  // burst or capacity
-	rate    uint64 // the same for any two buckets whose ticks are alike
-	leaky   bool
+	gate  state.Gate // its Step is a unit, and its Span the size, in ticks
+	size  int64      // burst or capacity
+	leaky bool
 }
 
 // Token returns the rule that grants at most burst + n*d/per units in any span
@@ -72,14 +68,11 @@ func newBucket(n int64, per time.Duration, size int64, leaky bool) (state.Rule, 
 	if most := maxSpan / unit; uint64(size) > most {
 		return nil, fmt.Errorf("%s %d takes too long to drain: the largest at this rate is %d", name, size, most)
 	}
-	return &bucket{
-		perNano: ratio.New(unit*uint64(n), uint64(per)),
-		unit:    unit,
-		span:    unit * uint64(size),
-		size:    size,
-		rate:    math.Float64bits(float64(n) / float64(per)),
-		leaky:   leaky,
-	}, nil
+	g := state.Gate{Scale: 1, Base: state.First, Room: 1, Step: unit, Span: unit * uint64(size)}
+	if g.PerNano = ratio.New(unit*uint64(n), uint64(per)); !leaky {
+		g.Room += g.Span - unit
+	}
+	return &bucket{g, size, leaky}, nil
 }
 
 // unitTicks prefers a scale on which a nanosecond is a whole number of ticks
@@ -96,32 +89,26 @@ func unitTicks(n, per uint64) ticks {
 }
 
 // tick converts a time, keeping clear of the reserved heads.
-func (b *bucket) tick(now int64) ticks { return state.First + b.perNano.Floor(uint64(now)) }
+func (b *bucket) tick(now int64) ticks { return state.First + b.gate.PerNano.Floor(uint64(now)) }
 
 // until returns the wait, rounded up, for the clock to reach tick t.
 func (b *bucket) until(t, nowTick ticks, now int64) int64 {
 	if t <= nowTick {
 		return 0
 	}
-	return state.Until(b.perNano.Reach(t-state.First), now)
+	return state.Until(b.gate.PerNano.Reach(t-state.First), now)
 }
 
 func (b *bucket) Shape() state.Shape { return state.Shape{} }
 
-func (b *bucket) Gate() state.Gate {
-	g := state.Gate{PerNano: b.perNano, Scale: 1, Base: state.First, Room: 1, Step: b.unit}
-	if !b.leaky {
-		g.Room += b.span - b.unit
-	}
-	return g
-}
+func (b *bucket) Gate() *state.Gate { return &b.gate }
 
 func (b *bucket) Take(s state.State, seen uint64, now int64, op state.Op) (state.Outcome, state.Receipt) {
 	nowTick := b.tick(now)
 	level := max(seen, nowTick)
-	next := ratio.Add(level, ratio.Mul(uint64(op.Cost), b.unit))
+	next := ratio.Add(level, ratio.Mul(uint64(op.Cost), b.gate.Step))
 
-	out, receipt := state.Outcome{Status: state.Granted}, state.Receipt{At: now, Mark: next, Scale: b.rate}
+	out, receipt := state.Outcome{Status: state.Granted}, state.Receipt{At: now, Mark: next}
 	switch {
 	case op.Cost == 0:
 	case op.Mode == state.Charge:
@@ -130,7 +117,7 @@ func (b *bucket) Take(s state.State, seen uint64, now int64, op state.Op) (state
 		}
 	case op.Cost > b.size:
 		out.Status, out.RetryAfter = state.TooCostly, state.Never
-	case next-nowTick <= b.span && (!b.leaky || level == nowTick):
+	case next-nowTick <= b.gate.Span && (!b.leaky || level == nowTick):
 	case op.Brief && op.MaxWait == 0:
 		out.Status = state.Limited
 	default:
@@ -145,7 +132,7 @@ func (b *bucket) Take(s state.State, seen uint64, now int64, op state.Op) (state
 		level = next
 	}
 	if !op.Brief {
-		out.Remaining = int64(ratio.Sub(b.span, level-nowTick) / b.unit)
+		out.Remaining = int64(ratio.Sub(b.gate.Span, level-nowTick) / b.gate.Step)
 		out.ResetAfter = b.until(level, nowTick, now)
 	}
 	return out, receipt
@@ -154,14 +141,14 @@ func (b *bucket) Take(s state.State, seen uint64, now int64, op state.Op) (state
 // freeze returns the frozen head for a debt of level and more units.
 func (b *bucket) freeze(level, nowTick ticks, more uint64) ticks {
 	if level < frozen {
-		level = ratio.Add(frozen, ratio.Ceil(level-nowTick, 1, b.unit))
+		level = ratio.Add(frozen, ratio.Ceil(level-nowTick, 1, b.gate.Step))
 	}
 	return ratio.Add(level, more)
 }
 
 // book decides a grant that would take the head from level to next.
 func (b *bucket) book(level, next, nowTick ticks, now, maxWait int64) (status state.Status, delay, retry int64) {
-	delay = b.until(ratio.Sub(next, b.span), nowTick, now)
+	delay = b.until(ratio.Sub(next, b.gate.Span), nowTick, now)
 	overflow := int64(0)
 	if b.leaky {
 		overflow, delay = delay, b.until(level, nowTick, now)
@@ -192,8 +179,9 @@ func (b *bucket) Refund(s state.State, seen uint64, now int64, r state.Refund) s
 }
 
 func (b *bucket) refundable(seen, nowTick ticks, now int64, r state.Refund) ticks {
-	all := ratio.Mul(uint64(r.Units), b.unit)
-	sameRate := r.Receipt.Scale == b.rate
+	all := ratio.Mul(uint64(r.Units), b.gate.Step)
+	under, _ := r.Under.(*bucket)
+	sameRate := under != nil && under.gate.Step == b.gate.Step && under.gate.PerNano.Equal(&b.gate.PerNano)
 	if r.Reason == state.Undone {
 		// What has drained since the grant may have been granted again, so
 		// returning that part too would exceed the limit.
@@ -218,7 +206,7 @@ func (b *bucket) Export(_ state.State, seen uint64, now int64, to []state.Entry)
 	case seen >= frozen:
 		to = append(to, state.Entry{At: now, Num: seen - frozen, Den: 1})
 	case seen > nowTick:
-		to = append(to, state.Entry{At: now, Num: seen - nowTick, Den: b.unit})
+		to = append(to, state.Entry{At: now, Num: seen - nowTick, Den: b.gate.Step})
 	}
 	return to
 }
@@ -227,8 +215,8 @@ func (b *bucket) Import(_ []uint64, now int64, usage []state.Entry) uint64 {
 	nowTick := b.tick(now)
 	level := nowTick
 	for _, e := range usage {
-		drained := b.perNano.Floor(uint64(min(max(now-e.At, 0), state.Horizon)))
-		if next := ratio.Add(level, ratio.Ceil(e.Num, b.unit, e.Den)); next < frozen {
+		drained := b.gate.PerNano.Floor(uint64(min(max(now-e.At, 0), state.Horizon)))
+		if next := ratio.Add(level, ratio.Ceil(e.Num, b.gate.Step, e.Den)); next < frozen {
 			level = max(level, ratio.Sub(next, drained))
 		} else {
 			level = b.freeze(level, nowTick, ratio.Ceil(e.Num, 1, e.Den))

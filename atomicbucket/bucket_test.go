@@ -30,15 +30,16 @@ func (k *key) become(rule state.Rule, err error) {
 type answer struct {
 	state.Outcome
 	Receipt state.Receipt
+	under   state.Rule
 }
 
 func (k *key) do(op state.Op) answer {
 	out, receipt := k.rule.Take(state.State{Head: &k.head}, k.head, k.now, op)
-	return answer{out, receipt}
+	return answer{out, receipt, k.rule}
 }
 
 func (k *key) refund(grant answer, units int64, why state.Reason) {
-	k.rule.Refund(state.State{Head: &k.head}, k.head, k.now, state.Refund{Units: units, Receipt: grant.Receipt, Reason: why})
+	k.rule.Refund(state.State{Head: &k.head}, k.head, k.now, state.Refund{Units: units, Receipt: grant.Receipt, Under: grant.under, Reason: why})
 }
 
 func TestUsageOutlivesARateTooSlowToCountIt(t *testing.T) {

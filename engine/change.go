@@ -1,135 +1,109 @@
 package engine
 
 import (
-	"context"
+	"errors"
 	"fmt"
+	"maps"
+
+	"github.com/weir/weir/engine/internal/plan"
 )
 
-// Every change publishes the new binding first, and then converts the keys. A
-// caller with the old binding either charges a key before it is converted, or
-// finds it converted, or inserts it and is told the new binding by the ledger.
-
-// Reload replaces the policy. A limit with the same name keeps the units used,
-// unless its algorithm or window has changed. The tenants set by SetTenant stay,
-// unless p lists them, and it is an error for p to drop their plan. After an error
-// nothing has changed.
+// Reload replaces the policy. A limit with the same name keeps the units used, unless its
+// algorithm or window has changed. Usage that no limit reads any more is kept until it
+// would have stopped counting, so reloading the old policy finds it again. The tenants set
+// by SetTenant stay, unless p lists them, and it is an error for p to drop their plan.
+// After an error nothing has changed.
 //
 // Reload visits every key. Callers are not held up, but adding a key may be.
 func (e *Engine) Reload(p *Policy) error {
 	e.changing.Lock()
 	defer e.changing.Unlock()
-	c, err := e.compile(p)
+	next, listed, err := compile(&e.catalog, p, e.records.Policy())
+	var carried map[*plan.Terms]*plan.Terms
 	if err == nil {
-		err = c.keepSetTenants()
+		carried, err = e.carry(next, listed)
 	}
 	if err == nil {
-		err = c.askStore()
+		err = e.askStore(maps.Values(next.Plans), maps.Values(listed), maps.Values(carried))
 	}
 	if err != nil {
 		return fmt.Errorf("engine: policy: %w", err)
 	}
-	e.config.Store(c.config)
-	for id, l := range c.ledgers {
-		if c.previous.ledgers[id] == l {
-			l.Reassign("")
-		}
-	}
+	e.records.Reload(next, listed, carried)
 	return nil
 }
 
-func (c *compiler) keepSetTenants() (err error) {
-	if c.previous.tenants == nil {
-		return nil
+// compile checks p, and returns it with the terms of the tenants that it lists.
+func compile(c *plan.Catalog, p *Policy, previous *plan.Policy) (*plan.Policy, map[string]*plan.Terms, error) {
+	if p == nil {
+		return nil, nil, errors.New("the policy is nil")
 	}
-	c.previous.tenants.Range(func(id string, b *binding) bool {
-		if !b.set {
-			return true
+	src := plan.Source{DefaultPlan: p.DefaultPlan, Global: entries(p.Global), Plans: map[string][]plan.Entry{}}
+	for name, rules := range p.Plans {
+		src.Plans[name] = entries(rules)
+	}
+	next, err := c.Compile(src, previous)
+	if err != nil {
+		return nil, nil, err
+	}
+	// Reporting the least id makes the error the same every time, without a sort.
+	listed, wrongID := make(map[string]*plan.Terms, len(p.Tenants)), ""
+	for id, t := range p.Tenants {
+		terms, wrong := next.Terms(id, plan.Settings(t), plan.ByPolicy, nil)
+		if listed[id] = terms; wrong != nil && (err == nil || id < wrongID) {
+			err, wrongID = wrong, id
 		}
-		if _, listed := c.tenants.Load(id); listed {
-			return true
-		}
-		if b, err = c.bind(id, b.tenant(), true); err != nil {
-			err = fmt.Errorf("it does not suit a tenant set by SetTenant: %w", err)
-			return false
-		}
-		c.tenants.Store(id, b)
-		return true
-	})
-	return err
+	}
+	return next, listed, err
 }
 
-// askStore lets the store refuse the limits that were added.
-func (c *compiler) askStore() error {
-	if len(c.added) == 0 {
-		return nil
+func entries(rules []Rule) (all []plan.Entry) {
+	for _, r := range rules {
+		all = append(all, plan.Entry(r))
 	}
-	call := Call{Op: OpValidate, Checks: make([]Check, len(c.added))}
-	for i, l := range c.added {
-		call.Checks[i] = l.asCheck(0)
-	}
-	return c.engine.store.Do(context.Background(), &call)
+	return all
 }
 
-// amend returns a compiler that adds to the present config.
-func (e *Engine) amend() *compiler {
-	c := e.config.Load()
-	return &compiler{config: c, previous: c, engine: e}
+// carry returns the terms under next for those of the tenants that were set and are not listed.
+func (e *Engine) carry(next *plan.Policy, listed map[string]*plan.Terms) (map[*plan.Terms]*plan.Terms, error) {
+	carried := map[*plan.Terms]*plan.Terms{}
+	for id, old := range e.records.Tenants {
+		if old.Origin != plan.BySetTenant || listed[id] != nil || carried[old] != nil {
+			continue
+		}
+		terms, err := next.Terms(id, old.Settings(), plan.BySetTenant, nil)
+		if err != nil {
+			return nil, fmt.Errorf("it does not suit a tenant set by SetTenant: %w", err)
+		}
+		carried[old] = terms
+	}
+	return carried, nil
 }
 
 // SetTenant replaces a tenant's settings, and keeps its usage as Reload does. Its
-// per-subject limits start afresh if its plan changes. If they change in any other
-// way, SetTenant visits every key of those limits.
-func (e *Engine) SetTenant(id string, t Tenant) error {
-	e.changing.Lock()
-	defer e.changing.Unlock()
-	c := e.amend()
-	b, err := c.bind(id, t, true)
-	if err == nil {
-		err = c.askStore()
-	}
-	if err != nil {
-		return fmt.Errorf("engine: %w", err)
-	}
-	e.rebind(id, b)
-	return nil
-}
+// per-subject limits start afresh if its plan changes. If it has subjects with usage, and
+// their limits change in any other way, SetTenant visits every subject's key.
+func (e *Engine) SetTenant(id string, t Tenant) error { return e.setTerms(id, t, plan.BySetTenant) }
 
 // DeleteTenant puts a tenant back on the default plan, keeping its usage. A Reload
 // of a policy that lists the tenant brings it back.
 func (e *Engine) DeleteTenant(id string) error {
-	if err := checkRequest(Request{Tenant: id}); err != nil {
+	if err := checkRequest(&Request{Tenant: id}); err != nil {
 		return err
 	}
-	e.changing.Lock()
-	defer e.changing.Unlock()
-	e.rebind(id, nil)
-	return nil
+	return e.setTerms(id, Tenant{}, plan.ByDefault)
 }
 
-// rebind gives a tenant the binding b, or the default if b is nil.
-func (e *Engine) rebind(id string, b *binding) {
-	c := e.config.Load()
-	old, had := c.tenants.Load(id)
-	if !had {
-		old = c.fallback
-	} else if !old.set {
-		c.displaced[id] = old
+func (e *Engine) setTerms(id string, t Tenant, origin plan.Origin) error {
+	e.changing.Lock()
+	defer e.changing.Unlock()
+	terms, err := e.records.Policy().Terms(id, plan.Settings(t), origin, e.records.Terms(id).Listed())
+	if err == nil {
+		err = e.askStore(nil, func(yield func(*plan.Terms) bool) { yield(terms) })
 	}
-	if b != nil {
-		c.tenants.Store(id, b)
-	} else {
-		c.tenants.Delete(id)
-		b = c.fallback
+	if err != nil {
+		return fmt.Errorf("engine: %w", err)
 	}
-
-	key := e.hasher.Key(id)
-	for _, l := range c.ledgers {
-		switch before, after := c.place(l, old), c.place(l, b); {
-		case before == after || after.Rule == nil && !after.Drop:
-		case l.id.scope == ScopeTenant:
-			l.ReassignKey(key)
-		case before.Rule == nil || after.Rule == nil || before.Rule.(*meter).allowance != after.Rule.(*meter).allowance:
-			l.Reassign(string(appendSubjectKey(nil, id, "")))
-		}
-	}
+	e.records.SetTerms(id, terms)
+	return nil
 }

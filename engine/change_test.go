@@ -63,7 +63,7 @@ func TestNewRateAppliesFromTheChange(t *testing.T) {
 
 func TestAnotherAlgorithmOrWindowStartsAfresh(t *testing.T) {
 	s := newScene(t, onePlan(rule("n", "fixed-window 10/m")))
-	for i, limit := range append(tenPerHour(), "calendar 10/week", "fixed-window 10/h") {
+	for i, limit := range append(tenPerHour(), "calendar 10/week", "fixed-window 10/2h") {
 		require.Equal(t, 10, s.granted(acme(1), 11), "change %d", i)
 		s.set(engine.Tenant{Overrides: limits{"n": limit}})
 		s.left(10)

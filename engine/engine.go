@@ -4,10 +4,11 @@ import (
 	"context"
 	"fmt"
 	"sync"
-	"sync/atomic"
 
+	"github.com/weir/weir/engine/internal/count"
+	"github.com/weir/weir/engine/internal/plan"
+	"github.com/weir/weir/engine/internal/usage"
 	"github.com/weir/weir/internal/clock"
-	"github.com/weir/weir/internal/table"
 )
 
 // Engine enforces a Policy. It is safe for concurrent use.
@@ -18,18 +19,20 @@ import (
 // charge, the charges already made are undone, and in that moment they may get a
 // third caller denied. No limit is ever exceeded.
 //
-// Without a Store, a call for a tenant and subject that have usage takes no lock
-// (except on the key of a sliding log) and does not allocate, also during a Reload.
+// Without a Store, a call for a tenant and subject that have usage takes no lock and
+// does not allocate, also during a Reload. A sliding log is the exception: it locks its
+// key, and allocates when it grows.
 type Engine struct {
 	options
-	config   atomic.Pointer[config]
-	clock    *clock.Source
-	hasher   *table.Table // holds nothing; its Keys suit every ledger
-	replicas int64        // the ledgers enforce one in this many of each limit
-	counts   counts
+	clock   *clock.Source
+	records *usage.Records
 
-	changing sync.Mutex // orders Reload, SetTenant and DeleteTenant
-	close    func() error
+	unknownTenant, storeErrors count.Counter
+	denied                     *count.Top
+
+	changing sync.Mutex // orders the changes of policy and tenants, and guards catalog
+	catalog  plan.Catalog
+	saver    *saver // nil without a snapshot
 }
 
 // New returns an Engine for p, or an error that says what is wrong with p, an
@@ -39,39 +42,34 @@ func New(p *Policy, opts ...Option) (*Engine, error) {
 	if err != nil {
 		return nil, fmt.Errorf("engine: %w", err)
 	}
-	e := newEngine(o)
+	e := &Engine{options: o, clock: clock.New(o.customClock), denied: count.NewTop()}
+	e.records = usage.New(e.clock)
+	e.catalog.Rules.Origin, e.catalog.MaxKeys = e.clock.Origin(), o.maxKeys
 	if e.store != nil {
 		call := Call{Op: OpValidate}
 		if err := e.store.Do(context.Background(), &call); err != nil {
 			return nil, fmt.Errorf("engine: %w", err)
 		}
-		e.replicas = int64(max(call.Replicas, 1))
+		e.catalog.Rules.Replicas = int64(call.Replicas)
 	}
 	if err := e.Reload(p); err != nil {
 		return nil, err
 	}
 	if e.snapshotPath != "" {
-		if err := e.restore(); err != nil {
-			return nil, fmt.Errorf("engine: %w", err)
+		if err := e.startSaving(); err != nil {
+			return nil, fmt.Errorf("engine: snapshot %q: %w", e.snapshotPath, err)
 		}
-		e.close = sync.OnceValue(e.startSaving())
 	}
 	return e, nil
 }
 
-func newEngine(o options) *Engine {
-	e := &Engine{options: o, clock: clock.New(o.customClock), replicas: 1, counts: newCounts()}
-	e.hasher = table.New(table.Config{Clock: e.clock, MaxKeys: o.maxKeys})
-	e.config.Store(new(config))
-	return e
-}
-
-// Close stops the timed saves and makes a last one, whose error it returns. With
-// no snapshot it does nothing. It may be called again. The Engine goes on deciding
-// afterwards, but saves no more.
+// Close stops the timed saves and makes a last one, whose error it returns. With no
+// snapshot it does nothing. After an error it may be called again, and tries again.
+// The Engine goes on deciding afterwards, but saves no more.
 func (e *Engine) Close() error {
-	if e.close == nil {
+	if e.saver == nil {
 		return nil
 	}
-	return e.close()
+	e.saver.stop()
+	return e.saver.save(true)
 }

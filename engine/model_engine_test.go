@@ -134,7 +134,8 @@ func (m *modelEngine) decide(r engine.Request, take bool) (res engine.Result, g 
 	}
 	m.count(plan, r.Tenant, rules, answers, res)
 	for i, rule := range rules {
-		if !res.Allowed || answers[i].Verdict != model.Allowed {
+		// For a shadow calendar, what passed is what counts.
+		if !res.Allowed || answers[i].Verdict != model.Allowed && rule.limit.Algorithm != modelCalendar {
 			continue
 		}
 		id := rule.id(plan, r.Tenant, r.Subject)
@@ -222,9 +223,8 @@ func (m *modelEngine) usage(tenant string) (usage []engine.Usage, ok bool) {
 	return usage, true
 }
 
-// successor returns the limit that now bears the name of id's, and whether it
-// carries id's usage on.
-func (m *modelEngine) successor(id modelID) (l modelLimit, named, same bool) {
+// successor returns the limit that now reads id's usage, if there is one.
+func (m *modelEngine) successor(id modelID) (l modelLimit, ok bool) {
 	plan, rules, ok := m.rules(m.tenants[id.tenant])
 	switch {
 	case id.scope == "global":
@@ -235,18 +235,16 @@ func (m *modelEngine) successor(id modelID) (l modelLimit, named, same bool) {
 	}
 	i := slices.IndexFunc(rules, func(r modelRule) bool { return strings.EqualFold(r.Name, id.name) })
 	if !ok || i < 0 {
-		return l, false, false
+		return l, false
 	}
-	return rules[i].limit, true, rules[i].id(plan, id.tenant, id.subject) == id
+	return rules[i].limit, rules[i].id(plan, id.tenant, id.subject) == id
 }
 
-// convert carries the usage over a change.
+// convert carries the usage over a change. What no limit reads goes on as it was.
 func (m *modelEngine) convert() {
 	for id, c := range m.counters {
-		if l, named, same := m.successor(id); same {
+		if l, ok := m.successor(id); ok {
 			c.setLimit(m.now, l)
-		} else if named && c.limit.Algorithm != modelInFlight {
-			delete(m.counters, id)
 		}
 	}
 }
@@ -272,19 +270,17 @@ func (m *modelEngine) reload(p modelPolicy) bool {
 	for name := range p.plans {
 		holders = append(holders, modelTenant{plan: name})
 	}
-	ledgers, names := map[modelLedger]bool{}, map[[2]string]bool{}
+	names := map[[2]string]bool{}
 	for _, t := range holders {
 		if !p.suits(t) {
 			return false
 		}
 		plan, rules, _ := p.rules(t)
 		for _, rule := range rules {
-			ledgers[rule.id(plan, "", "").modelLedger] = true
 			names[[2]string{plan, strings.ToLower(rule.Name)}] = true
 		}
 	}
 	m.modelPolicy = p
-	maps.DeleteFunc(m.counters, func(id modelID, _ *modelCounter) bool { return !ledgers[id.modelLedger] })
 	maps.DeleteFunc(m.limitStats, func(key [2]string, _ engine.LimitStats) bool { return !names[key] })
 	maps.DeleteFunc(m.planStats, func(name string, _ engine.PlanStats) bool { _, ok := p.plans[name]; return !ok })
 	m.convert()

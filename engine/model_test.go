@@ -3,7 +3,6 @@ package engine_test
 import (
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -138,13 +137,6 @@ func (r *modelRun) recent() *modelCall {
 
 func (r *modelRun) settle() {
 	call, actual := r.recent(), modelPick[int64](r.gen, 0, 0, 1, 2, 4, 9, 40)
-	// Nothing is promised for a limit that the tenant has lost since the grant.
-	if slices.ContainsFunc(call.grant.weighted, func(ch modelCharge) bool {
-		_, _, same := r.model.successor(ch.id)
-		return !same || r.model.counters[ch.id] != ch.counter
-	}) {
-		return
-	}
 	r.note("Settle step %d at %d", call.step, actual)
 	require.NoError(r.t, r.engine.Settle(r.t.Context(), &call.result, actual))
 	for _, ch := range call.grant.weighted {

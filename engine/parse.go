@@ -7,7 +7,7 @@ import (
 	"os"
 	"strconv"
 
-	plans "github.com/weir/weir/engine/internal/plan"
+	"github.com/weir/weir/engine/internal/plan"
 	"github.com/weir/weir/engine/internal/policyfile"
 )
 
@@ -62,10 +62,10 @@ func parsePolicy(data []byte) (*Policy, error) {
 		return nil, err
 	}
 	if err = checkLimitCount(p); err == nil {
-		err = validate(p)
+		_, _, err = compile(new(plan.Catalog), p, nil)
 	}
 	if err != nil {
-		if m, ok := errors.AsType[*plans.Mistake](err); ok {
+		if m, ok := errors.AsType[*plan.Mistake](err); ok {
 			err = policyfile.OnLine(top.Find(m.Path).Line, err)
 		}
 		return nil, err
@@ -79,7 +79,7 @@ func checkLimitCount(p *Policy) error {
 		total += int64(len(p.Global) + len(rules))
 	}
 	if total > maxPolicyLimits {
-		return plans.Mistaken([]string{"plans"}, "there are %d limits, counting the global ones in each plan: the most is %d", total, maxPolicyLimits)
+		return plan.Mistaken([]string{"plans"}, "there are %d limits, counting the global ones in each plan: the most is %d", total, maxPolicyLimits)
 	}
 	return nil
 }

@@ -2,100 +2,91 @@ package engine
 
 import (
 	"context"
-	"fmt"
+	"iter"
 	"time"
 
-	"github.com/weir/weir/internal/spec"
+	"github.com/weir/weir/engine/internal/plan"
+	"github.com/weir/weir/engine/internal/usage"
 	"github.com/weir/weir/internal/state"
 )
 
 // storeDownHint is the RetryAfter of a request denied because the store failed.
 const storeDownHint = time.Second
 
-func (l limit) asCheck(cost int64) Check {
-	a := l.meter.allowance
+func storeCheck(l *plan.Limit, column *plan.Column, cost int64) Check {
+	s := &column.Rule.Spec
 	c := Check{
-		Name: l.name, ID: l.ledger.text, Scope: l.scope, Shadow: l.shadow, Cost: cost,
-		Algorithm: string(a.Algorithm), N: a.N, Burst: a.Largest(), Period: a.Period,
+		Name: l.Name, ID: column.Ledger.ID, Scope: Scope(column.Ledger.Group.Scope), Shadow: l.Shadow, Cost: cost,
+		Algorithm: s.Algorithm.String(), N: s.N, Burst: s.Quota(), Period: s.Period, Slots: int(s.Slots),
 	}
-	switch a.Algorithm {
-	case spec.SlidingWindow:
-		c.Slots = int(a.Option)
-	case calendarLimit:
-		c.Calendar = l.meter.calendar.Bounds
+	if cal := column.Rule.Calendar; cal != nil {
+		c.Calendar = cal.Bounds
 	}
 	return c
 }
 
-func (e *Engine) newCall(op Op, r Request, checks int) *Call {
-	call := &Call{Op: op, Tenant: r.Tenant, Subject: r.Subject, Checks: make([]Check, 0, checks)}
+// askStore lets the store refuse the limits of plans, which may be nil, and of tenants' overrides.
+func (e *Engine) askStore(plans iter.Seq[*plan.Plan], tenants ...iter.Seq[*plan.Terms]) error {
+	if e.store == nil {
+		return nil
+	}
+	call := Call{Op: OpValidate}
+	if plans != nil {
+		for p := range plans {
+			for i := range p.Limits {
+				call.Checks = append(call.Checks, storeCheck(&p.Limits[i], &p.Limits[i].Column, 0))
+			}
+		}
+	}
+	for _, some := range tenants {
+		for terms := range some {
+			for l, column := range terms.Overridden {
+				call.Checks = append(call.Checks, storeCheck(l, column, 0))
+			}
+		}
+	}
+	if len(call.Checks) == 0 {
+		return nil
+	}
+	return e.store.Do(context.Background(), &call)
+}
+
+func (e *Engine) newCall(op Op, who *usage.Caller, checks int) *Call {
+	call := &Call{Op: op, Tenant: who.Tenant, Subject: who.Subject, Checks: make([]Check, 0, checks)}
 	if e.customClock != nil {
 		call.Now = e.clock.Origin().Add(time.Duration(e.clock.Now()))
 	}
 	return call
 }
 
-// decideInStore fills in res, unless it returns false to have the checks decided here.
-func (e *Engine) decideInStore(ctx context.Context, r Request, checks []check, mode state.Mode, res *Result) bool {
-	if len(checks) == 0 {
-		return false
-	}
-	call := e.newCall(OpTake, r, len(checks))
+// judgeInStore fills in the checks' outcomes and res.Allowed, or else res.StoreErr.
+func (e *Engine) judgeInStore(ctx context.Context, who *usage.Caller, checks []usage.Check, mode state.Mode, res *Result) Fallback {
+	call := e.newCall(OpTake, who, len(checks))
 	if mode == state.Peek {
 		call.Op = OpPeek
 	}
 	for i := range checks {
-		call.Checks = append(call.Checks, checks[i].asCheck(checks[i].cost))
+		c := &checks[i]
+		call.Checks = append(call.Checks, storeCheck(c.Limit, c.Column, c.Cost))
 	}
 	if res.StoreErr = e.store.Do(ctx, call); res.StoreErr != nil {
-		if call.Fallback == FallbackLocal {
-			return false
-		}
-		for i := range checks {
-			checks[i].out.Status = state.Gone
-		}
-		if res.Allowed = call.Fallback == FallbackAllow; !res.Allowed {
-			res.RetryAfter = storeDownHint
-		}
-		return true
+		return call.Fallback
 	}
 
-	allowed := true
-	for i, answer := range call.Checks {
-		c := &checks[i]
-		c.out = state.Outcome{Remaining: answer.Remaining, RetryAfter: int64(answer.RetryAfter), ResetAfter: int64(answer.ResetAfter)}
+	res.Allowed, res.grant.at = true, e.clock.Now()
+	for i := range call.Checks {
+		c, answer := &checks[i], &call.Checks[i]
+		c.Answer(state.Outcome{Remaining: answer.Remaining, RetryAfter: int64(answer.RetryAfter), ResetAfter: int64(answer.ResetAfter)})
 		if answer.Allowed {
-			c.out.Status = state.Granted
-		} else if answer.N > 0 && c.cost > answer.Burst {
-			c.out.Status = state.TooCostly
+			c.Out.Status = state.Granted
+		} else if answer.N > 0 && c.Cost > answer.Burst {
+			c.Out.Status = state.TooCostly
 		}
-		allowed = allowed && (answer.Allowed || c.shadow)
+		c.Charged = mode == state.Take && (answer.Allowed || answer.Charged)
+		res.Allowed = res.Allowed && (answer.Allowed || c.Limit.Shadow)
 	}
-	if res.report(checks, allowed, e.clock.Now()); allowed && mode == state.Take {
+	if res.Allowed && mode == state.Take {
 		res.grant.call = call
 	}
-	return true
-}
-
-func (e *Engine) correctInStore(ctx context.Context, g *grant, checks []check, op Op, which uint16, extra int64) error {
-	call, present := e.newCall(op, g.request, len(checks)), e.config.Load().binding(g.request.Tenant)
-	for i, c := range checks {
-		if which&(1<<i) == 0 {
-			continue
-		}
-		// Sending a limit that has since changed would put the old rate back.
-		if l, ok := present.named(c.ledger.id.name); ok && l.ledger == c.ledger {
-			c.limit = l
-		}
-		if op == OpSettle {
-			c.cost = extra
-		}
-		sent := c.asCheck(c.cost)
-		sent.Receipt = g.call.Checks[i].Receipt
-		call.Checks = append(call.Checks, sent)
-	}
-	if err := e.store.Do(context.WithoutCancel(ctx), call); err != nil {
-		return fmt.Errorf("engine: %w", err)
-	}
-	return nil
+	return call.Fallback
 }

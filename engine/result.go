@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/engine/internal/plan"
+	"github.com/weir/weir/engine/internal/usage"
 	"github.com/weir/weir/internal/state"
 	"github.com/weir/weir/internal/table"
 )
@@ -23,14 +25,18 @@ type Request struct {
 	Cost int64
 }
 
-func checkRequest(r Request) error {
+func (r *Request) valid() bool {
+	return r.Cost >= 0 && max(len(r.Tenant), len(r.Subject)) <= table.MaxKeyLen
+}
+
+func checkRequest(r *Request) error {
 	switch {
+	case r.valid():
+		return nil
 	case r.Cost < 0:
 		return fmt.Errorf("engine: the cost is %d: %w", r.Cost, weir.ErrInvalid)
-	case len(r.Tenant) > table.MaxKeyLen || len(r.Subject) > table.MaxKeyLen:
-		return fmt.Errorf("engine: the tenant has %d bytes and the subject %d: %w", len(r.Tenant), len(r.Subject), weir.ErrInvalid)
 	}
-	return nil
+	return fmt.Errorf("engine: the tenant has %d bytes and the subject %d: %w", len(r.Tenant), len(r.Subject), weir.ErrInvalid)
 }
 
 // Result is the verdict on a Request, and the state of the limit that binds. For
@@ -38,6 +44,7 @@ func checkRequest(r Request) error {
 // one with the lowest Remaining/Quota. Ties go by policy order, global first.
 type Result struct {
 	Allowed bool
+	status  state.Status // of the limit that binds
 	// Name is empty if no limit applied, if the tenant is unknown, or if the store
 	// failed and its fallback has no limits of its own.
 	Name string
@@ -53,96 +60,68 @@ type Result struct {
 	// and under a local fallback Remaining is of this replica's share of Quota.
 	StoreErr error
 
-	status state.Status // of the limit that binds
-	grant  grant
+	grant grant
 }
 
 // grant is what Settle and Finish need to know.
 type grant struct {
-	engine   *Engine
-	binding  *binding
-	request  Request
-	call     *Call                      // if the store made the grant
-	receipts [maxWeighted]state.Receipt // of the weighted limits, in order
+	engine  *Engine // set for an allowed Peek too
+	terms   *plan.Terms
+	request Request
+	call    *Call // if the store made the grant
+	at      int64
+	// The receipts' marks, by limit or, if there are too many, in the order of those to settle.
+	marks [plan.MaxPlain]uint64
 	// A bit for each limit that applied, set until it is settled or finished.
 	unsettled, unfinished uint16
 }
 
-// check is one limit's part in a decision.
-type check struct {
-	limit
-	cost    int64
-	slot    table.Slot
-	out     state.Outcome
-	receipt state.Receipt
-}
-
-func (c *check) passed() bool { return c.out.Status == state.Granted || c.out.Status == state.Gone }
-
-// gather appends the limits that apply to r.
-func (b *binding) gather(checks []check, r *Request) []check {
-	for i := range b.plan.limits {
-		if d := b.plan.limits[i].definition; d.applies(r.Route) {
-			checks = checks[:len(checks)+1]
-			c := &checks[len(checks)-1]
-			if c.limit, c.cost = b.limit(i), 1; d.weighted {
-				c.cost = r.Cost
-			}
-		}
+// mark returns the mark of limit i of n, given the limits that can be settled.
+func (g *grant) mark(i, n int, settles uint16) *uint64 {
+	if n > len(g.marks) {
+		i = bits.OnesCount16(settles & (1<<i - 1))
 	}
-	return checks
+	return &g.marks[i]
 }
 
-// report fills in the public part of res from the checks' outcomes.
-func (res *Result) report(checks []check, allowed bool, now int64) {
-	var binds *check
+// report fills in res from the checks' outcomes, and returns the check that binds, if any.
+func (res *Result) report(checks []usage.Check) (binds *usage.Check) {
+	g := &res.grant
+	// The binding limit's Remaining and Quota, which start at an infinite ratio.
+	remaining, quota := uint64(1), uint64(0)
 	for i := range checks {
 		c := &checks[i]
-		if c.meter.inFlight() {
-			c.out.ResetAfter = 0
-			if c.out.Status == state.Limited && c.meter.quota() >= c.cost {
-				c.out.RetryAfter = int64(inFlightHint)
+		if c.Charged && res.Allowed {
+			if c.Rule.Spec.Holds() {
+				g.unfinished |= 1 << (i & 15)
+			} else if c.Limit.Weighted {
+				g.unsettled |= 1 << (i & 15)
+				*g.mark(i, len(checks), g.unsettled) = c.Mark
 			}
 		}
 		switch {
-		case c.shadow:
-			if !c.passed() && res.Shadow == "" {
-				res.Shadow = c.name
+		case c.Limit.Shadow:
+			if !c.Passed() && res.Shadow == "" {
+				res.Shadow = c.Limit.Name
 			}
-		case c.passed() != allowed || c.out.Status == state.Gone:
-		case binds == nil, allowed && c.tighter(binds), !allowed && c.out.RetryAfter > binds.out.RetryAfter:
-			binds = c
+		case res.Allowed:
+			if r, q := uint64(c.Out.Remaining), uint64(c.Judge().Spec.Quota()); usage.Tighter(r, q, remaining, quota) {
+				binds, remaining, quota = c, r, q
+			}
+		case !c.Passed():
+			if c.Rule.Spec.Holds() && c.Out.Status == state.Limited && c.Judge().Spec.N >= c.Cost {
+				c.Out.RetryAfter = int64(inFlightHint)
+			}
+			if binds == nil || c.Out.RetryAfter > binds.Out.RetryAfter {
+				binds = c
+			}
 		}
 	}
-	if res.Allowed = allowed; binds != nil {
-		res.Name, res.status = binds.name, binds.out.Status
-		res.Quota, res.Remaining, res.Window = binds.meter.quota(), binds.remaining(), binds.meter.windowAt(now)
-		res.RetryAfter, res.ResetAfter = time.Duration(binds.out.RetryAfter), time.Duration(binds.out.ResetAfter)
+	if binds != nil {
+		rule := binds.Judge()
+		res.Name, res.status = binds.Limit.Name, binds.Out.Status
+		res.Quota, res.Remaining, res.Window = rule.Spec.Quota(), binds.Out.Remaining, rule.Window(g.at)
+		res.RetryAfter, res.ResetAfter = time.Duration(binds.Out.RetryAfter), time.Duration(binds.ResetAfter(g.at))
 	}
-}
-
-// remaining is clamped, since during a change the key may still have its old meter.
-func (c *check) remaining() int64 { return min(c.out.Remaining, c.meter.quota()) }
-
-// tighter reports whether c has a lower Remaining/Quota than other.
-func (c *check) tighter(other *check) bool {
-	hi, lo := bits.Mul64(uint64(c.out.Remaining), uint64(other.meter.quota()))
-	otherHi, otherLo := bits.Mul64(uint64(other.out.Remaining), uint64(c.meter.quota()))
-	return hi < otherHi || hi == otherHi && lo < otherLo
-}
-
-// record keeps what is needed to settle and finish the charged checks.
-func (g *grant) record(checks []check) {
-	weighted := 0
-	for i := range checks {
-		switch c := &checks[i]; {
-		case c.out.Status != state.Granted:
-		case c.meter.inFlight():
-			g.unfinished |= 1 << i
-		case c.weighted:
-			g.unsettled |= 1 << i
-			g.receipts[weighted] = c.receipt
-			weighted++
-		}
-	}
+	return binds
 }

@@ -2,18 +2,20 @@ package engine
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"math/bits"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/engine/internal/plan"
+	"github.com/weir/weir/engine/internal/usage"
 	"github.com/weir/weir/internal/state"
-	"github.com/weir/weir/internal/table"
 )
 
 // Settle corrects what *res was charged on its weighted limits to the actual cost,
 // as weir.Limiter.Settle does: extra cost may leave a debt, and 0 refunds it all.
 // It acts once on *res, and does nothing for a denial or a Peek. It goes on when
-// ctx is cancelled.
+// ctx is cancelled. A grant that e did not make, such as one decoded from JSON, is an
+// error that matches weir.ErrInvalid.
 func (e *Engine) Settle(ctx context.Context, res *Result, actual int64) error {
 	if err := e.checkResult(res); err != nil {
 		return err
@@ -23,10 +25,10 @@ func (e *Engine) Settle(ctx context.Context, res *Result, actual int64) error {
 	}
 	g := &res.grant
 	which := g.unsettled
-	if g.unsettled = 0; which == 0 || actual == g.request.Cost {
+	if g.unsettled = 0; which == 0 || actual == max(g.request.Cost, 1) {
 		return nil
 	}
-	return e.correct(ctx, g, OpSettle, which, actual-g.request.Cost)
+	return e.correct(ctx, g, OpSettle, which, actual-max(g.request.Cost, 1))
 }
 
 // Finish frees the in-flight slots that *res holds. It acts once on *res, and does
@@ -46,52 +48,50 @@ func (e *Engine) Finish(ctx context.Context, res *Result) error {
 func (e *Engine) checkResult(res *Result) error {
 	switch {
 	case res == nil:
-		return errors.New("engine: the Result is nil")
-	case res.grant.engine != nil && res.grant.engine != e:
-		return errors.New("engine: the Result is from another Engine")
+		return fmt.Errorf("engine: the Result is nil: %w", weir.ErrInvalid)
+	case res.grant.engine != e && (res.Allowed || res.grant.engine != nil):
+		return fmt.Errorf("engine: the Result is from another Engine, or was rebuilt from its fields: %w", weir.ErrInvalid)
 	}
 	return nil
 }
 
 // correct settles or finishes the checks of g that have a bit in which.
 func (e *Engine) correct(ctx context.Context, g *grant, op Op, which uint16, extra int64) error {
-	var room [maxChecks]check
-	checks := g.binding.gather(room[:0], &g.request)
+	var room [plan.MaxChecks]*plan.Limit
+	r := &g.request
+	who := usage.Caller{Tenant: r.Tenant, Subject: r.Subject, Terms: g.terms}
+	var call *Call
 	if g.call != nil {
-		return e.correctInStore(ctx, g, checks, op, which, extra)
+		// Sending a limit that has since changed would put the old rate back.
+		call, who.Terms = e.newCall(op, &who, bits.OnesCount16(which)), e.records.Terms(r.Tenant)
 	}
-	if 2+len(g.request.Tenant)+len(g.request.Subject) > shortKey {
-		e.correctLong(g, checks, op, which, extra)
-		return nil
-	}
-	var buf [shortKey]byte
-	e.correctHere(buf[:0], g, checks, op, which, extra)
-	return nil
-}
-
-// correctLong is apart so that other calls do not carry its buffer in their frames.
-//
-//go:noinline
-func (e *Engine) correctLong(g *grant, checks []check, op Op, which uint16, extra int64) {
-	var buf [longKey]byte
-	e.correctHere(buf[:0], g, checks, op, which, extra)
-}
-
-func (e *Engine) correctHere(buf []byte, g *grant, checks []check, op Op, which uint16, extra int64) {
-	keys, receipts := e.hashKeys(buf, &g.request, e.hasher.Key(g.request.Tenant), checks), g.receipts[:]
-	for i := range checks {
+	limits := g.terms.Plan.Select(r.Route, room[:0])
+	for i, l := range limits {
 		if which&(1<<i) == 0 {
 			continue
 		}
-		switch c, k := &checks[i], keys[checks[i].scope]; {
+		c := usage.Check{Limit: l, Column: g.terms.Column(l.Index), Cost: extra}
+		if op == OpFinish {
+			c.Cost = l.CostOf(r.Cost)
+		}
+		switch {
+		case call != nil:
+			column, _ := who.Terms.Current(c.Column)
+			sent := storeCheck(l, column, c.Cost)
+			sent.Receipt = g.call.Checks[i].Receipt
+			call.Checks = append(call.Checks, sent)
 		case op == OpFinish:
-			c.ledger.Refund(k, state.Refund{Units: c.cost, Receipt: state.Receipt{Mark: uint64(state.Never)}})
-		case extra > 0:
-			// Pinned, because a full ledger is no reason to forget what was spent.
-			c.ledger.DoAs(k, table.Placement{Rule: c.meter, Pinned: true}, state.Op{Cost: extra, Mode: state.Charge, Brief: true})
+			c.Cost = -c.Cost
+			e.records.Correct(&who, &c, state.Receipt{Mark: c.Rule.Gate.Floor(0)})
 		default:
-			c.ledger.Refund(k, state.Refund{Units: -extra, Receipt: receipts[0]})
-			receipts = receipts[1:]
+			e.records.Correct(&who, &c, state.Receipt{At: g.at, Mark: *g.mark(i, len(limits), which)})
 		}
 	}
+	if call == nil {
+		return nil
+	}
+	if err := e.store.Do(context.WithoutCancel(ctx), call); err != nil {
+		return fmt.Errorf("engine: %w", err)
+	}
+	return nil
 }

@@ -1,152 +1,69 @@
 package engine
 
 import (
+	"context"
 	"fmt"
 	"io"
-	"maps"
-	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/weir/weir/engine/internal/snapshot"
-	"github.com/weir/weir/internal/spec"
-	"github.com/weir/weir/internal/state"
+	"github.com/weir/weir/engine/internal/usage"
 )
 
-// startSaving starts the timed saves. stop waits for them to end, and makes a last one.
-func (e *Engine) startSaving() (stop func() error) {
-	if e.saveEvery == 0 {
-		return e.save
+// saver makes an Engine's saves, one at a time.
+type saver struct {
+	path    string
+	records *usage.Records
+	stop    func() // ends the timed saves, and waits for them
+
+	mu     sync.Mutex
+	file   *snapshot.File
+	closed bool
+}
+
+// startSaving restores a new Engine, which no one else has yet, and starts the timed saves.
+func (e *Engine) startSaving() error {
+	file, err := snapshot.Open(e.snapshotPath, e.restore)
+	if err != nil {
+		return err
 	}
-	done, ticker := make(chan struct{}), time.NewTicker(e.saveEvery)
-	var saving sync.WaitGroup
-	saving.Go(func() {
+	var timed sync.WaitGroup
+	ctx, cancel := context.WithCancel(context.Background())
+	e.saver = &saver{path: e.snapshotPath, records: e.records, file: file, stop: func() { cancel(); timed.Wait() }}
+	if e.saveEvery == 0 {
+		return nil
+	}
+	ticks := time.Tick(e.saveEvery)
+	timed.Go(func() {
 		for {
 			select {
-			case <-done:
+			case <-ctx.Done():
 				return
-			case <-ticker.C:
-				if err := e.save(); err != nil {
+			case <-ticks:
+				if err := e.saver.save(false); err != nil {
 					e.onError(err)
 				}
 			}
 		}
 	})
-	return func() error {
-		ticker.Stop()
-		close(done)
-		saving.Wait()
-		return e.save()
-	}
-}
-
-func (e *Engine) save() error {
-	if err := snapshot.Replace(e.snapshotPath, e.writeSnapshot); err != nil {
-		return fmt.Errorf("engine: saving the snapshot %q: %w", e.snapshotPath, err)
-	}
 	return nil
 }
 
-// saver writes one snapshot.
-type saver struct {
-	*snapshot.Writer
-	base int64
-
-	// The numbers of the records written so far.
-	settings   map[*binding]int
-	allowances map[allowance]int
-	lastMeter  *meter
-	lastNumber int
-
-	entries []state.Entry
+func (e *Engine) restore(from io.ReaderAt, size int64) error {
+	return snapshot.Restore(from, size, e.records, &e.catalog)
 }
 
-// displacement is a listed tenant that has been set or, if set is nil, deleted.
-type displacement struct{ set, listed *binding }
-
-// writeSnapshot writes every key and tenant as it was at some moment during the call.
-func (e *Engine) writeSnapshot(to io.Writer) error {
-	e.changing.Lock()
-	c := e.config.Load()
-	ledgers := slices.Collect(maps.Values(c.ledgers))
-	displaced := make(map[string]displacement, len(c.displaced))
-	for id, listed := range c.displaced {
-		set, _ := c.tenants.Load(id)
-		displaced[id] = displacement{set, listed}
+// save does nothing once the last one has succeeded.
+func (s *saver) save(last bool) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return nil
 	}
-	e.changing.Unlock()
-
-	s := saver{base: e.clock.Now(), settings: map[*binding]int{nil: 0}, allowances: map[allowance]int{}}
-	s.Writer = snapshot.NewWriter(to, e.clock.Origin().Add(time.Duration(s.base)))
-	if err := s.addTenants(c, displaced); err != nil {
-		return err
+	if err := s.file.Replace(func(to io.Writer) error { return snapshot.Save(to, s.records) }); err != nil {
+		return fmt.Errorf("engine: saving the snapshot %q: %w", s.path, err)
 	}
-	slices.SortFunc(ledgers, func(a, b *ledger) int { return strings.Compare(a.text, b.text) })
-	for _, l := range ledgers {
-		if l.id.family.Algorithm == inFlightLimit {
-			continue
-		}
-		s.Ledger(l.text)
-		if err := l.Export(s.addKey, s.Spill); err != nil {
-			return err
-		}
-	}
-	return s.Close()
-}
-
-func (s *saver) addTenants(c *config, displaced map[string]displacement) (err error) {
-	add := func(id string, d displacement) error {
-		s.Tenant(id, s.settingsOf(d.set), s.settingsOf(d.listed))
-		return s.Spill()
-	}
-	for id, d := range displaced {
-		if err := add(id, d); err != nil {
-			return err
-		}
-	}
-	c.tenants.Range(func(id string, b *binding) bool {
-		if _, added := displaced[id]; b.set && !added {
-			err = add(id, displacement{set: b})
-		}
-		return err == nil
-	})
-	return err
-}
-
-func (s *saver) settingsOf(b *binding) int {
-	number, ok := s.settings[b]
-	if !ok {
-		number = s.Settings(snapshot.Settings(b.tenant()))
-		s.settings[b] = number
-	}
-	return number
-}
-
-func (s *saver) allowanceOf(m *meter) int {
-	if m != s.lastMeter {
-		a := m.allowance
-		if s.lastMeter, s.lastNumber = m, s.allowances[a]; s.lastNumber == 0 {
-			s.lastNumber = s.Allowance(snapshot.Allowance{Limit: formatAllowance(a.Spec), Zone: a.cycle.zone, BillingDay: a.cycle.billingDay})
-			s.allowances[a] = s.lastNumber
-		}
-	}
-	return s.lastNumber
-}
-
-func (s *saver) addKey(key []byte, rule state.Rule, usage []state.Entry) {
-	m := rule.(*meter)
-	s.entries = s.entries[:0]
-	for _, e := range usage {
-		e.At -= s.base
-		times := uint64(1)
-		if m.allowance.Algorithm == spec.SlidingLog {
-			// Each unit takes memory when it is read, so each takes room in the file.
-			times, e.Num = e.Num, 1
-		}
-		for range times {
-			s.entries = append(s.entries, e)
-		}
-	}
-	s.Key(key, s.allowanceOf(m), s.entries)
+	s.closed = last
+	return nil
 }

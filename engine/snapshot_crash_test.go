@@ -18,6 +18,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/weir/weir/engine/internal/snapshot"
 )
 
 const (
@@ -51,7 +53,7 @@ func snapSaveUntilKilled(t *testing.T, path string) {
 	}()
 	for {
 		before := finished.Load()
-		require.NoError(t, e.save())
+		require.NoError(t, e.saver.save(false))
 		fmt.Println("saved", before)
 	}
 }
@@ -119,7 +121,7 @@ func snapFailSave(t *testing.T, want error, spoil func(path string) (mend func()
 	path := snapPath(t)
 	e := snapOpen(t, snapRoomy(), path, 0)
 	snapTake(t, e, Request{})
-	require.NoError(t, e.save())
+	require.NoError(t, e.saver.save(false))
 	good := snapBytes(t, path)
 	for i := range 10_000 {
 		snapTake(t, e, Request{Tenant: strconv.Itoa(i)})
@@ -129,11 +131,10 @@ func snapFailSave(t *testing.T, want error, spoil func(path string) (mend func()
 	mend()
 	require.ErrorIs(t, err, want)
 	require.ErrorContains(t, err, "saving the snapshot")
-	require.Equal(t, err, e.Close())
 	require.Equal(t, good, snapBytes(t, path))
 	require.Equal(t, 1, snapFiles(t, path))
 
-	require.NoError(t, e.save())
+	require.NoError(t, e.Close(), "a failed Close can be tried again")
 	require.EqualValues(t, snapQuota-1, snapUsage(t, snapOpen(t, snapRoomy(), path, 0), "9999").Remaining)
 }
 
@@ -181,7 +182,7 @@ func TestSnapshotFullDisk(t *testing.T) {
 	}
 	// The disk fills among the tenants, among the keys and at the end.
 	for _, room := range []snapDisk{0, 70_000, 150_000} {
-		require.ErrorIs(t, e.writeSnapshot(&room), syscall.ENOSPC)
+		require.ErrorIs(t, snapshot.Save(&room, e.records), syscall.ENOSPC)
 	}
-	require.NoError(t, e.writeSnapshot(io.Discard))
+	require.NoError(t, snapshot.Save(io.Discard, e.records))
 }

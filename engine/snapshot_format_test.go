@@ -93,9 +93,7 @@ func snapSeal(unsealed []byte) []byte {
 func snapRead(t testing.TB, p *Policy, data []byte) (*Engine, error) {
 	e, err := New(p, WithClock(snapClock(20*time.Second)))
 	require.NoError(t, err)
-	return e, e.restoreFrom(func(passes ...snapshot.Visitor) error {
-		return snapshot.Read(bytes.NewReader(data), int64(len(data)), passes...)
-	})
+	return e, e.restore(bytes.NewReader(data), int64(len(data)))
 }
 
 func TestSnapshotDamaged(t *testing.T) {
@@ -228,7 +226,7 @@ func FuzzSnapshot(f *testing.F) {
 			require.True(t, res.Remaining >= 0 && res.Remaining <= res.Quota && res.RetryAfter >= 0, "%+v", res)
 		}
 		var again bytes.Buffer
-		require.NoError(t, e.writeSnapshot(&again))
+		require.NoError(t, snapshot.Save(&again, e.records))
 		_, err = snapRead(t, snapEveryKind(), again.Bytes())
 		require.NoError(t, err)
 	})

@@ -266,7 +266,7 @@ func TestSnapshotDuringChanges(t *testing.T) {
 	})
 	for range 20 {
 		least := granted.Load()
-		require.NoError(t, e.save())
+		require.NoError(t, e.saver.save(false))
 		most := granted.Load() + 1
 		used := 1000000 - snapUsage(t, snapOpen(t, p, path, 0), "a").Remaining
 		require.True(t, least <= used && used <= most, "%d is not from %d to %d", used, least, most)

@@ -4,9 +4,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/puzpuzpuz/xsync/v3"
-
-	"github.com/weir/weir/engine/internal/heavy"
+	"github.com/weir/weir/engine/internal/usage"
 )
 
 const mostDenied = 20
@@ -49,74 +47,43 @@ type TenantStats struct {
 	Denied int64
 }
 
-// counts are those that belong to no plan.
-type counts struct {
-	unknownTenant, storeErrors *xsync.Counter
-	denied                     *heavy.Counter
-}
-
-func newCounts() counts { return counts{xsync.NewCounter(), xsync.NewCounter(), heavy.New()} }
-
-// tallies count for one plan or one limit.
-type tallies struct {
-	denied *xsync.Counter
-	// passed counts a plan's grants, or the denials that a shadow limit let pass.
-	passed *xsync.Counter
-}
-
-// talliesOf returns p's own tallies for the name "", and otherwise a limit's, or
-// new ones if there are none. p may be nil.
-func (p *plan) talliesOf(name string) *tallies {
-	if p != nil && name == "" {
-		return p.tallies
-	}
-	if p != nil {
-		if i, ok := p.byName[name]; ok {
-			return p.limits[i].tallies
-		}
-	}
-	return &tallies{xsync.NewCounter(), xsync.NewCounter()}
-}
-
-func (n *counts) add(b *binding, tenant string, checks []check, res *Result) {
-	switch {
+func (e *Engine) count(who *usage.Caller, checks []usage.Check, binds *usage.Check, res *Result) {
+	switch p := who.Terms.Plan; {
 	case res.Allowed:
-		b.plan.tallies.passed.Inc()
-	case b == nil:
-		n.unknownTenant.Inc()
+		p.Counts.Allowed.Inc()
+	case p == nil:
+		e.unknownTenant.Inc()
 	default:
-		b.plan.tallies.denied.Inc()
+		p.Counts.Denied.Inc()
 	}
 	if res.StoreErr != nil {
-		n.storeErrors.Inc()
+		e.storeErrors.Inc()
 	}
 	if !res.Allowed {
-		n.denied.Add(tenant)
-	} else if res.Shadow == "" {
-		return
+		if e.denied.Add(who.Tenant); binds != nil {
+			binds.Limit.Counts.Denied.Inc()
+		}
 	}
-	for i := range checks {
-		if c := &checks[i]; c.shadow && !c.passed() {
-			c.tallies.passed.Inc()
-		} else if !res.Allowed && c.name == res.Name {
-			c.tallies.denied.Inc()
+	for i := 0; res.Shadow != "" && i < len(checks); i++ {
+		if c := &checks[i]; c.Limit.Shadow && !c.Passed() {
+			c.Limit.Counts.ShadowDenied.Inc()
 		}
 	}
 }
 
 // Stats returns the counts so far. They are not read at one instant.
 func (e *Engine) Stats() Stats {
-	s := Stats{UnknownTenant: e.counts.unknownTenant.Value(), StoreErrors: e.counts.storeErrors.Value()}
-	plans := e.config.Load().plans
+	s := Stats{UnknownTenant: e.unknownTenant.Value(), StoreErrors: e.storeErrors.Value()}
+	plans := e.records.Policy().Plans
 	for _, name := range slices.Sorted(maps.Keys(plans)) {
 		p := plans[name]
-		ps := PlanStats{Name: name, Allowed: p.tallies.passed.Value(), Denied: p.tallies.denied.Value()}
-		for _, l := range p.limits {
-			ps.Limits = append(ps.Limits, LimitStats{l.name, l.shadow, l.tallies.denied.Value(), l.tallies.passed.Value()})
+		ps := PlanStats{Name: name, Allowed: p.Counts.Allowed.Value(), Denied: p.Counts.Denied.Value()}
+		for _, l := range p.Limits {
+			ps.Limits = append(ps.Limits, LimitStats{l.Name, l.Shadow, l.Counts.Denied.Value(), l.Counts.ShadowDenied.Value()})
 		}
 		s.Plans = append(s.Plans, ps)
 	}
-	for _, entry := range e.counts.denied.Top(mostDenied) {
+	for _, entry := range e.denied.First(mostDenied) {
 		s.MostDenied = append(s.MostDenied, TenantStats{entry.Name, entry.Count})
 	}
 	return s

@@ -23,7 +23,7 @@ const (
 	// sets Replicas. It should not need the network.
 	OpValidate Op = iota + 1
 	// OpTake charges every Check that has room, if all that are not Shadow have.
-	// Otherwise it charges none.
+	// Otherwise it charges none. A Shadow calendar should be charged even without room.
 	OpTake
 	// OpPeek answers as OpTake would, and charges nothing. A Cost of 0 reads a balance.
 	OpPeek
@@ -91,6 +91,8 @@ type Check struct {
 	Allowed                bool
 	Remaining              int64
 	RetryAfter, ResetAfter time.Duration
+	// Charged is set by the store in OpTake if it charged a Check that was not Allowed.
+	Charged bool
 	// Receipt is set by the store in OpTake, and handed back in OpSettle and OpFinish.
 	Receipt string
 }

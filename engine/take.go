@@ -3,8 +3,11 @@ package engine
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/engine/internal/plan"
+	"github.com/weir/weir/engine/internal/usage"
 	"github.com/weir/weir/internal/sleep"
 	"github.com/weir/weir/internal/state"
 )
@@ -15,13 +18,39 @@ import (
 //
 // If the plan has in-flight limits, pass every allowed Result to Finish.
 func (e *Engine) Take(ctx context.Context, r Request) (res Result, err error) {
-	err = e.decide(ctx, r, state.Take, nil, &res)
-	return res, err
+	var who usage.Caller
+	who.Tenant, who.Subject, who.Cost = r.Tenant, r.Subject, r.Cost
+	if !r.valid() {
+		return res, checkRequest(&r)
+	}
+	e.records.Identify(&who)
+	g, terms, i, remaining := &res.grant, who.Terms, -1, uint64(0)
+	if terms.Plain && e.store == nil {
+		i, remaining = e.records.TakePlain(&who, &g.marks)
+	}
+	if i < 0 {
+		e.decide(ctx, &r, &who, state.Take, nil, &res)
+		return res, nil
+	}
+	terms.Plan.Counts.Allowed.Inc()
+	rule := terms.Own.Columns[i].Rule
+	res.Allowed, res.status, res.Name = true, state.Granted, terms.Plan.Limits[i].Name
+	res.Quota, res.Remaining, res.Window = rule.Spec.Quota(), int64(remaining), rule.Window(who.Now)
+	if !rule.Spec.Holds() {
+		res.ResetAfter = time.Duration(state.Until(rule.Gate.Drained(g.marks[i]), who.Now))
+	}
+	g.at, g.unsettled, g.unfinished = who.Now, uint16(terms.Weighted&^terms.Holds), uint16(terms.Holds)
+	g.engine, g.terms = e, terms
+	g.request = r
+	return res, nil
 }
 
 // Peek returns what Take would, and charges nothing. Stats does not count it.
 func (e *Engine) Peek(ctx context.Context, r Request) (res Result, err error) {
-	err = e.decide(ctx, r, state.Peek, nil, &res)
+	who, err := e.identify(&r)
+	if err == nil {
+		e.decide(ctx, &r, &who, state.Peek, nil, &res)
+	}
 	return res, err
 }
 
@@ -42,10 +71,11 @@ func (e *Engine) Wait(ctx context.Context, r Request) (Result, error) {
 			hopeless = denied.hopeless(ctx)
 			return hopeless != nil
 		}
-		if err := e.decide(ctx, r, state.Take, final, &res); err != nil || res.Allowed {
+		who, err := e.identify(&r)
+		if err != nil {
 			return res, err
 		}
-		if hopeless != nil {
+		if e.decide(ctx, &r, &who, state.Take, final, &res); res.Allowed || hopeless != nil {
 			return res, hopeless
 		}
 		if err := sleep.For(ctx, res.RetryAfter); err != nil {
@@ -71,51 +101,56 @@ func (res *Result) hopeless(ctx context.Context) error {
 	return nil
 }
 
+// identify checks r, and looks up its tenant.
+func (e *Engine) identify(r *Request) (who usage.Caller, err error) {
+	if err = checkRequest(r); err == nil {
+		who.Tenant, who.Subject, who.Cost = r.Tenant, r.Subject, r.Cost
+		e.records.Identify(&who)
+	}
+	return who, err
+}
+
 // decide fills in res. A denial is counted unless final is set and says that the
 // caller will try again.
-func (e *Engine) decide(ctx context.Context, r Request, mode state.Mode, final func(Result) bool, res *Result) error {
-	if err := checkRequest(r); err != nil {
-		return err
-	}
-	r.Cost = max(r.Cost, 1)
-	c := e.config.Load()
-	tenant := e.hasher.Key(r.Tenant)
-	for _, l := range c.likely {
-		l.Prefetch(tenant)
-	}
-	b := c.binding(r.Tenant)
-
+func (e *Engine) decide(ctx context.Context, r *Request, who *usage.Caller, mode state.Mode, final func(Result) bool, res *Result) {
 	// Clearing room for the most checks would cost as much as making a few.
-	var few [4]check
-	checks := few[:0]
-	switch {
-	case b == nil:
+	var few [4]usage.Check
+	var room [plan.MaxChecks]*plan.Limit
+	var checks []usage.Check
+	if p := who.Terms.Plan; p == nil {
 		res.RetryAfter = weir.Never
-	case len(b.plan.limits) > len(few):
-		var many [maxChecks]check
-		checks = many[:0]
-		fallthrough
-	default:
-		checks = b.gather(checks, &r)
-		if e.store == nil || !e.decideInStore(ctx, r, checks, mode, res) {
-			e.decideHere(&r, tenant, b != c.fallback, checks, mode, res)
+	} else {
+		limits := p.Select(r.Route, room[:0])
+		if checks = few[:]; len(limits) > len(few) {
+			var many [plan.MaxChecks]usage.Check
+			checks = many[:]
+		}
+		checks = checks[:len(limits)]
+		e.records.Gather(checks, limits, who)
+		checks = e.judge(ctx, who, checks, mode, res)
+	}
+	if g := &res.grant; res.Allowed {
+		g.engine, g.terms, g.request = e, who.Terms, *r
+	}
+	if binds := res.report(checks); mode != state.Peek && (res.Allowed || final == nil || final(*res)) {
+		e.count(who, checks, binds, res)
+	}
+}
+
+// judge decides checks, in the store or here, and returns those that have an outcome.
+func (e *Engine) judge(ctx context.Context, who *usage.Caller, checks []usage.Check, mode state.Mode, res *Result) []usage.Check {
+	if e.store != nil && len(checks) > 0 {
+		switch fallback := e.judgeInStore(ctx, who, checks, mode, res); {
+		case res.StoreErr == nil:
+			return checks
+		case fallback == FallbackAllow:
+			res.Allowed = true
+			return nil
+		case fallback != FallbackLocal:
+			res.RetryAfter = storeDownHint
+			return nil
 		}
 	}
-
-	if mode == state.Peek {
-		return nil
-	}
-	if res.status == state.Gone {
-		// Passing now would escape both the old limit and those that replaced it.
-		*res = Result{}
-		return e.decide(ctx, r, mode, final, res)
-	}
-	if res.Allowed {
-		res.grant.engine, res.grant.binding, res.grant.request = e, b, r
-		res.grant.record(checks)
-	}
-	if res.Allowed || final == nil || final(*res) {
-		e.counts.add(b, r.Tenant, checks, res)
-	}
-	return nil
+	res.Allowed, res.grant.at = e.records.Decide(who, checks, mode)
+	return checks
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/weir/weir/engine/internal/plan"
+	"github.com/weir/weir/engine/internal/usage"
 	"github.com/weir/weir/internal/state"
 )
 
@@ -19,30 +21,32 @@ type Usage struct {
 // Usage reads each of a tenant's limits that is not per subject, in policy order,
 // global first. An unknown tenant or a failed store is an error.
 func (e *Engine) Usage(ctx context.Context, tenant string) ([]Usage, error) {
-	r := Request{Tenant: tenant}
-	if err := checkRequest(r); err != nil {
+	who, err := e.identify(&Request{Tenant: tenant})
+	if err != nil {
 		return nil, err
 	}
-	b := e.config.Load().binding(tenant)
-	if b == nil {
+	if who.Terms.Plan == nil {
 		return nil, fmt.Errorf("engine: tenant %q is not listed, and there is no default plan", tenant)
 	}
-	var checks []check
-	for i := range b.plan.limits {
-		if l := b.limit(i); l.scope != ScopeSubject {
-			checks = append(checks, check{limit: l})
+	var limits []*plan.Limit
+	for i, l := range who.Terms.Plan.Limits {
+		if l.Ledger.Group.Scope != plan.Subject {
+			limits = append(limits, &who.Terms.Plan.Limits[i])
 		}
 	}
-	var res Result
-	if e.store == nil || !e.decideInStore(ctx, r, checks, state.Peek, &res) && res.StoreErr == nil {
-		e.decideHere(&r, e.hasher.Key(tenant), true, checks, state.Peek, &res)
+	checks := make([]usage.Check, len(limits))
+	e.records.Gather(checks, limits, &who)
+	for i := range checks {
+		checks[i].Cost = 0
 	}
-	if res.StoreErr != nil {
+	var res Result
+	if e.judge(ctx, &who, checks, state.Peek, &res); res.StoreErr != nil {
 		return nil, fmt.Errorf("engine: %w", res.StoreErr)
 	}
-	usage := make([]Usage, len(checks))
-	for i, c := range checks {
-		usage[i] = Usage{c.name, c.meter.quota(), c.remaining(), time.Duration(c.out.ResetAfter)}
+	all := make([]Usage, len(checks))
+	for i := range checks {
+		c := &checks[i]
+		all[i] = Usage{c.Limit.Name, c.Judge().Spec.Quota(), c.Out.Remaining, time.Duration(c.ResetAfter(res.grant.at))}
 	}
-	return usage, nil
+	return all, nil
 }

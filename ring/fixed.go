@@ -16,11 +16,7 @@ import (
 //
 // Splitting the word by bits instead would waste up to one bit on each side,
 // and 10^10 units a second for 40 years leaves none to spare.
-type fixed struct {
-	windows state.Windows
-	radix   uint64
-	n       int64
-}
+type fixed struct{ gate state.Gate } // its Scale is the radix, and its Span n
 
 // Fixed returns the rule that grants n units in each window of length per,
 // counted from the Unix epoch, or an error if one word cannot hold its state.
@@ -29,57 +25,60 @@ func Fixed(n int64, per time.Duration, origin time.Time) (state.Rule, error) {
 	if err := state.CheckPeriod(per); err != nil {
 		return nil, err
 	}
-	g := &even{grid: newGrid(per, 1, origin)}
-	return g, g.init(n, &g.grid)
+	return newFixed(n, windows(per, 1), state.Gate{Grid: newGrid(per, 1, origin)})
 }
 
 // Periodic is Fixed for windows of any lengths, such as calendar months.
 func Periodic(n int64, windows state.Windows) (state.Rule, error) {
-	f := new(fixed)
-	return f, f.init(n, windows)
+	// With no Grid, GridFloor is the floor of the first window.
+	return newFixed(n, windows.Count(), state.Gate{Windows: windows, Base: math.MaxUint64 / windows.Count() * windows.Index(0)})
 }
 
-func (f *fixed) init(n int64, windows state.Windows) error {
-	*f = fixed{windows: windows, radix: math.MaxUint64 / windows.Count(), n: n}
-	return state.CheckN(n, f.radix-2)
+func newFixed(n int64, windows uint64, g state.Gate) (state.Rule, error) {
+	g.Scale, g.Room, g.Step, g.Span = math.MaxUint64/windows, uint64(n), 1, uint64(n)
+	return &fixed{g}, state.CheckN(n, g.Scale-2)
 }
 
-// even is a fixed whose windows all have one length.
-type even struct {
-	fixed
-	grid grid
+func (f *fixed) index(t int64) uint64 {
+	if f.gate.Windows != nil {
+		return f.gate.Windows.Index(t)
+	}
+	return f.gate.Index(t)
+}
+
+func (f *fixed) start(window uint64) int64 {
+	if f.gate.Windows != nil {
+		return f.gate.Windows.Start(window)
+	}
+	return f.gate.Start(window)
 }
 
 // read returns the present window and its count. An older head is below the
 // window's base, and counts nothing.
 func (f *fixed) read(seen uint64, now int64) (window, count uint64) {
-	window = f.windows.Index(now)
-	return window, ratio.Sub(seen, window*f.radix)
+	window = f.index(now)
+	return window, ratio.Sub(seen, window*f.gate.Scale)
 }
 
 // add saturates, so that debt cannot spill into the next window.
-func (f *fixed) add(count, units uint64) uint64 { return min(ratio.Add(count, units), f.radix-1) }
+func (f *fixed) add(count, units uint64) uint64 { return min(ratio.Add(count, units), f.gate.Scale-1) }
 
 func (f *fixed) Shape() state.Shape { return state.Shape{} }
-
-func (f *even) Gate() state.Gate {
-	return state.Gate{PerNano: f.grid.perNano, Shift: f.grid.shift, Scale: f.radix, Room: uint64(f.n), Step: 1}
-}
+func (f *fixed) Gate() *state.Gate  { return &f.gate }
 
 func (f *fixed) Take(s state.State, seen uint64, now int64, op state.Op) (state.Outcome, state.Receipt) {
 	window, count := f.read(seen, now)
-	out := admit(f.n, count, op)
+	out, receipt := admit(int64(f.gate.Span), count, op), state.Receipt{At: now}
 	if out.Status == state.Granted {
 		count = f.add(count, uint64(op.Cost))
+		receipt.Mark = window*f.gate.Scale + count
 		// The grant takes effect here, together with any change of window.
-		if op.Writes() && !atomic.CompareAndSwapUint64(s.Head, seen, window*f.radix+count) {
+		if op.Writes() && !atomic.CompareAndSwapUint64(s.Head, seen, receipt.Mark) {
 			return state.Outcome{Status: state.Retry}, state.Receipt{}
 		}
 	}
-	receipt := state.Receipt{At: now}
 	if !op.Brief && count > 0 {
-		end := f.windows.Start(window + 1)
-		out.ResetAfter, receipt.Mark = state.Until(end, now), uint64(end)
+		out.ResetAfter = state.Until(f.start(window+1), now)
 		if curable(out) {
 			out.RetryAfter = out.ResetAfter
 		}
@@ -90,7 +89,10 @@ func (f *fixed) Take(s state.State, seen uint64, now int64, op state.Op) (state.
 func (f *fixed) Refund(s state.State, seen uint64, now int64, r state.Refund) state.Status {
 	window, count := f.read(seen, now)
 	// The grant may have been made under other windows, so it must count under both.
-	if uint64(now) >= r.Receipt.Mark || f.windows.Index(r.Receipt.At) != window || count == f.radix-1 {
+	under, _ := r.Under.(*fixed)
+	granted := r.Receipt.Mark / f.gate.Scale
+	if under == nil || under.index(now) != granted || count == f.gate.Scale-1 ||
+		under.gate.Windows != f.gate.Windows && f.index(r.Receipt.At) != window {
 		return state.Granted
 	}
 	if !atomic.CompareAndSwapUint64(s.Head, seen, seen-min(count, uint64(r.Units))) {
@@ -112,11 +114,11 @@ func (f *fixed) Export(_ state.State, seen uint64, now int64, to []state.Entry) 
 }
 
 func (f *fixed) Import(_ []uint64, now int64, usage []state.Entry) uint64 {
-	window, count := f.windows.Index(now), uint64(0)
+	window, count := f.index(now), uint64(0)
 	for _, e := range usage {
-		if e.At >= now || f.windows.Index(e.At) == window {
+		if e.At >= now || f.index(e.At) == window {
 			count = f.add(count, e.Num)
 		}
 	}
-	return window*f.radix + count
+	return window*f.gate.Scale + count
 }

@@ -13,35 +13,21 @@ import (
 	"github.com/weir/weir/internal/state"
 )
 
-// grid numbers the sub-windows of a period, aligned to the Unix epoch.
-type grid struct {
-	perNano ratio.Ratio
-	// shift puts the origin in the third period, so that every sub-window that
-	// can still count there has a positive number.
-	shift int64
-	count uint64
-}
-
-func newGrid(per time.Duration, slots int, origin time.Time) grid {
+// newGrid numbers the sub-windows of a period, aligned to the Unix epoch. It puts the
+// origin in the third period, so that every sub-window that can still count there has
+// a positive number.
+func newGrid(per time.Duration, slots int, origin time.Time) state.Grid {
 	// Unix nanoseconds overflow an int64 outside 1678 to 2262.
 	phase := big.NewInt(origin.Unix())
 	phase.Mul(phase, big.NewInt(int64(time.Second))).Add(phase, big.NewInt(int64(origin.Nanosecond())))
 	phase.Mod(phase, big.NewInt(int64(per)))
-	return grid{perNano: ratio.New(uint64(slots), uint64(per)), shift: phase.Int64() + 2*int64(per), count: windows(per, slots)}
+	return state.Grid{PerNano: ratio.New(uint64(slots), uint64(per)), Shift: phase.Int64() + 2*int64(per)}
 }
 
 // windows bounds the numbers that a grid gives out, whatever its origin.
 func windows(per time.Duration, slots int) uint64 {
 	return ratio.Ceil(uint64(state.Horizon+3*int64(per)), uint64(slots), uint64(per)) + 1
 }
-
-func (g *grid) Count() uint64 { return g.count }
-
-// Index returns the number of the sub-window that holds t, or 0 for the distant past.
-func (g *grid) Index(t int64) uint64 { return g.perNano.Floor(uint64(max(t+g.shift, 0))) }
-
-// Start returns the first instant of sub-window i.
-func (g *grid) Start(i uint64) int64 { return g.perNano.Reach(i) - g.shift }
 
 // admit decides op against a limit of n, of which used are taken. A denial
 // that waiting can cure is left with no RetryAfter.

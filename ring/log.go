@@ -10,8 +10,8 @@ import (
 // maxLog bounds the memory of a key, and the time for which its lock is held.
 const maxLog = 100_000
 
-// log grants exactly n units in any span of its period. The price is 8 bytes a
-// unit for each key, and a brief lock on that key.
+// log grants exactly n units in any span of its period. The price is 8 bytes for
+// each unit that a key holds, and a brief lock on that key.
 type log struct {
 	n   int64
 	per int64
@@ -73,15 +73,38 @@ func (q *stamps) push(t int64, units uint64, keep int) {
 	}
 }
 
-func (l *log) Shape() state.Shape { return state.Shape{Cells: 1 + int(l.n), Locked: true} }
+func (l *log) Shape() state.Shape { return state.Shape{Cells: 1, Locked: true} }
+
+// after returns how many stamps q holds after more are pushed. Under a lowered limit,
+// a log holds more than n until they expire.
+func (l *log) after(q *stamps, more int64) int {
+	return max(int(min(int64(q.size)+min(more, l.n), l.n)), q.size)
+}
+
+// Needs doubles a log that must grow, so that each stamp is copied about once.
+func (l *log) Needs(cells []uint64, now, more int64) int {
+	q := l.open(cells, now)
+	return 1 + l.after(&q, max(more, int64(q.size)))
+}
+
+func (l *log) Copy(to, from []uint64, now int64) {
+	old := l.open(from, now)
+	q := stamps{times: to[1:], size: old.size}
+	wrapped := copy(q.times[:q.size], old.times[old.start:])
+	copy(q.times[wrapped:q.size], old.times)
+	q.save(to)
+}
 
 func (l *log) Take(s state.State, _ uint64, now int64, op state.Op) (state.Outcome, state.Receipt) {
 	q := l.open(s.Cells, now)
 	out := admit(l.n, uint64(q.size), op)
 	granted := out.Status == state.Granted
 	if granted && op.Writes() {
-		// Under a lowered limit, the log holds more than n until they expire.
-		q.push(now, uint64(op.Cost), max(int(l.n), q.size))
+		keep := l.after(&q, op.Cost)
+		if keep > len(q.times) {
+			return state.Outcome{Status: state.NeedsCells}, state.Receipt{}
+		}
+		q.push(now, uint64(op.Cost), keep)
 		q.save(s.Cells)
 	}
 	switch {
@@ -93,13 +116,14 @@ func (l *log) Take(s state.State, _ uint64, now int64, op state.Op) (state.Outco
 	if curable(out) {
 		out.RetryAfter = state.Until(q.time(q.size+int(op.Cost-l.n)-1)+l.per, now)
 	}
-	return out, state.Receipt{At: now}
+	return out, state.Receipt{At: now, Mark: uint64(now)}
 }
 
 func (l *log) Refund(s state.State, _ uint64, now int64, r state.Refund) state.Status {
 	q := l.open(s.Cells, now)
-	end := q.upTo(r.Receipt.At)
-	k := int(min(r.Units, int64(end-q.upTo(r.Receipt.At-1))))
+	at := int64(r.Receipt.Mark)
+	end := q.upTo(at)
+	k := int(min(r.Units, int64(end-q.upTo(at-1))))
 	for i := end; i < q.size; i++ {
 		q.times[q.index(i-k)] = q.times[q.index(i)]
 	}

@@ -29,7 +29,7 @@ const (
 // sub-window only ever grows, and cells gain usage only while the head is
 // sealed, so cells read under an unchanged head are consistent with it.
 type sliding struct {
-	grid      grid
+	grid      state.Grid
 	n         int64
 	slots     uint64
 	countBits uint8
@@ -124,7 +124,7 @@ func (r *sliding) Take(s state.State, seen uint64, now int64, op state.Op) (stat
 		// An advance may have replaced a cell while it was being summed.
 		return state.Outcome{Status: state.Retry}, state.Receipt{}
 	}
-	return out, state.Receipt{At: now}
+	return out, state.Receipt{At: now, Mark: r.counter(present, 0)}
 }
 
 // freed returns when at least excess units will have expired.
@@ -171,7 +171,7 @@ func (r *sliding) close(cells []uint64, counter uint64) {
 }
 
 func (r *sliding) Refund(s state.State, seen uint64, now int64, f state.Refund) state.Status {
-	present, window := r.grid.Index(now), r.grid.Index(f.Receipt.At)
+	present, window := r.grid.Index(now), r.window(f.Receipt.Mark)
 	if window < present-r.slots {
 		return state.Granted
 	}

@@ -93,6 +93,6 @@ func (s *Store) abandon(call *engine.Call, charged []engine.Check) {
 func (s *Store) giveBack(call *engine.Call, charged []engine.Check, match func(engine.Check) bool) {
 	ctx, cancel := context.WithTimeout(context.Background(), s.timeout)
 	defer cancel()
-	checks := slices.DeleteFunc(slices.Clone(charged), func(c engine.Check) bool { return !c.Allowed || !match(c) })
+	checks := slices.DeleteFunc(slices.Clone(charged), func(c engine.Check) bool { return !c.Allowed && !c.Charged || !match(c) })
 	_ = s.runAll(lingering{ctx}, undo, call, checks)
 }

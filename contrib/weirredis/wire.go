@@ -67,6 +67,9 @@ func appendCheck(b []byte, o op, c *engine.Check, l limit) []byte {
 	if c.Shadow {
 		shadow = 1
 	}
+	if tallies(c) {
+		shadow = 2
+	}
 	b = appendNumbers(append(b, byte(l.kind), shadow), min(max(c.Cost, -c.Cost), most), l.n)
 	b = appendNumbers(b, l.params[:]...)
 	switch {
@@ -77,6 +80,9 @@ func appendCheck(b []byte, o op, c *engine.Check, l limit) []byte {
 	}
 	return appendNumbers(b, 0, 0, 0)
 }
+
+// tallies reports whether c is charged for every request that passes, room or not.
+func tallies(c *engine.Check) bool { return c.Shadow && c.Calendar != nil }
 
 func readAnswer(answer string, c *engine.Check) {
 	number := func(i int) float64 {
@@ -90,4 +96,5 @@ func readAnswer(answer string, c *engine.Check) {
 	}
 	c.RetryAfter, c.Remaining, c.ResetAfter = wait(number(0)), int64(number(1)), wait(number(2))
 	c.Allowed, c.Receipt = c.RetryAfter == 0, answer[answerSize-receiptSize:]
+	c.Charged = tallies(c)
 }

@@ -10,7 +10,7 @@ import (
 )
 
 // Unit is the length of a period.
-type Unit int64
+type Unit uint8
 
 // The units. Weeks start on Monday.
 const (
@@ -20,6 +20,16 @@ const (
 )
 
 func (u Unit) String() string { return [...]string{Day: "day", Week: "week", Month: "month"}[u] }
+
+// ParseUnit returns the unit with this name, or 0.
+func ParseUnit(name string) Unit {
+	for u := Day; u <= Month; u++ {
+		if name == u.String() {
+			return u
+		}
+	}
+	return 0
+}
 
 const (
 	secondsPerDay = 24 * 60 * 60
@@ -37,6 +47,7 @@ type Calendar struct {
 	zone       *time.Location
 	billingDay int
 	origin     time.Time
+	nanos      int64 // of the origin, within its second
 	shift      int64 // from a period's ordinal to its number
 
 	// The edges of the latest period asked for. They are a pair if their numbers
@@ -47,10 +58,16 @@ type Calendar struct {
 // New returns a Calendar for times counted from origin. Months start on
 // billingDay, or on their last day if they are shorter.
 func New(unit Unit, zone *time.Location, billingDay int, origin time.Time) *Calendar {
-	c := &Calendar{unit: unit, zone: zone, billingDay: billingDay, origin: origin}
+	c := &Calendar{unit: unit, zone: zone, billingDay: billingDay, origin: origin, nanos: int64(origin.Nanosecond())}
 	c.shift = first - c.ordinal(origin)
 	return c
 }
+
+// Zone returns the name of the time zone.
+func (c *Calendar) Zone() string { return c.zone.String() }
+
+// BillingDay returns the day on which months start.
+func (c *Calendar) BillingDay() int { return c.billingDay }
 
 // Bounds returns the period that holds t.
 func (c *Calendar) Bounds(t time.Time) (start, end time.Time) {
@@ -61,11 +78,19 @@ func (c *Calendar) Bounds(t time.Time) (start, end time.Time) {
 // Count bounds the numbers that Index gives.
 func (c *Calendar) Count() uint64 { return uint64(state.Horizon/int64(24*time.Hour)) + first + 4 }
 
+// Cached is Index for a t in the latest period asked for, and otherwise 0.
+func (c *Calendar) Cached(t int64) uint64 {
+	from, to := c.from.Load(), c.to.Load()
+	if t += c.nanos; to>>secondBits-from>>secondBits != 1 || t < sinceSecond(from) || t >= sinceSecond(to) {
+		return 0
+	}
+	return uint64(from >> secondBits)
+}
+
 // Index returns the number of the period that holds t, or 0 for the distant past.
 func (c *Calendar) Index(t int64) uint64 {
-	from, to := c.from.Load(), c.to.Load()
-	if to>>secondBits == from>>secondBits+1 && c.cached(from) <= t && t < c.cached(to) {
-		return uint64(from >> secondBits)
+	if number := c.Cached(t); number != 0 {
+		return number
 	}
 	i := c.ordinal(c.origin.Add(time.Duration(t)))
 	if i+c.shift < first {
@@ -80,20 +105,18 @@ func (c *Calendar) Index(t int64) uint64 {
 func (c *Calendar) Start(number uint64) int64 {
 	for _, edge := range [...]int64{c.to.Load(), c.from.Load()} {
 		if edge != 0 && uint64(edge>>secondBits) == number {
-			return c.cached(edge)
+			return sinceSecond(edge) - c.nanos
 		}
 	}
-	return c.cached(c.edge(int64(number) - c.shift))
+	return sinceSecond(c.edge(int64(number)-c.shift)) - c.nanos
 }
 
 func (c *Calendar) edge(ordinal int64) int64 {
 	return (ordinal+c.shift)<<secondBits | (c.start(ordinal)-c.origin.Unix())&(1<<secondBits-1)
 }
 
-func (c *Calendar) cached(edge int64) int64 {
-	seconds := edge << (64 - secondBits) >> (64 - secondBits)
-	return seconds*int64(time.Second) - int64(c.origin.Nanosecond())
-}
+// sinceSecond returns an edge in nanoseconds since the origin's second.
+func sinceSecond(edge int64) int64 { return edge << (64 - secondBits) >> (64 - secondBits) * 1e9 }
 
 // ordinal counts the periods from 1970, or for months from year 0, up to t.
 func (c *Calendar) ordinal(t time.Time) int64 {

@@ -23,6 +23,9 @@ func New(num, den uint64) Ratio {
 	return Ratio{whole: num / den, high: high + carry, low: low, num: num, den: den}
 }
 
+// Equal reports whether r and o are the same fraction, however they were written.
+func (r *Ratio) Equal(o *Ratio) bool { return r.whole == o.whole && r.high == o.high && r.low == o.low }
+
 // Floor returns x*num/den rounded down. The result must fit.
 func (r *Ratio) Floor(x uint64) uint64 {
 	top, mid := bits.Mul64(x, r.high)

@@ -1,84 +1,151 @@
-// Package spec describes a limit, reads and writes its text form, and builds its rule.
+// Package spec has every kind of limit: its text form, its family and its rule.
 package spec
 
 import (
-	"errors"
 	"fmt"
-	"math"
 	"time"
 
 	"github.com/weir/weir/atomicbucket"
+	"github.com/weir/weir/internal/calendar"
 	"github.com/weir/weir/internal/state"
 	"github.com/weir/weir/ring"
 )
 
-// Algorithm names a kind of limit, as the text form does.
-type Algorithm string
+// Algorithm is a kind of limit.
+type Algorithm uint8
 
-// The algorithms.
+// The algorithms. The buckets come first.
 const (
-	TokenBucket   Algorithm = "token-bucket"
-	LeakyBucket   Algorithm = "leaky-bucket"
-	FixedWindow   Algorithm = "fixed-window"
-	SlidingWindow Algorithm = "sliding-window"
-	SlidingLog    Algorithm = "sliding-log"
-	WarmUp        Algorithm = "warm-up"
+	TokenBucket Algorithm = iota + 1
+	LeakyBucket
+	FixedWindow
+	SlidingWindow
+	SlidingLog
+	WarmUp
+	Calendar
+	InFlight
 )
 
-// Spec is a limit's parameters. It may be invalid: Rule finds out.
+// String returns the name in the text form.
+func (a Algorithm) String() string { return kinds[a].name }
+
+// Spec is an algorithm and its numbers. It may be invalid: Builder.Rule finds out.
 type Spec struct {
-	Algorithm Algorithm
 	N         int64
 	Period    time.Duration
-	// Option is the burst, the capacity, the slots or the warm-up in
-	// nanoseconds, and 0 for the algorithms that have none.
-	Option int64
+	Burst     int64 // or a leaky bucket's capacity
+	Warmup    time.Duration
+	Slots     int32
+	Unit      calendar.Unit
+	Algorithm Algorithm
 }
+
+// Use says where an algorithm may stand.
+type Use uint8
+
+// The uses.
+const (
+	InLimiter Use = 1 << iota
+	InPolicy
+)
+
+// per is what follows n in the text form.
+type per uint8
+
+const (
+	perPeriod per = iota
+	perUnit
+	perNothing
+)
+
+// kind is all that sets one algorithm apart, outside its own arithmetic.
+type kind struct {
+	name   string
+	use    Use
+	per    per
+	option option
+	// books is set if it can grant a turn ahead. Its usage then converts between periods.
+	books bool
+	// spread is set if its usage is a list of entries, not one amount.
+	spread bool
+	// tallies is set if its usage is simply what has passed, and so stays true past n.
+	tallies bool
+	rule    func(s Spec, origin time.Time, cal *calendar.Calendar) (state.Rule, error)
+}
+
+var kinds = [...]kind{
+	TokenBucket: {name: "token-bucket", use: InLimiter | InPolicy, option: sizeOption("burst"), books: true,
+		rule: func(s Spec, _ time.Time, _ *calendar.Calendar) (state.Rule, error) {
+			return atomicbucket.Token(s.N, s.Period, s.Burst)
+		}},
+	LeakyBucket: {name: "leaky-bucket", use: InLimiter | InPolicy, option: sizeOption("capacity"), books: true,
+		rule: func(s Spec, _ time.Time, _ *calendar.Calendar) (state.Rule, error) {
+			return atomicbucket.Leaky(s.N, s.Period, s.Burst)
+		}},
+	FixedWindow: {name: "fixed-window", use: InLimiter | InPolicy,
+		rule: func(s Spec, origin time.Time, _ *calendar.Calendar) (state.Rule, error) {
+			return ring.Fixed(s.N, s.Period, origin)
+		}},
+	SlidingWindow: {name: "sliding-window", use: InLimiter | InPolicy, option: slotsOption(), spread: true,
+		rule: func(s Spec, origin time.Time, _ *calendar.Calendar) (state.Rule, error) {
+			return ring.Sliding(s.N, s.Period, int(s.Slots), origin)
+		}},
+	SlidingLog: {name: "sliding-log", use: InLimiter | InPolicy, spread: true,
+		rule: func(s Spec, _ time.Time, _ *calendar.Calendar) (state.Rule, error) {
+			return ring.Log(s.N, s.Period)
+		}},
+	WarmUp: {name: "warm-up", use: InLimiter, option: warmupOption(), books: true,
+		rule: func(s Spec, _ time.Time, _ *calendar.Calendar) (state.Rule, error) {
+			return atomicbucket.WarmUp(s.N, s.Period, s.Warmup)
+		}},
+	Calendar: {name: "calendar", use: InPolicy, per: perUnit, tallies: true,
+		rule: func(s Spec, _ time.Time, cal *calendar.Calendar) (state.Rule, error) {
+			return ring.Periodic(s.N, cal)
+		}},
+	InFlight: {name: "in-flight", use: InPolicy, per: perNothing,
+		rule: func(s Spec, _ time.Time, _ *calendar.Calendar) (state.Rule, error) {
+			return ring.Periodic(s.N, forever{})
+		}},
+}
+
+// forever is one window that never ends. A count of requests in flight is a fixed
+// window over it, to which finishing makes a refund.
+type forever struct{}
+
+func (forever) Index(int64) uint64 { return 2 }
+func (forever) Start(uint64) int64 { return state.Never }
+func (forever) Count() uint64      { return 4 }
+
+func (s *Spec) kind() *kind { return &kinds[s.Algorithm] }
 
 // Books reports whether the algorithm can grant a turn in the future.
-func (s Spec) Books() bool {
-	return s.Algorithm == TokenBucket || s.Algorithm == LeakyBucket || s.Algorithm == WarmUp
-}
+func (s *Spec) Books() bool { return s.kind().books }
 
-// Largest returns the most that an unused key has room for.
-func (s Spec) Largest() int64 {
-	if s.Algorithm == TokenBucket || s.Algorithm == LeakyBucket {
-		return s.Option
+// Tallies reports whether usage is simply what has passed, and so stays true past N.
+func (s *Spec) Tallies() bool { return s.kind().tallies }
+
+// Holds reports whether units are held until they are handed back, not for a time.
+func (s *Spec) Holds() bool { return s.Algorithm == InFlight }
+
+// Quota returns the most that an unused key has room for.
+func (s *Spec) Quota() int64 {
+	if s.Algorithm <= LeakyBucket {
+		return s.Burst
 	}
 	return s.N
 }
 
-// Family returns what may not change if usage is to be kept. Usage converts
-// between any two limits of one family.
-func (s Spec) Family() Spec {
-	if s.Books() {
-		return Spec{Algorithm: s.Algorithm}
-	}
-	s.N = 0
-	return s
-}
-
-// Rule builds the limit's arithmetic, for times counted from origin.
-func (s Spec) Rule(origin time.Time) (rule state.Rule, err error) {
-	switch s.Algorithm {
-	case TokenBucket:
-		rule, err = atomicbucket.Token(s.N, s.Period, s.Option)
-	case LeakyBucket:
-		rule, err = atomicbucket.Leaky(s.N, s.Period, s.Option)
-	case FixedWindow:
-		rule, err = ring.Fixed(s.N, s.Period, origin)
-	case SlidingWindow:
-		// Clamped, so that a huge count cannot wrap into range in a 32-bit int.
-		rule, err = ring.Sliding(s.N, s.Period, int(min(max(s.Option, math.MinInt32), math.MaxInt32)), origin)
-	case SlidingLog:
-		rule, err = ring.Log(s.N, s.Period)
-	case WarmUp:
-		rule, err = atomicbucket.WarmUp(s.N, s.Period, time.Duration(s.Option))
+// Family names what may not change if usage is to be kept. Usage converts between any
+// two limits of one family. Snapshots and stores hold this text, so it must never change.
+func (s *Spec) Family() string {
+	switch k := s.kind(); {
+	case k.books || k.per == perNothing:
+		return k.name
+	case k.per == perUnit:
+		return k.name + "/" + s.Unit.String()
+	case s.Slots != 0:
+		return fmt.Sprintf("%s/%d/%d", k.name, s.Period.Nanoseconds(), s.Slots)
 	default:
-		return nil, errors.New("the zero Limit is invalid: use ParseLimit, TokenBucket or another constructor")
+		return fmt.Sprintf("%s/%d", k.name, s.Period.Nanoseconds())
 	}
-	if err != nil {
-		return nil, fmt.Errorf("limit %q: %w", s, err)
-	}
-	return rule, nil
 }

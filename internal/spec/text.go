@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/weir/weir/internal/calendar"
 )
 
 const (
@@ -16,35 +18,64 @@ const (
 	day          = 24 * time.Hour
 )
 
-// option returns the name of an algorithm's option, which may be empty, and
-// whether the algorithm exists.
-func option(a Algorithm) (name string, known bool) {
-	switch a {
-	case TokenBucket:
-		return "burst", true
-	case LeakyBucket:
-		return "capacity", true
-	case SlidingWindow:
-		return "slots", true
-	case WarmUp:
-		return "warmup", true
-	}
-	return "", a == FixedWindow || a == SlidingLog
-}
-
 // String returns the text form, with the algorithm and its option in full.
 func (s Spec) String() string {
-	if s.Algorithm == "" {
+	if s.Algorithm == 0 {
 		return "invalid"
 	}
-	text := fmt.Sprintf("%s %d/%s", s.Algorithm, s.N, formatPeriod(s.Period))
-	switch name, _ := option(s.Algorithm); {
-	case s.Algorithm == WarmUp:
-		return text + " " + name + "=" + formatDuration(time.Duration(s.Option))
-	case name != "":
-		return text + " " + name + "=" + strconv.FormatInt(s.Option, 10)
+	k, text := s.kind(), fmt.Sprintf("%s %d", s.Algorithm, s.N)
+	switch k.per {
+	case perPeriod:
+		text += "/" + formatPeriod(s.Period)
+	case perUnit:
+		text += "/" + s.Unit.String()
+	}
+	if k.option.name != "" {
+		text += " " + k.option.name + "=" + k.option.format(s)
 	}
 	return text
+}
+
+// option is the name=value that may end a limit's text.
+type option struct {
+	name   string
+	format func(s Spec) string
+	parse  func(s *Spec, value string) error
+	absent func(s *Spec) error
+}
+
+func sizeOption(name string) option {
+	return option{
+		name:   name,
+		format: func(s Spec) string { return strconv.FormatInt(s.Burst, 10) },
+		parse:  func(s *Spec, value string) (err error) { s.Burst, err = parseCount(name, value); return err },
+		absent: func(s *Spec) error { s.Burst = s.N; return nil },
+	}
+}
+
+func slotsOption() option {
+	return option{
+		name:   "slots",
+		format: func(s Spec) string { return strconv.Itoa(int(s.Slots)) },
+		parse: func(s *Spec, value string) error {
+			n, err := parseCount("slots", value)
+			s.Slots = Slots(n)
+			return err
+		},
+		absent: func(s *Spec) error { s.Slots = defaultSlots; return nil },
+	}
+}
+
+// Slots clamps a count of slots, so that a huge one cannot wrap into range.
+func Slots(n int64) int32 { return int32(min(max(n, math.MinInt32), math.MaxInt32)) }
+
+func warmupOption() option {
+	return option{
+		name:   "warmup",
+		format: func(s Spec) string { return formatDuration(s.Warmup) },
+		parse:  func(s *Spec, value string) (err error) { s.Warmup, err = parseDuration("warmup", value); return err },
+		absent: func(*Spec) error { return errors.New("warm-up needs its length, such as warmup=5s") },
+	}
 }
 
 func formatPeriod(d time.Duration) string {
@@ -88,83 +119,89 @@ func unit(name string) time.Duration {
 // count and a spelt-out unit.
 var slack = regexp.MustCompile(`\s*([/=])\s*|(\d)\s+((?:ms|s|m|h|d|(?:millisecond|second|sec|minute|min|hour|hr|day)s?)\b)`)
 
-// Fields splits a limit's text into lower-case words.
-func Fields(text string) ([]string, error) {
+// Parse reads "[algorithm] n/period [option=value]", for one of the algorithms that
+// suit use. It does not check the numbers' range: Builder.Rule does.
+func Parse(text string, use Use) (Spec, error) {
 	if len(text) > maxText {
-		return nil, fmt.Errorf("limit is %d bytes long: the most is %d", len(text), maxText)
+		return Spec{}, fmt.Errorf("limit is %d bytes long: the most is %d", len(text), maxText)
 	}
-	return strings.Fields(slack.ReplaceAllString(strings.ToLower(text), "$1$2$3")), nil
-}
-
-// Parse reads "[algorithm] n/period [option=value]", and checks its range.
-func Parse(text string) (Spec, error) {
-	fields, err := Fields(text)
-	if err != nil {
-		return Spec{}, err
-	}
-	s, err := parseFields(fields)
+	s, err := parseFields(strings.Fields(slack.ReplaceAllString(strings.ToLower(text), "$1$2$3")), use)
 	if err != nil {
 		return Spec{}, fmt.Errorf("limit %q: %w", text, err)
-	}
-	if _, err := s.Rule(time.Time{}); err != nil {
-		return Spec{}, err
 	}
 	return s, nil
 }
 
-func parseFields(fields []string) (s Spec, err error) {
+func parseFields(fields []string, use Use) (s Spec, err error) {
 	s.Algorithm = TokenBucket
 	if len(fields) > 1 && !strings.Contains(fields[0], "/") && fields[0][0] >= 'a' {
-		s.Algorithm, fields = Algorithm(fields[0]), fields[1:]
+		if s.Algorithm, err = parseAlgorithm(fields[0], use); err != nil {
+			return s, err
+		}
+		fields = fields[1:]
 	}
-	name, known := option(s.Algorithm)
-	if !known {
-		return s, fmt.Errorf("unknown algorithm %q: use %s, %s, %s, %s, %s or %s", s.Algorithm,
-			TokenBucket, LeakyBucket, FixedWindow, SlidingWindow, SlidingLog, WarmUp)
-	}
-	if len(fields) == 0 || !strings.Contains(fields[0], "/") {
+	k := s.kind()
+	if len(fields) == 0 || k.per == perPeriod && !strings.Contains(fields[0], "/") {
 		return s, errors.New(`want [algorithm] n/period [option=value], such as "100/s"`)
 	}
-	count, period, _ := strings.Cut(fields[0], "/")
-	if s.N, err = ParseCount("n", count); err != nil {
+	count, per, _ := strings.Cut(fields[0], "/")
+	if k.per == perNothing {
+		count = fields[0]
+	}
+	if s.N, err = parseCount("n", count); err != nil {
 		return s, err
 	}
-	if s.Period, err = parseDuration("period", period); err != nil {
-		return s, err
+	switch k.per {
+	case perPeriod:
+		s.Period, err = parseDuration("period", per)
+	case perUnit:
+		if s.Unit = calendar.ParseUnit(per); s.Unit == 0 {
+			err = fmt.Errorf("want %s n/day, n/week or n/month", s.Algorithm)
+		}
 	}
-	s.Option, err = parseOption(s, name, fields[1:])
+	if err == nil {
+		err = s.parseOption(k.option, fields[1:])
+	}
 	return s, err
 }
 
-func parseOption(s Spec, name string, fields []string) (int64, error) {
-	if len(fields) == 0 {
-		switch s.Algorithm {
-		case TokenBucket, LeakyBucket:
-			return s.N, nil
-		case SlidingWindow:
-			return defaultSlots, nil
-		case WarmUp:
-			return 0, errors.New("warm-up needs its length, such as warmup=5s")
+func parseAlgorithm(name string, use Use) (Algorithm, error) {
+	var names []string
+	for a, k := range kinds {
+		switch suits := k.use&use != 0; {
+		case k.name == name && suits:
+			return Algorithm(a), nil
+		case k.name == name && use == InPolicy:
+			return 0, fmt.Errorf("a policy cannot use %s", name)
+		case suits:
+			names = append(names, k.name)
 		}
-		return 0, nil
 	}
-	value, ok := strings.CutPrefix(fields[0], name+"=")
-	switch {
-	case name == "":
-		return 0, fmt.Errorf("unexpected %q: %s takes no option", fields[0], s.Algorithm)
-	case !ok:
-		return 0, fmt.Errorf("unknown option %q: %s takes %s=", fields[0], s.Algorithm, name)
-	case len(fields) > 1:
-		return 0, fmt.Errorf("unexpected %q: %s takes only %s=, once", fields[1], s.Algorithm, name)
-	case s.Algorithm == WarmUp:
-		d, err := parseDuration(name, value)
-		return int64(d), err
-	}
-	return ParseCount(name, value)
+	last := len(names) - 1
+	return 0, fmt.Errorf("unknown algorithm %q: use %s or %s", name, strings.Join(names[:last], ", "), names[last])
 }
 
-// ParseCount reads a whole number, and calls it name in an error.
-func ParseCount(name, text string) (int64, error) {
+func (s *Spec) parseOption(o option, fields []string) error {
+	switch {
+	case len(fields) == 0 && o.name == "":
+		return nil
+	case len(fields) == 0:
+		return o.absent(s)
+	}
+	value, ok := strings.CutPrefix(fields[0], o.name+"=")
+	switch {
+	case o.name == "":
+		return fmt.Errorf("unexpected %q: %s takes no option", fields[0], s.Algorithm)
+	case !ok:
+		return fmt.Errorf("unknown option %q: %s takes %s=", fields[0], s.Algorithm, o.name)
+	case len(fields) > 1:
+		return fmt.Errorf("unexpected %q: %s takes only %s=, once", fields[1], s.Algorithm, o.name)
+	}
+	return o.parse(s, value)
+}
+
+// parseCount reads a whole number, and calls it name in an error.
+func parseCount(name, text string) (int64, error) {
 	n, err := strconv.ParseUint(text, 10, 63)
 	if errors.Is(err, strconv.ErrRange) {
 		return 0, fmt.Errorf("%s %s is too large", name, text)

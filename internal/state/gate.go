@@ -2,25 +2,74 @@ package state
 
 import "github.com/weir/weir/internal/ratio"
 
-// Gated is a Rule whose whole state is a head that rises as it is charged.
-type Gated interface{ Gate() Gate }
+// Grid numbers even spans of time.
+type Grid struct {
+	PerNano ratio.Ratio
+	Shift   int64
+}
 
-// Gate is a Gated rule's Take, for a cost of 1 and no wait, as plain data that
-// the table can apply without a call. Given a time older than the head it may
-// deny wrongly, but it never grants wrongly.
+// Index returns the number of the span that holds t, or 0 for the distant past.
+func (g *Grid) Index(t int64) uint64 { return g.PerNano.Floor(uint64(max(t+g.Shift, 0))) }
+
+// Start returns the first instant of span i.
+func (g *Grid) Start(i uint64) int64 { return g.PerNano.Reach(i) - g.Shift }
+
+// Gated is a Rule whose whole state is a head that rises as it is charged. Its
+// Receipt's Mark is the head that a grant left.
+type Gated interface{ Gate() *Gate }
+
+// Gate is a Gated rule's grant with no wait, as plain data that can be applied
+// without a call. Given a time older than the head it may deny wrongly, but it
+// never grants wrongly.
 type Gate struct {
-	PerNano     ratio.Ratio
-	Shift       int64
+	Grid
 	Scale, Base uint64
-	Room        uint64 // a head less than this far above the floor has room
-	Step        uint64 // what a unit adds to the head
+	Room        uint64  // a head less than this far above the floor has room for a unit
+	Step        uint64  // what a unit adds to the head
+	Span        uint64  // what the whole limit adds
+	Windows     Windows // if set, they replace the Grid
 }
 
 // Floor returns the head of a key with no usage.
-func (g *Gate) Floor(now int64) uint64 { return g.PerNano.Floor(uint64(now+g.Shift))*g.Scale + g.Base }
+func (g *Gate) Floor(now int64) uint64 {
+	if g.Windows != nil {
+		return g.Windows.Index(now) * g.Scale
+	}
+	return g.GridFloor(now)
+}
 
-// Pass returns the head after a grant, and whether there is room for one.
+// GridFloor is Floor for a Gate with no Windows, and small enough to be inlined.
+func (g *Gate) GridFloor(now int64) uint64 {
+	return g.PerNano.Floor(uint64(now+g.Shift))*g.Scale + g.Base
+}
+
+// Pass returns the head after a grant of one unit, and whether there is room for it.
 func (g *Gate) Pass(seen, floor uint64) (next uint64, ok bool) {
 	level := max(seen, floor)
 	return level + g.Step, level-floor < g.Room
+}
+
+// Raise returns the head after so many more units, whether or not there is room. To Pass
+// that is to pass them and one more, except that a leaky bucket then never passes.
+func (g *Gate) Raise(seen, floor, units uint64) uint64 {
+	return ratio.Add(max(seen, floor), ratio.Mul(units, g.Step))
+}
+
+// Drained returns when a head above the floor has sunk to it.
+func (g *Gate) Drained(head uint64) int64 {
+	switch {
+	case g.Scale == 1:
+		return g.Start(head - g.Base)
+	case g.Windows != nil:
+		return g.Windows.Start(head/g.Scale + 1)
+	}
+	return g.Start(head/g.Scale + 1)
+}
+
+// Remaining returns the whole units left after a grant of Pass.
+func (g *Gate) Remaining(next, floor uint64) uint64 {
+	if g.Step == 1 {
+		return g.Span - (next - floor)
+	}
+	return (g.Span - (next - floor)) / g.Step
 }

@@ -36,7 +36,7 @@ func Until(t, now int64) int64 {
 const (
 	Empty   uint64 = iota // the slot has never held a key
 	Dropped               // the key was forgotten
-	Moved                 // the state lives on in the next array
+	Moved                 // the state lives on elsewhere
 	First                 // the lowest head that a Rule may write
 )
 
@@ -51,9 +51,17 @@ type State struct {
 type Shape struct {
 	Cells int
 	// Locked rules are sequential code over the cells alone. The table owns
-	// the head, and holds a lock in it around every call. Such a state may be
-	// given more cells than it asked for.
+	// the head, and holds a lock in it around every call.
 	Locked bool
+}
+
+// Growing is a Locked rule that needs one more cell for each unit that it holds. It
+// answers NeedsCells to a grant that does not fit.
+type Growing interface {
+	// Needs returns how many cells to give a state that is to take more units.
+	Needs(cells []uint64, now, more int64) int
+	// Copy fills to with the usage in from that still counts.
+	Copy(to, from []uint64, now int64)
 }
 
 // Mode says what an Op may do.
@@ -80,17 +88,17 @@ func (op Op) Writes() bool { return op.Mode != Peek && op.Cost > 0 }
 // Status is how a call ended.
 type Status uint8
 
-// The statuses.
+// The statuses. Those from Retry on are no answer yet.
 const (
-	Limited   Status = iota // no room in time
-	Granted                 // or, for a refund, done
-	Overflow                // no room in a leaky bucket's queue
-	TooCostly               // more than the limit could ever grant
-	Full                    // the table has no room for a new key
-	Invalid                 // a negative cost or an over-long key
-	Gone                    // the key's limit has been removed, and nothing was charged
-	Retry                   // the state changed: load it and the clock again
-	NeedsLock               // repeat the refund with Exclusive set
+	Limited    Status = iota // no room in time
+	Granted                  // or, for a refund, done
+	Overflow                 // no room in a leaky bucket's queue
+	TooCostly                // more than the limit could ever grant
+	Full                     // the table has no room for a new key
+	Invalid                  // a negative cost or an over-long key
+	Retry                    // the state changed: load it and the clock again
+	NeedsLock                // repeat the refund with Exclusive set
+	NeedsCells               // repeat the Op with more cells
 )
 
 // Outcome is a Rule's answer to an Op. It and the other structs here have at most
@@ -103,10 +111,9 @@ type Outcome struct {
 
 // Receipt identifies a grant well enough to refund it.
 type Receipt struct {
-	At    int64  // when it was made
+	At    int64  // when it was made, or a little before
 	Delay int64  // how long after At it is due
-	Mark  uint64 // buckets: the head that it left; fixed windows: when the window ends
-	Scale uint64 // buckets: identifies the rate that Mark was counted in
+	Mark  uint64 // the head that it left, or a log's entry
 }
 
 // Reason says why units are given back, which decides how many safely can be.
@@ -123,6 +130,7 @@ const (
 type Refund struct {
 	Units     int64
 	Receipt   Receipt
+	Under     Rule // that made the grant, and is of the same family
 	Reason    Reason
 	Exclusive bool // the state cannot be moved or dropped during the call
 }

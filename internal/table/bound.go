@@ -1,31 +1,58 @@
 package table
 
 import (
+	"math"
 	"sync/atomic"
-	"time"
 )
 
-// sweepInterval is how often a full table looks for idle keys.
-const sweepInterval = int64(time.Second)
+const (
+	defaultMaxKeys  = 1 << 24
+	defaultMaxBytes = min(2<<30, math.MaxInt/4)
+)
 
-// bound limits the keys of all shards together.
-type bound struct {
+// Bound limits the live words of one limit, in all shards together.
+type Bound struct {
 	maxKeys, maxBytes int64
 	keys, bytes       atomic.Int64
-	nextSweep         atomic.Int64
+}
+
+// Init sets the most keys. 0 means 1<<24 keys or about 2 GiB.
+func (b *Bound) Init(maxKeys int) {
+	if b.maxKeys, b.maxBytes = defaultMaxKeys, defaultMaxBytes; maxKeys > 0 {
+		b.maxKeys, b.maxBytes = int64(maxKeys), math.MaxInt64
+	}
 }
 
 // Len returns the number of keys held.
-func (b *bound) Len() int { return int(b.keys.Load()) }
+func (b *Bound) Len() int { return int(b.keys.Load()) }
 
-func (b *bound) full() bool { return b.keys.Load() >= b.maxKeys || b.bytes.Load() >= b.maxBytes }
+// Max returns the most keys.
+func (b *Bound) Max() int64 { return b.maxKeys }
 
-// claim counts a new key if there is room. Adding first and undoing an excess
+// Heavy reports whether the keys hold all the memory that they may.
+func (b *Bound) Heavy() bool { return b.bytes.Load() >= b.maxBytes }
+
+// Crowded reports whether half of the bound is used.
+func (b *Bound) Crowded() bool { return b.keys.Load() >= b.maxKeys/2 || b.bytes.Load() >= b.maxBytes/2 }
+
+// Unbounded is the spare that lets every key in.
+const Unbounded = math.MaxInt64
+
+// Full reports whether a new key is refused, if spare more than the most may be held.
+// The bound on memory stretches alike.
+func (b *Bound) Full(spare int64) bool { return b.full(b.keys.Load(), spare) }
+
+func (b *Bound) full(keys, spare int64) bool {
+	over := b.bytes.Load() - b.maxBytes
+	return keys-b.maxKeys >= spare || over >= 0 && over/(b.maxBytes/b.maxKeys+1) >= spare
+}
+
+// Claim counts a new key unless b is Full. Adding first and undoing an excess
 // would turn away a key that another shard had just made room for.
-func (b *bound) claim() bool {
+func (b *Bound) Claim(spare int64) bool {
 	for {
 		keys := b.keys.Load()
-		if keys >= b.maxKeys || b.bytes.Load() >= b.maxBytes {
+		if b.full(keys, spare) {
 			return false
 		}
 		if b.keys.CompareAndSwap(keys, keys+1) {
@@ -34,20 +61,32 @@ func (b *bound) claim() bool {
 	}
 }
 
-// forget accounts for keys that were dropped from a.
-func (b *bound) forget(a *array, size room) {
-	a.live = a.live.minus(size)
-	b.keys.Add(-int64(size.slots))
-	b.bytes.Add(-a.weigh(size))
-}
-
 // The bytes that a word takes, with its share of the spare room.
 const (
 	slotBytes  = 12
-	spillBytes = 9
+	arenaBytes = 9
 )
 
-// weigh estimates the bytes that keys hold.
-func (a *array) weigh(size room) int64 {
-	return int64(size.slots)*int64(a.stride)*slotBytes + int64(size.text) + int64(size.spill)*spillBytes
+// Account is a Bound, as the words of one slot count against it.
+type Account struct {
+	*Bound
+	keyBytes int64
+}
+
+// Account returns b for the words of s.
+func (s Slot) Account(b *Bound) Account {
+	size := int64(s.Array.keyWords) * slotBytes
+	if s.Array.class == long {
+		size += int64(Extent(s.Array.words[s.at-2]).Len())
+	}
+	return Account{b, size}
+}
+
+// weigh estimates the bytes that a live word holds, with its key.
+func (b Account) weigh(w *Word) int64 {
+	size := b.keyBytes + int64(w.Rule.Width)*slotBytes
+	if w.Rule.Grows {
+		size += int64(w.extent().Len()) * arenaBytes
+	}
+	return size
 }

@@ -18,17 +18,17 @@ type class uint8
 
 const (
 	maxInline = 64
-	// long keys are kept beside the array, at the price of a second cache miss.
+	// long keys are kept in the arena, at the price of a second cache miss.
 	long    class = 0
 	classes       = maxInline/4 + 1
 )
 
-// bodyWords returns how many words a slot has for its key besides the last.
-func (c class) bodyWords() int {
+// keyWords returns how many words a slot has for its key.
+func (c class) keyWords() int {
 	if c == long {
-		return 1 // where the key is
+		return 2 // its hash, and where it is
 	}
-	return int(c-1) / 2
+	return int(c+1) / 2
 }
 
 // Key is a hashed key, for use with the Table that made it. It refers to the
@@ -42,9 +42,13 @@ type Key struct {
 
 const hashBits = 1<<64 - 1<<32
 
-func (k Key) hash() uint32 { return uint32(k.route >> 32) }
+// Hash returns the secret hash that places k.
+func (k Key) Hash() uint32 { return uint32(k.route >> 32) }
+
+// Shard returns the number of k's shard.
+func (k Key) Shard() uint8 { return uint8(k.route) }
+
 func (k Key) class() class { return class(k.route >> 8) }
-func (k Key) shard() uint8 { return uint8(k.route) }
 
 // secret keys the hash that places a key within its array. With a factor of 0,
 // every key hashes alike.
@@ -102,74 +106,59 @@ func (t *Table) longKey(data string) Key {
 }
 
 // rehash returns the hash of the key in a slot.
-func (s *secret) rehash(a *array, at int) uint32 {
+func (s *secret) rehash(a *Array, at int) uint32 {
 	if a.class == long {
-		return uint32(finish(a.words[at+lastWord]) >> 32)
+		return uint32(finish(a.words[at-1]) >> 32)
 	}
 	h := s.start
-	for _, w := range a.words[at+lastWord : at+a.keyEnd] {
-		h = s.absorb(h, w)
+	for i := at - 1; i >= at-int(a.keyWords); i-- {
+		h = s.absorb(h, a.words[i])
 	}
 	return uint32(finish(h) >> 32)
 }
 
 // hasBody reports whether a slot whose last word is data's holds the rest of it.
-func (a *array) hasBody(at int, data string) bool {
+func (a *Array) hasBody(at int, data string) bool {
 	for i := 8; i < len(data); i += 8 {
-		if at++; a.words[at+lastWord] != view.Word(data, i) {
+		if at--; a.words[at-1] != view.Word(data, i) {
 			return false
 		}
 	}
 	return true
 }
 
-// longKey returns a slot's key from the text arena, or nil for an inline key.
-func (a *array) longKey(at int) []byte {
-	if a.class != long {
-		return nil
-	}
-	from, to := extent(a.words[at+bodyWord]).bounds()
-	return a.text[from:to]
-}
-
-// placeLongKey returns the room in the text arena for an empty slot's key.
-func (a *array) placeLongKey(at, length int) []byte {
-	a.words[at+bodyWord] = uint64(newExtent(a.taken.text, length))
-	return a.longKey(at)
+// longKey returns the key of a slot of the long class.
+func (a *Array) longKey(at int) []byte {
+	e := Extent(a.words[at-2])
+	return view.Bytes(a.At(e.Place()))[:e.Len()]
 }
 
 // putKey writes k into an empty slot.
-func (a *array) putKey(at int, k Key) {
-	a.words[at+lastWord] = k.last
+func (a *Array) putKey(at int, k Key) {
+	a.words[at-1] = k.last
 	if a.class == long {
-		copy(a.placeLongKey(at, len(k.data)), k.data)
+		a.words[at-2] = uint64(NewExtent(a.Alloc((len(k.data)+7)/8), len(k.data)))
+		copy(a.longKey(at), k.data)
 		return
 	}
-	for i := range a.class.bodyWords() {
-		a.words[at+bodyWord+i] = view.Word(k.data, i*8+8)
+	for i := 1; i < int(a.keyWords); i++ {
+		a.words[at-1-i] = view.Word(k.data, i*8)
 	}
 }
 
-// appendKey appends a slot's key to b.
-func (a *array) appendKey(b []byte, at int) []byte {
+// AppendKey appends the slot's key to b.
+func (s Slot) AppendKey(b []byte) []byte {
+	a := s.Array
 	if a.class == long {
-		return append(b, a.longKey(at)...)
+		return append(b, a.longKey(s.at)...)
 	}
-	for _, w := range a.words[at+bodyWord : at+a.keyEnd] {
-		b = binary.LittleEndian.AppendUint64(b, w)
+	for i := 1; i < int(a.keyWords); i++ {
+		b = binary.LittleEndian.AppendUint64(b, a.words[s.at-1-i])
 	}
-	last := a.words[at+lastWord]
+	last := a.words[s.at-1]
 	b = binary.LittleEndian.AppendUint64(b, last)
 	if a.class%2 == 1 {
 		b = b[:len(b)-8+int(last>>56)]
 	}
 	return b
-}
-
-// textSize returns the room that k needs in the text arena.
-func (k Key) textSize() int {
-	if k.class() == long {
-		return len(k.data)
-	}
-	return 0
 }

@@ -2,6 +2,7 @@ package table
 
 import (
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"strings"
 	"testing"
@@ -18,56 +19,115 @@ type fakeClock struct{ now time.Duration }
 
 func (c *fakeClock) Now() time.Time { return time.Unix(0, int64(c.now)) }
 
-// fixture is a table on a clock that the test moves.
+// fixture is a table with a word for each key, on a clock that the test moves.
 type fixture struct {
 	*Table
+	Bound
 	time *fakeClock
 	spec spec.Spec
+	rule *underRule
 }
 
-func newFixture(t *testing.T, text string, maxKeys int) *fixture {
+// underRule is the Contents of the arrays whose keys have one rule.
+type underRule struct {
+	*spec.Rule
+	bound *Bound
+}
+
+func (r *underRule) Next() (Contents, int) { return r, int(r.Width) }
+
+func (r *underRule) Sweep(s Slot, now int64) {
+	if w := s.Word(r.Rule); w.DropIfIdle(s.Account(r.bound), now) {
+		s.Remove()
+	}
+}
+
+func (r *underRule) Move(s Slot) {
+	next := s.Successor()
+	from, to := s.Word(r.Rule), next.Word(next.Array.Contents.(*underRule).Rule)
+	from.MoveTo(&to, r.bound)
+}
+
+func newFixture(t *testing.T, text string) *fixture {
 	t.Helper()
-	s, err := spec.Parse(text)
+	s, err := spec.Parse(text, spec.InLimiter)
 	require.NoError(t, err)
 	f := &fixture{time: &fakeClock{}, spec: s}
-	f.Table = New(Config{Rule: f.ruleFor(t, s.N), Clock: clock.New(f.time), MaxKeys: maxKeys})
+	f.Table = New(clock.New(f.time), Shards)
+	f.Init(0)
+	f.setN(t, s.N)
 	return f
 }
 
-func (f *fixture) ruleFor(t *testing.T, n int64) state.Rule {
+func (f *fixture) setN(t *testing.T, n int64) {
 	t.Helper()
 	s := f.spec
 	s.N = n
-	rule, err := s.Rule(time.Unix(0, 0))
+	rule, err := (&spec.Builder{Origin: time.Unix(0, 0)}).Rule(s, spec.Cycle{})
 	require.NoError(t, err)
-	return rule
+	f.rule = &underRule{rule, &f.Bound}
+	f.eachArray(func(a *Array) { a.Rebuild(f.rule.Next()) })
+}
+
+func (f *fixture) eachArray(visit func(*Array)) {
+	for sh := range f.EachShard {
+		for a := range sh.Arrays() {
+			visit(a)
+		}
+	}
 }
 
 // collide gives every key the same shard and the same hash.
 func (f *fixture) collide() { f.shardMask, f.secret.factor = 0, 0 }
 
 func (f *fixture) take(key string, cost int64) state.Outcome {
-	k := f.Key(key)
-	out, _ := f.Do(k, state.Op{Cost: cost})
+	k, op := f.Key(key), state.Op{Cost: cost}
+	sh := f.Lock(k)
+	defer sh.Unlock(k)
+	s := f.Find(k)
+	out, _ := f.rule.Take(state.State{}, state.Empty, f.clock.Now(), state.Op{Cost: cost, Mode: state.Peek})
+	switch {
+	case s.Live():
+		w := s.Word(f.rule.Rule)
+		if out, _ = w.Take(f.clock.Now(), op); out.Status != state.NeedsCells {
+			return out
+		}
+	case cost == 0 || out.Status != state.Granted:
+		return out
+	case !f.Claim(0):
+		return state.Outcome{Status: state.Full}
+	default:
+		s = sh.Add(k, s, f.rule.Next)
+	}
+	w := s.Word(f.rule.Rule)
+	out, _ = w.Prepare(s.Account(&f.Bound), op)
 	return out
 }
 
 func (f *fixture) delete(key string) {
 	k := f.Key(key)
-	f.Delete(k)
+	defer f.Lock(k).Unlock(k)
+	if s := f.Find(k); s.Live() {
+		w := s.Word(f.rule.Rule)
+		w.Drop(s.Account(&f.Bound))
+		s.Remove()
+	}
 }
 
 // check verifies the accounts against the slots themselves.
 func (f *fixture) check(t *testing.T) {
 	t.Helper()
 	var keys, bytes int64
-	f.eachArray(func(_ uint8, a *array) {
-		var live room
-		a.each(func(at int) { live = live.plus(a.size(at)) })
+	f.eachArray(func(a *Array) {
+		live := 0
+		for s := range a.Slots() {
+			w := s.Word(f.rule.Rule)
+			live, bytes = live+1, bytes+s.Account(&f.Bound).weigh(&w)
+		}
 		require.Equal(t, live, a.live)
-		require.True(t, a.fits(room{}))
-		require.Nil(t, a.next.Load())
-		keys, bytes = keys+int64(live.slots), bytes+a.weigh(live)
+		require.LessOrEqual(t, a.taken, a.limit)
+		require.Nil(t, a.Next())
+		keys += int64(live)
 	})
 	require.Equal(t, keys, f.keys.Load())
 	require.Equal(t, bytes, f.bytes.Load())
@@ -84,7 +144,7 @@ func TestTableAgreesWithMap(t *testing.T) {
 	for limit, counts := range counts {
 		for _, constantHash := range []bool{false, true} {
 			t.Run(fmt.Sprintf("%s/constantHash=%v", limit, constantHash), func(t *testing.T) {
-				f, keys := newFixture(t, limit, 0), 6000
+				f, keys := newFixture(t, limit), 6000
 				if constantHash {
 					f.collide()
 					keys = 600
@@ -124,7 +184,7 @@ func runAgainstMap(t *testing.T, f *fixture, keys int, counts func(granted, now 
 			f.check(t)
 		case roll < 7:
 			n = rng.Int64N(5) + 1
-			f.SetRule(f.ruleFor(t, n))
+			f.setN(t, n)
 			f.check(t)
 		case roll < keys/8:
 			f.delete(key)
@@ -144,10 +204,10 @@ func runAgainstMap(t *testing.T, f *fixture, keys int, counts func(granted, now 
 
 func TestKeysWithOneHashDoNotShare(t *testing.T) {
 	for _, prefix := range []string{"", strings.Repeat("x", 20), strings.Repeat("x", 100)} {
-		f := newFixture(t, "fixed-window 1/m", 0)
+		f := newFixture(t, "fixed-window 1/m")
 		f.collide()
 		a, b := "a"+prefix, "b"+prefix
-		require.Equal(t, f.Key(a).hash(), f.Key(b).hash())
+		require.Equal(t, f.Key(a).Hash(), f.Key(b).Hash())
 		require.Equal(t, state.Granted, f.take(a, 1).Status)
 		require.Equal(t, state.Granted, f.take(b, 1).Status)
 		require.Equal(t, state.Limited, f.take(a, 1).Status)
@@ -155,30 +215,31 @@ func TestKeysWithOneHashDoNotShare(t *testing.T) {
 }
 
 func TestResetKeyGetsItsSlotBack(t *testing.T) {
-	f := newFixture(t, "sliding-window 1/m", 0)
+	f := newFixture(t, "sliding-window 1/m")
 	for range 100 {
 		require.Equal(t, state.Granted, f.take("a", 1).Status)
 		f.delete("a")
 	}
 	k := f.Key("a")
-	require.Equal(t, 1, f.Find(k).a.taken.slots)
+	require.Equal(t, 1, f.Find(k).Array.taken)
 }
 
 func TestBytesBoundTheDefaultTable(t *testing.T) {
-	f := newFixture(t, "sliding-log 10000/m", 0)
+	f := newFixture(t, "sliding-log 10000/m")
 	f.maxBytes = 1 << 20
 	for i := range 100 {
-		f.take(fmt.Sprint(i), 1)
+		f.take(fmt.Sprint(i), 10000)
 	}
 	require.Equal(t, 12, f.Len(), "each key weighs 90 kB")
 	require.Equal(t, state.Full, f.take("new", 1).Status)
 	f.time.now += time.Minute
+	f.Sweep()
 	require.Equal(t, state.Granted, f.take("new", 1).Status)
 	f.check(t)
 }
 
 func TestIdleKeysOfAnotherLengthLeave(t *testing.T) {
-	f := newFixture(t, "fixed-window 1/s", 0)
+	f := newFixture(t, "fixed-window 1/s")
 	for i := range 5000 {
 		f.take(fmt.Sprintf("%040d", i), 1)
 	}
@@ -192,17 +253,28 @@ func TestIdleKeysOfAnotherLengthLeave(t *testing.T) {
 // A weak hash shows as long probes for keys that follow a pattern.
 func TestPatternedKeysProbeLikeRandomOnes(t *testing.T) {
 	for _, pattern := range []string{"%d", "%016d", "%-16d", "user-%d@example.com", "%080d"} {
-		f := newFixture(t, "1/h", 0)
+		f := newFixture(t, "1/h")
 		const keys = 30000
 		for i := range keys {
 			f.take(fmt.Sprintf(pattern, i), 1)
 		}
 		probes := 0
-		f.eachArray(func(_ uint8, a *array) {
-			a.each(func(at int) {
-				probes += 1 + (at-a.home(f.secret.rehash(a, at))+len(a.words))%len(a.words)/a.stride
-			})
+		f.eachArray(func(a *Array) {
+			for s := range a.Slots() {
+				probes += 1 + (s.at-a.home(f.secret.rehash(a, s.at))+len(a.words))%len(a.words)/int(a.stride)
+			}
 		})
 		require.Less(t, probes, 3*keys, "%s: random keys take 2.5 probes at the highest load", pattern)
+	}
+}
+
+func TestLogSurvivesTheLifeCounterWrapping(t *testing.T) {
+	f := newFixture(t, "sliding-log 1/m")
+	f.take("a", 1)
+	f.Find(f.Key("a")).Array.lives = math.MaxUint32 - 8
+	for range 16 {
+		f.delete("a")
+		require.Equal(t, state.Granted, f.take("a", 1).Status)
+		require.Equal(t, state.Limited, f.take("a", 1).Status)
 	}
 }

@@ -1,168 +1,132 @@
 package table
 
 import (
-	"math"
+	"iter"
 	"sync"
 	"sync/atomic"
 
 	"github.com/weir/weir/internal/clock"
-	"github.com/weir/weir/internal/prefetch"
-	"github.com/weir/weir/internal/state"
 )
 
 // MaxKeyLen bounds the memory that one of a user's keys can hold.
 const MaxKeyLen = 4096
 
-const (
-	maxShards       = 128
-	defaultMaxKeys  = 1 << 24
-	defaultMaxBytes = min(2<<30, math.MaxInt/4)
-	cacheLine       = 64
-	maxLines        = 8 // prefetched for one key
-)
+// Shards is the most shards that a table has.
+const Shards = 128
 
-// Config sets up a Table.
-type Config struct {
-	Rule  state.Rule
-	Clock *clock.Source
-	// MaxKeys bounds the keys held. 0 means 1<<24 keys or about 2 GiB.
-	MaxKeys int
-	// Assign, if set, makes the table mixed, and Rule gives only the family. It
-	// is called under a shard's lock.
-	Assign func(key string) Placement
-	// HashLike, if set, is a table with the same MaxKeys whose Keys this one takes.
-	HashLike *Table
+// Contents gives meaning to the slots of an array. Its methods are called with the
+// shard locked.
+type Contents interface {
+	// Next returns the contents of the array that will replace this one, and the words
+	// that each of its slots needs, with the head.
+	Next() (c Contents, width int)
+	// Sweep drops what in s would answer the same if it were new. now may be stale.
+	Sweep(s Slot, now int64)
+	// Move copies s to s.Successor(), and sets its head to Moved.
+	Move(s Slot)
 }
 
-// Table maps keys to states. It is safe for concurrent use.
+// Table maps keys to slots. It is safe for concurrent use.
 type Table struct {
 	rows        [classes]atomic.Pointer[row]
 	secret      secret
 	shardMask   uint64
 	clock       *clock.Source
-	shards      []shard
+	shards      []Shard
 	cachedBytes int // prefetching pays in a table larger than this
-	assign      func(key string) Placement
-	gate        atomic.Pointer[ruleGate]
-
-	_ [cacheLine]byte // inserts write what follows, and every call reads what precedes
-	bound
+	nextSweep   atomic.Int64
 }
 
 // row holds the arrays of one class, by shard.
-type row [maxShards]atomic.Pointer[array]
+type row [Shards]atomic.Pointer[Array]
 
-// shard guards the changes to one array of each row.
-type shard struct {
+// Shard guards the changes to one array of each row.
+type Shard struct {
 	mu      sync.Mutex
-	rule    atomic.Pointer[state.Rule] // for new arrays
-	lives   uint32                     // keys inserted, ever
-	sweepIn int                        // inserts until the shard is next swept
+	table   *Table
+	number  uint8
+	sweepIn int // keys to add until it is next swept
 }
 
-// New returns an empty table.
-func New(c Config) *Table {
-	t := &Table{secret: newSecret(), clock: c.Clock, shardMask: maxShards - 1, cachedBytes: 4 << 20}
-	t.maxKeys, t.maxBytes = defaultMaxKeys, defaultMaxBytes
-	if c.MaxKeys > 0 {
-		t.maxKeys, t.maxBytes = int64(c.MaxKeys), math.MaxInt64
-	}
-	if t.assign = c.Assign; c.HashLike != nil {
-		t.secret = c.HashLike.secret
-	}
-	if c.MaxKeys == 1 {
-		t.shardMask = 0
-	}
-	t.shards = make([]shard, int(t.shardMask)+1)
+// New returns an empty table with 1 shard, or else Shards.
+func New(c *clock.Source, shards int) *Table {
+	t := &Table{secret: newSecret(), clock: c, shardMask: uint64(shards - 1), cachedBytes: 4 << 20}
+	t.shards = make([]Shard, shards)
 	for i := range t.shards {
-		t.shards[i].rule.Store(&c.Rule)
+		t.shards[i].table, t.shards[i].number = t, uint8(i)
 	}
 	return t
 }
 
-func (t *Table) array(c class, shard uint8) *array {
+// Array returns the array that would hold k, or nil.
+func (t *Table) Array(k Key) *Array { return t.array(k.class(), k.Shard()) }
+
+func (t *Table) array(c class, shard uint8) *Array {
 	if r := t.rows[c].Load(); r != nil {
-		return r[shard%maxShards].Load()
+		return r[shard%Shards].Load()
 	}
 	return nil
 }
 
-func (t *Table) publish(c class, shard uint8, a *array) {
-	if t.rows[c].Load() == nil {
-		t.rows[c].CompareAndSwap(nil, new(row))
+func (sh *Shard) publish(c class, a *Array) {
+	rows := &sh.table.rows[c]
+	if rows.Load() == nil {
+		rows.CompareAndSwap(nil, new(row))
 	}
-	t.rows[c].Load()[shard].Store(a)
+	rows.Load()[sh.number].Store(a)
 }
 
 // Find looks k up.
 func (t *Table) Find(k Key) Slot {
-	if a := t.array(k.class(), k.shard()); a != nil {
-		return a.find(k)
+	if a := t.Array(k); a != nil {
+		return a.Find(k)
 	}
 	return Slot{}
 }
 
-// Prefetch starts loading k's slot, so that several lookups' cache misses overlap.
-func (t *Table) Prefetch(k Key) {
-	if a := t.array(k.class(), k.shard()); a != nil && a.lines > 0 {
-		prefetch.Lines(&a.words[a.home(k.hash())], a.lines)
+// Lock locks k's shard. Nobody may hold two.
+func (t *Table) Lock(k Key) *Shard {
+	sh := &t.shards[k.Shard()]
+	sh.mu.Lock()
+	return sh
+}
+
+// Unlock first gives back the memory that changes to k have left unused.
+func (sh *Shard) Unlock(k Key) {
+	defer sh.mu.Unlock()
+	if a := sh.table.Array(k); a != nil && a.littered() {
+		a.Tidy()
+	}
+	if sh.sweepIn < 0 {
+		sh.sweepOthers(k.class())
 	}
 }
 
-// Do runs op on k, and inserts k if op leaves it with usage.
-func (t *Table) Do(k Key, op state.Op) (state.Outcome, state.Receipt) {
-	for {
-		var out state.Outcome
-		var receipt state.Receipt
-		if s := t.Find(k); s.Present() {
-			// The clock is read after the head, on every attempt.
-			out, receipt = s.Take(t.clock.Now(), op)
-		} else {
-			out, receipt = t.absent(k, s, op)
-		}
-		if out.Status != state.Retry {
-			return out, receipt
-		}
-	}
-}
-
-// Refund gives units back to k, if it is present.
-func (t *Table) Refund(k Key, r state.Refund) {
-	if t.refund(k, r) != state.NeedsLock {
-		return
-	}
-	sh := &t.shards[k.shard()]
+// InShard calls f with one shard, locked.
+func (t *Table) InShard(number int, f func(*Shard)) {
+	sh := &t.shards[number]
 	sh.mu.Lock()
 	defer sh.mu.Unlock()
-	r.Exclusive = true
-	t.refund(k, r)
+	f(sh)
 }
 
-func (t *Table) refund(k Key, r state.Refund) state.Status {
-	for {
-		s := t.Find(k)
-		if !s.Present() {
-			return state.Granted
+// EachShard yields every shard, locked.
+func (t *Table) EachShard(yield func(*Shard) bool) {
+	for number, more := 0, true; more && number < len(t.shards); number++ {
+		t.InShard(number, func(sh *Shard) { more = yield(sh) })
+	}
+}
+
+// Number is what Key.Shard returns for the shard's keys.
+func (sh *Shard) Number() uint8 { return sh.number }
+
+// Arrays yields the arrays of a locked shard.
+func (sh *Shard) Arrays() iter.Seq[*Array] {
+	return func(yield func(*Array) bool) {
+		for c := range class(classes) {
+			if a := sh.table.array(c, sh.number); a != nil && !yield(a) {
+				return
+			}
 		}
-		if status := s.refund(t.clock.Now(), r); status != state.Retry {
-			return status
-		}
 	}
-}
-
-// Delete forgets k, whatever its usage.
-func (t *Table) Delete(k Key) {
-	sh := &t.shards[k.shard()]
-	sh.mu.Lock()
-	defer sh.mu.Unlock()
-	if s := t.Find(k); s.Present() {
-		t.drop(s.a, s.at)
-	}
-}
-
-func (t *Table) drop(a *array, at int) {
-	for dropped := false; !dropped; {
-		dropped = a.hold(at).retire(state.Dropped)
-	}
-	t.forget(a, a.size(at))
 }

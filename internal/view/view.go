@@ -23,6 +23,21 @@ func Word(s string, i int) uint64 {
 	return binary.LittleEndian.Uint64((*[8]byte)(unsafe.Add(unsafe.Pointer(unsafe.StringData(s)), i-8))[:])
 }
 
+// Bytes returns the memory of words, so that text can be kept among them.
+func Bytes(words []uint64) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(words))), len(words)*8)
+}
+
 // String returns b without copying it, so that a key can be built on the stack. b
 // must not change while the result is in use.
 func String(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }
+
+// After returns the n words after *head, which must be in the same slice. Carrying that
+// slice about would push a table.Word out of the registers.
+func After(head *uint64, n int) []uint64 { return unsafe.Slice(head, 1+n)[1:] }
+
+// Stack returns a number that mostly differs between goroutines: where the caller's stack is.
+func Stack() uint64 {
+	var local byte
+	return uint64(uintptr(unsafe.Pointer(&local)) >> 11)
+}

@@ -3,10 +3,15 @@
 local writes, resets, reply, passed = { false, false, false }, { 0, 0, 0 }, '', true
 for i = 1, #KEYS do
 	local kind, shadow, cost, n, a, b, c, d, at, x, y = struct.unpack('<BBddddddddd', ARGV[1], 74 * i - 49)
-	local write, retry, remaining, reset
+	local write, retry, remaining, reset, _
 	write, retry, remaining, reset, at, x, y = algorithms[kind + 1](KEYS[i], cost, n, a, b, c, d, at, x, y)
 	if retry == 0 then
 		writes[i], resets[i] = write, reset
+	elseif shadow == 2 and op == TAKE then
+		-- For a shadow calendar, what passed is what counts.
+		op = CHARGE
+		writes[i], _, _, resets[i], at, x, y = algorithms[kind + 1](KEYS[i], cost, n, a, b, c, d)
+		op = TAKE
 	elseif retry and shadow == 0 then
 		passed = false
 	end

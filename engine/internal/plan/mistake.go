@@ -1,4 +1,3 @@
-// Package plan checks a policy.
 package plan
 
 import (

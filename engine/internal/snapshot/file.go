@@ -15,73 +15,124 @@ import (
 // name, a process could rename into place what another had half written.
 const tempInfix = ".tmp-"
 
-func createTemp(path string) (*os.File, error) {
-	return os.CreateTemp(filepath.Dir(path), filepath.Base(path)+tempInfix+"*")
+// File is the place of one engine's snapshot. It is not safe for concurrent use.
+type File struct {
+	path string
+	seen [checksumSize]byte // of the snapshot that was last read or written here
 }
 
-// Load reads the snapshot at path as Read does. A missing file has no records.
-func Load(path string, passes ...Visitor) error {
+// Open waits for the saves that are under way at path, passes the snapshot to read
+// unless there is none, and proves that another can be written.
+func Open(path string, read func(from io.ReaderAt, size int64) error) (*File, error) {
+	// Saves must not follow the working directory about.
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return nil, err
+	}
+	f := &File{path: path}
+	f.outlastSaves()
+	if f.seen, err = f.load(read); err != nil {
+		return nil, err
+	}
+	probe, err := f.createTemp()
+	if err != nil {
+		return nil, fmt.Errorf("cannot write to its folder: %w", err)
+	}
+	return f, discard(probe)
+}
+
+// load returns the snapshot's checksum, or zeros.
+func (f *File) load(read func(io.ReaderAt, int64) error) (sum [checksumSize]byte, err error) {
 	// Asked before opening, which on a pipe would block.
-	switch info, err := os.Stat(path); {
+	switch info, err := os.Stat(f.path); {
 	case errors.Is(err, fs.ErrNotExist):
-		return nil
+		return sum, nil
 	case err != nil:
-		return err
+		return sum, err
 	case !info.Mode().IsRegular():
-		return errors.New("it is not a regular file")
+		return sum, errors.New("it is not a regular file")
 	}
-	f, err := os.Open(path)
+	file, err := os.Open(f.path)
 	if err != nil {
-		return err
+		return sum, err
 	}
-	defer func() { _ = f.Close() }() // only read
-	info, err := f.Stat()
+	defer func() { _ = file.Close() }() // only read
+	size, err := file.Seek(0, io.SeekEnd)
 	if err != nil {
-		return err
+		return sum, err
 	}
-	return Read(f, info.Size(), passes...)
+	_, _ = file.ReadAt(sum[:], size-checksumSize) // a file that is too short has none
+	return sum, read(file, size)
 }
 
-// Prepare proves that path's folder can be written to, and removes what killed
-// saves left in it.
-func Prepare(path string) error {
-	probe, err := createTemp(path)
-	if err == nil {
-		err = errors.Join(probe.Close(), os.Remove(probe.Name()))
-	}
-	if err != nil {
-		return fmt.Errorf("cannot write to its folder: %w", err)
-	}
-	dir := filepath.Dir(path)
-	files, err := os.ReadDir(dir)
-	for _, f := range files {
-		digits, ok := strings.CutPrefix(f.Name(), filepath.Base(path)+tempInfix)
-		if ok && digits != "" && strings.Trim(digits, "0123456789") == "" {
-			// A leftover that will not go is no reason not to start.
-			_ = os.Remove(filepath.Join(dir, f.Name()))
+// outlastSaves waits until no save holds a temporary file, and removes those that killed
+// saves left. One that will not go is no reason not to start.
+func (f *File) outlastSaves() {
+	files, _ := os.ReadDir(filepath.Dir(f.path))
+	for _, file := range files {
+		digits, ok := strings.CutPrefix(file.Name(), filepath.Base(f.path)+tempInfix)
+		if ok && digits != "" && strings.Trim(digits, "0123456789") == "" && file.Type().IsRegular() {
+			removeOnceFree(filepath.Join(filepath.Dir(f.path), file.Name()))
 		}
 	}
+}
+
+// createTemp returns a temporary file that is held until it is closed.
+func (f *File) createTemp() (*os.File, error) {
+	for {
+		temp, err := os.CreateTemp(filepath.Dir(f.path), filepath.Base(f.path)+tempInfix+"*")
+		if err != nil {
+			return nil, err
+		}
+		// Before it is held, another engine may take it for a leftover.
+		hold(temp)
+		if _, err := os.Stat(temp.Name()); !errors.Is(err, fs.ErrNotExist) {
+			return temp, nil
+		}
+		_ = temp.Close()
+	}
+}
+
+func discard(temp *os.File) error {
+	err := temp.Close()
+	_ = os.Remove(temp.Name()) // or else the next Open does
 	return err
 }
 
-// Replace puts what write writes at path, durably and in one step. At every
-// moment, path holds the old file or the whole new one.
-func Replace(path string, write func(io.Writer) error) error {
-	f, err := createTemp(path)
+// Replace puts what write writes in place, durably and in one step. At every moment, the
+// path holds the old file or the whole new one. It refuses, once, to replace a file that
+// someone else has written.
+func (f *File) Replace(write func(io.Writer) error) error {
+	temp, err := f.createTemp()
 	if err != nil {
 		return err
 	}
-	if err = write(f); err == nil {
-		err = f.Sync()
+	var sum [checksumSize]byte
+	if err = write(temp); err == nil {
+		size, _ := temp.Seek(0, io.SeekCurrent)
+		_, err = temp.ReadAt(sum[:], size-checksumSize)
 	}
-	if err = errors.Join(err, f.Close()); err == nil {
-		err = os.Rename(f.Name(), path)
+	if err == nil {
+		err = errors.Join(temp.Sync(), f.checkUnchanged())
+	}
+	if err == nil {
+		err = renameAndClose(temp, f.path)
 	}
 	if err != nil {
-		_ = os.Remove(f.Name()) // or else the next Prepare does
+		_ = discard(temp)
 		return err
 	}
-	return syncFolder(filepath.Dir(path))
+	f.seen = sum
+	return syncFolder(filepath.Dir(f.path))
+}
+
+func (f *File) checkUnchanged() error {
+	sum, err := f.load(func(io.ReaderAt, int64) error { return nil })
+	if err != nil || sum == f.seen || sum == [checksumSize]byte{} {
+		return err
+	}
+	f.seen = sum
+	return errors.New("another engine has written a newer file, which the next save here will replace: give each a path of its own")
 }
 
 // syncFolder makes a rename outlast a power cut. Windows cannot sync a folder.

@@ -1,5 +1,5 @@
 // Package snapshot reads and writes the file in which an engine keeps its usage.
-// docs/snapshots.md gives the format. What the records mean is left to the engine.
+// docs/snapshots.md gives the format.
 package snapshot
 
 import (
@@ -27,13 +27,6 @@ const (
 	tagKey       = 'K'
 	tagEnd       = 'E'
 )
-
-// Settings are a tenant's. Records refer to them by number, from 1.
-type Settings struct {
-	Plan, Zone string
-	BillingDay int
-	Overrides  map[string]string
-}
 
 // Allowance is a limit that usage was counted under. Records refer to it by
 // number, from 1.

@@ -11,39 +11,25 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/weir/weir/engine/internal/plan"
+	"github.com/weir/weir/engine/internal/usage"
 	"github.com/weir/weir/internal/state"
 )
 
-// Visitor is told a snapshot's records, as a Writer was. Every number refers to an
-// earlier record, and a Key follows a Ledger. A Key's entries are at least one, in
-// order, within the Horizon of the base, and have no zero Num or Den. Key may change
-// its slices, and must not keep them.
-type Visitor interface {
-	Begin(base time.Time)
-	Settings(s Settings)
-	Tenant(id string, set, listed int) error
-	Ledger(id string)
-	Allowance(a Allowance)
-	Key(key []byte, allowance int, usage []state.Entry) error
-}
-
-// Read checks a whole snapshot against its checksum, and only then shows it to
-// each Visitor in turn. It allocates for what it has read, never for what a length announces.
-func Read(from io.ReaderAt, size int64, passes ...Visitor) error {
-	err := verify(from, size)
-	for _, v := range passes {
-		if err == nil {
-			err = visit(from, size, v)
-		}
+// Restore fills new Records from a snapshot, once all of it has matched its checksum. It
+// allocates for what it has read, never for what a length announces.
+func Restore(from io.ReaderAt, size int64, into *usage.Records, c *plan.Catalog) error {
+	if err := verify(from, size); err != nil {
+		return err
 	}
-	return err
+	return visit(from, size, &restorer{records: into, catalog: c})
 }
 
-func visit(from io.ReaderAt, size int64, v Visitor) error {
+func visit(from io.ReaderAt, size int64, v *restorer) error {
 	body := io.NewSectionReader(from, int64(prefixSize), size-int64(prefixSize+checksumSize))
 	r := reader{from: bufio.NewReaderSize(body, bufferSize)}
 	seconds := r.signed()
-	v.Begin(time.Unix(seconds, int64(r.number("the base's nanoseconds", 0, int(time.Second)-1))))
+	v.begin(time.Unix(seconds, int64(r.number("the base's nanoseconds", 0, int(time.Second)-1))))
 	for more := true; more && r.err == nil; {
 		more = r.record(v)
 	}
@@ -90,10 +76,9 @@ type reader struct {
 	window []byte // the unread end of from's buffer
 	err    error
 
-	settings, allowances int
-	inLedger             bool
-	key                  []byte
-	usage                []state.Entry
+	inLedger bool
+	key      []byte
+	usage    []state.Entry
 }
 
 func (r *reader) fail(err error) {
@@ -159,7 +144,7 @@ func (r *reader) text() string    { return string(r.bytes()) }
 func (r *reader) billingDay() int { return r.number("a billing day", 0, 31) }
 
 // record reads one record, and reports whether more should follow.
-func (r *reader) record(v Visitor) bool {
+func (r *reader) record(v *restorer) bool {
 	next := r.take(1)
 	if r.err != nil {
 		return false
@@ -167,29 +152,26 @@ func (r *reader) record(v Visitor) bool {
 	switch tag := next[0]; {
 	case tag == tagKey && r.inLedger:
 		r.key = append(r.key[:0], r.bytes()...)
-		allowance := r.number("an allowance's number", 1, r.allowances)
+		allowance := r.number("an allowance's number", 1, len(v.allowances))
 		if r.readUsage(); r.err == nil {
-			r.err = v.Key(r.key, allowance, r.usage)
+			r.err = v.addKey(r.key, allowance, r.usage)
 		}
 	case tag == tagTenant && !r.inLedger:
-		id, set, listed := r.text(), r.number("a settings number", 0, r.settings), r.number("a settings number", 0, r.settings)
+		id, set, listed := r.text(), r.number("a settings number", 0, len(v.settings)), r.number("a settings number", 0, len(v.settings))
 		if r.err == nil {
-			r.err = v.Tenant(id, set, listed)
+			r.err = v.addTenant(id, set, listed)
 		}
 	case tag == tagSettings && !r.inLedger:
 		if s := r.readSettings(); r.err == nil {
-			r.settings++
-			v.Settings(s)
+			v.settings = append(v.settings, s)
 		}
 	case tag == tagAllowance && r.inLedger:
 		if a := (Allowance{r.text(), r.text(), r.billingDay()}); r.err == nil {
-			r.allowances++
-			v.Allowance(a)
+			v.allowances = append(v.allowances, savedAllowance{Allowance: a})
 		}
 	case tag == tagLedger:
 		if id := r.text(); r.err == nil {
-			r.inLedger = true
-			v.Ledger(id)
+			r.inLedger, v.ledgerID, v.ledger = true, id, nil
 		}
 	case tag == tagEnd:
 		return false
@@ -199,8 +181,8 @@ func (r *reader) record(v Visitor) bool {
 	return true
 }
 
-func (r *reader) readSettings() Settings {
-	s := Settings{Plan: r.text(), Zone: r.text(), BillingDay: r.billingDay()}
+func (r *reader) readSettings() plan.Settings {
+	s := plan.Settings{Plan: r.text(), Zone: r.text(), BillingDay: r.billingDay()}
 	for n := r.number("a count of overrides", 0, math.MaxInt32); n > 0 && r.err == nil; n-- {
 		if s.Overrides == nil {
 			s.Overrides = map[string]string{}

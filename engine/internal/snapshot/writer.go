@@ -9,6 +9,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/weir/weir/engine/internal/plan"
 	"github.com/weir/weir/internal/state"
 )
 
@@ -38,7 +39,7 @@ func (w *Writer) text(s string) {
 }
 
 // Settings adds s and returns its number.
-func (w *Writer) Settings(s Settings) int {
+func (w *Writer) Settings(s plan.Settings) int {
 	w.buf = append(w.buf, tagSettings)
 	w.text(s.Plan)
 	w.text(s.Zone)
@@ -79,7 +80,11 @@ func (w *Writer) Allowance(a Allowance) int {
 
 // Key adds a key's usage, oldest first.
 func (w *Writer) Key(key []byte, allowance int, usage []state.Entry) {
-	b := binary.AppendUvarint(append(w.buf, tagKey), uint64(len(key)))
+	w.buf = appendKey(w.buf, key, allowance, usage)
+}
+
+func appendKey(b, key []byte, allowance int, usage []state.Entry) []byte {
+	b = binary.AppendUvarint(append(b, tagKey), uint64(len(key)))
 	b = binary.AppendUvarint(append(b, key...), uint64(allowance))
 	b = binary.AppendUvarint(b, uint64(len(usage)))
 	previous := int64(0)
@@ -88,7 +93,7 @@ func (w *Writer) Key(key []byte, allowance int, usage []state.Entry) {
 		b = binary.AppendUvarint(binary.AppendUvarint(b, e.Num), e.Den)
 		previous = e.At
 	}
-	w.buf = b
+	return b
 }
 
 // Spill writes the records so far, if they are enough to be worth a write.

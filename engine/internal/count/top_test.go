@@ -1,4 +1,4 @@
-package heavy
+package count
 
 import (
 	"strconv"
@@ -11,18 +11,18 @@ import (
 )
 
 func TestFewNamesAreExact(t *testing.T) {
-	c, long := New(), strings.Repeat("x", 4096)
-	assert.Empty(t, c.Top(5))
+	c, long := NewTop(), strings.Repeat("x", 4096)
+	assert.Empty(t, c.First(5))
 	for _, name := range []string{"b", long, "", "a", long, "b", "a", long} {
 		c.Add(name)
 	}
 	want := []Entry{{long, 3}, {"a", 2}, {"b", 2}, {"", 1}}
-	assert.Equal(t, want, c.Top(9))
-	assert.Equal(t, want[:2], c.Top(2))
+	assert.Equal(t, want, c.First(9))
+	assert.Equal(t, want[:2], c.First(2))
 }
 
 func TestFrequentNameOutlastsAConcurrentFlood(t *testing.T) {
-	c := New()
+	c := NewTop()
 	var wg sync.WaitGroup
 	for range 1000 {
 		c.Add("frequent")
@@ -33,11 +33,11 @@ func TestFrequentNameOutlastsAConcurrentFlood(t *testing.T) {
 				c.Add(strconv.Itoa(g*2000 + i))
 				c.Add("frequent")
 			}
-			assert.Equal(t, "frequent", c.Top(1)[0].Name)
+			assert.Equal(t, "frequent", c.First(1)[0].Name)
 		})
 	}
 	wg.Wait()
-	all := c.Top(1000)
+	all := c.First(1000)
 	require.LessOrEqual(t, len(all), sets*ways)
 	assert.Equal(t, Entry{"frequent", 17_000}, all[0])
 }

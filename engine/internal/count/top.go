@@ -1,5 +1,4 @@
-// Package heavy finds the most frequent names in a stream, in bounded memory.
-package heavy
+package count
 
 import (
 	"cmp"
@@ -15,10 +14,11 @@ const (
 	nameRoom = 64 // bytes set aside for each name, so that Add rarely allocates
 )
 
-// Counter counts at most 256 names. A name that is not among them wears down the
+// Top finds the most frequent names in a stream. It counts at most
+// 256. A name that is not among them wears down the
 // weakest in its set, and takes its place at 0. So counts are low for rare names,
 // and close to exact for frequent ones. Add never waits.
-type Counter struct {
+type Top struct {
 	seed maphash.Seed
 	sets [sets]set
 }
@@ -30,9 +30,9 @@ type set struct {
 	names  [ways][]byte
 }
 
-// New returns an empty Counter.
-func New() *Counter {
-	c := &Counter{seed: maphash.MakeSeed()}
+// NewTop returns an empty Top.
+func NewTop() *Top {
+	c := &Top{seed: maphash.MakeSeed()}
 	room := make([]byte, sets*ways*nameRoom)
 	for i := range sets * ways {
 		c.sets[i/ways].names[i%ways] = room[i*nameRoom : i*nameRoom : (i+1)*nameRoom]
@@ -41,7 +41,7 @@ func New() *Counter {
 }
 
 // Add counts name once.
-func (c *Counter) Add(name string) {
+func (c *Top) Add(name string) {
 	hash := maphash.String(c.seed, name)
 	s := &c.sets[hash%sets]
 	// Losing a rare name's count is better than waiting for the lock.
@@ -83,8 +83,8 @@ type Entry struct {
 	Count int64
 }
 
-// Top returns up to n names, the most frequent first.
-func (c *Counter) Top(n int) []Entry {
+// First returns up to n names, the most frequent first.
+func (c *Top) First(n int) []Entry {
 	var all []Entry
 	for i := range c.sets {
 		s := &c.sets[i]

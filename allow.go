@@ -1,0 +1,80 @@
+package weir
+
+import (
+	"sync/atomic"
+
+	"github.com/weir/weir/internal/state"
+	"github.com/weir/weir/internal/table"
+)
+
+// This file has the paths that give no details. Whatever they cannot settle at the
+// first attempt, they leave to do.
+
+func (s *shards) passes(status state.Status) bool {
+	return status == state.Granted || status == state.Full && s.allowWhenFull
+}
+
+func (s *shards) allowN(key string, n int64) bool {
+	if n < 0 || len(key) > maxKeyLen {
+		return false
+	}
+	out, _, _ := s.do(s.table.Key(key), state.Op{Cost: n, Brief: true})
+	return s.passes(out.Status)
+}
+
+// allow charges k one unit if it has room.
+func (s *shards) allow(k table.Key) state.Status {
+	a := s.table.Array(k)
+	if a == nil {
+		return s.brief(k, state.Take)
+	}
+	// In an array too large for the cache, read the clock while the slot is on its
+	// way. A time older than the head leaves less room than there is, so it can
+	// justify a grant, though not a denial.
+	r, early := rulingOf(a), int64(-1)
+	if a.Large() {
+		a.Prefetch(k)
+		if !r.Locked {
+			early = s.clock.Now()
+		}
+	}
+	slot, status := a.Find(k), state.Retry
+	switch g := r.Gate; {
+	case !slot.Live() || slot.Array != a:
+	case g == nil:
+		if early >= 0 && r.takeOne(slot, early, state.Take) == state.Granted {
+			return state.Granted
+		}
+		status = r.takeOne(slot, s.clock.Now(), state.Take)
+	case early >= 0 && pass(slot, g, g.GridFloor(early)) == state.Granted:
+		return state.Granted
+	default:
+		status = pass(slot, g, g.GridFloor(s.clock.Now()))
+	}
+	if status >= state.Retry {
+		return s.brief(k, state.Take)
+	}
+	return status
+}
+
+func pass(slot table.Slot, g *state.Gate, floor uint64) state.Status {
+	next, ok := g.Pass(slot.Seen, floor)
+	if !ok {
+		return state.Limited
+	}
+	if atomic.CompareAndSwapUint64(slot.Head(), slot.Seen, next) {
+		return state.Granted
+	}
+	return state.Retry
+}
+
+func (r *ruling) takeOne(slot table.Slot, now int64, mode state.Mode) state.Status {
+	w := slot.Word(&r.Rule)
+	out, _ := w.Take(now, state.Op{Cost: 1, Mode: mode, Brief: true})
+	return out.Status
+}
+
+func (s *shards) brief(k table.Key, mode state.Mode) state.Status {
+	out, _, _ := s.do(k, state.Op{Cost: 1, Mode: mode, Brief: true})
+	return out.Status
+}

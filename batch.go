@@ -1,0 +1,96 @@
+package weir
+
+import (
+	"github.com/weir/weir/internal/state"
+	"github.com/weir/weir/internal/table"
+)
+
+// batchSize is the most keys that batch takes.
+const batchSize = 64
+
+// batch takes or peeks at one unit for each key in order, on one reading of the
+// clock. The keys' cache misses overlap. A key that is too long is Invalid.
+func (s *shards) batch(keys []string, mode state.Mode, statuses *[batchSize]state.Status) {
+	var slots [batchSize]table.Slot
+	var hashed [batchSize]table.Key
+	for i, data := range keys {
+		if len(data) > maxKeyLen {
+			continue
+		}
+		k := s.table.Key(data)
+		a := s.table.Array(k)
+		if hashed[i], slots[i].Array = k, a; a != nil && a.Large() {
+			a.Prefetch(k)
+		}
+	}
+	for i := range keys {
+		if a := slots[i].Array; a != nil {
+			slots[i] = a.Find(hashed[i])
+		}
+	}
+
+	now := s.clock.Now()
+	var unused unusedAnswer
+	for i := 0; ; i++ {
+		if i += passAll(slots[i:len(keys)], now, mode, statuses[i:]); i == len(keys) {
+			return
+		}
+		// Most candidates of an auction have no usage, and need no second lookup.
+		if slot := slots[i]; mode == state.Peek && slot.Array != nil && !slot.Live() && !s.bound.Full(0) {
+			statuses[i] = unused.under(rulingOf(slot.Array))
+			continue
+		}
+		// A repeated key lands here too: its first grant changed the head.
+		statuses[i] = state.Invalid
+		if len(keys[i]) <= maxKeyLen {
+			statuses[i] = s.brief(hashed[i], mode)
+		}
+	}
+}
+
+// unusedAnswer remembers what a rule says to a peek at a key with no usage.
+type unusedAnswer struct {
+	rule   *ruling
+	status state.Status
+}
+
+func (u *unusedAnswer) under(r *ruling) state.Status {
+	if u.rule != r {
+		out, _ := r.Take(state.State{}, state.Empty, 0, state.Op{Cost: 1, Mode: state.Peek, Brief: true})
+		u.rule, u.status = r, out.Status
+	}
+	return u.status
+}
+
+// passAll decides slots up to the first that is absent or has changed, and returns
+// how many that was.
+func passAll(slots []table.Slot, now int64, mode state.Mode, statuses []state.Status) int {
+	statuses = statuses[:len(slots)]
+	for i := 0; i < len(slots); {
+		if !slots[i].Live() {
+			return i
+		}
+		r := rulingOf(slots[i].Array)
+		gate := r.Gate
+		if gate == nil {
+			if statuses[i] = r.takeOne(slots[i], now, mode); statuses[i] >= state.Retry {
+				return i
+			}
+			i++
+			continue
+		}
+		// This loop makes no calls, and so keeps its variables in registers.
+		for floor := gate.GridFloor(now); i < len(slots) && slots[i].Live() && rulingOf(slots[i].Array) == r; i++ {
+			status := state.Limited
+			if mode == state.Take {
+				status = pass(slots[i], gate, floor)
+			} else if _, ok := gate.Pass(slots[i].Seen, floor); ok {
+				status = state.Granted
+			}
+			if statuses[i] = status; status == state.Retry {
+				return i
+			}
+		}
+	}
+	return len(slots)
+}

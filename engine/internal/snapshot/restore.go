@@ -1,0 +1,125 @@
+package snapshot
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/weir/weir/engine/internal/plan"
+	"github.com/weir/weir/engine/internal/usage"
+	"github.com/weir/weir/internal/spec"
+	"github.com/weir/weir/internal/state"
+	"github.com/weir/weir/internal/table"
+)
+
+// restorer gives a snapshot's records their meaning.
+type restorer struct {
+	records *usage.Records
+	catalog *plan.Catalog
+
+	now     int64
+	base    int64 // the snapshot's base, on the records' clock
+	rewound bool  // the clock is earlier than the snapshot
+
+	settings   []plan.Settings
+	allowances []savedAllowance
+	ledgerID   string
+	ledger     *plan.Ledger // once a key has needed it
+	head       uint64       // with cells, a state to work in
+	cells      []uint64
+}
+
+type savedAllowance struct {
+	Allowance
+	rule   *spec.Rule
+	ledger *plan.Ledger // the last that it was found to suit
+}
+
+func (r *restorer) begin(base time.Time) {
+	clock := r.records.Clock()
+	r.now = clock.Now()
+	// Nothing that drains outlasts the Horizon, and the bound keeps sums in range.
+	saved := max(int64(base.Sub(clock.Origin())), -3*state.Horizon)
+	r.base, r.rewound = min(saved, r.now), saved > r.now
+}
+
+// addTenant sets or deletes a tenant again, unless the policy's entry for it has changed.
+func (r *restorer) addTenant(id string, set, listed int) error {
+	if len(id) > table.MaxKeyLen {
+		return Damaged("a tenant's id is %d bytes long", len(id))
+	}
+	old := r.records.Terms(id)
+	listing, settings, origin := old.Listed(), plan.Settings{}, plan.ByDefault
+	switch {
+	case old.Origin == plan.BySetTenant || old.Listing != nil:
+		return Damaged("the tenant %q is repeated", id)
+	case listing != nil && (listed == 0 || !listing.Settings().Equal(r.settings[listed-1])):
+		return nil
+	case set != 0:
+		settings, origin = r.settings[set-1], plan.BySetTenant
+	}
+	terms, err := r.records.Policy().Terms(id, settings, origin, listing)
+	if err != nil {
+		return fmt.Errorf("the policy does not suit a tenant set by SetTenant: %w", err)
+	}
+	r.records.SetTerms(id, terms)
+	return nil
+}
+
+func (r *restorer) addKey(key []byte, number int, entries []state.Entry) error {
+	a := &r.allowances[number-1]
+	if err := r.resolve(a); err != nil {
+		// What this machine cannot make sense of must not stop it, if no limit reads it.
+		if !r.catalog.Knows(r.ledgerID) {
+			return nil
+		}
+		return err
+	}
+	who, ok := usage.Whose(r.ledger.Group, key)
+	if !ok || !a.rule.Fits(entries) {
+		return Damaged("a key or its usage does not suit the limit %s", r.ledgerID)
+	}
+	if entries = r.age(a.rule, entries); len(entries) == 0 || a.rule.Spec.Holds() {
+		return nil
+	}
+	if !r.records.Import(&who, plan.Column{Ledger: r.ledger, Rule: a.rule}, r.now, entries) {
+		return Damaged("a key of the limit %s is repeated", r.ledgerID)
+	}
+	return nil
+}
+
+// resolve finds a's rule and the present ledger, and checks that they go together.
+func (r *restorer) resolve(a *savedAllowance) (err error) {
+	if a.rule == nil {
+		if a.rule, err = r.catalog.Rule(a.Limit, spec.Cycle{Zone: a.Zone, BillingDay: max(a.BillingDay, 1)}); err != nil {
+			return err
+		}
+	}
+	if r.ledger == nil || a.ledger != r.ledger {
+		r.ledger = r.catalog.Ledger(r.ledgerID, a.rule.Spec)
+	}
+	if a.ledger = r.ledger; r.ledger == nil || a.rule.Calendar != nil && a.BillingDay == 0 {
+		r.ledger = nil
+		return Damaged("the allowance %q does not suit the limit %s", a.Limit, r.ledgerID)
+	}
+	return nil
+}
+
+// age returns what is left of usage now. The time spent down passes under the
+// rule that it was saved with, since a new one applies only from the restart.
+func (r *restorer) age(rule *spec.Rule, usage []state.Entry) []state.Entry {
+	shift, cells := r.base, rule.Shape().Cells
+	if rule.Grows {
+		cells += len(usage)
+	}
+	if s := &rule.Spec; s.Slots > 0 && r.rewound {
+		// The sub-windows no longer line up. Going by their ends frees nothing early.
+		shift += int64(s.Period)/int64(s.Slots) - 1
+	}
+	for i := range usage {
+		usage[i].At = min(usage[i].At+shift, r.now)
+	}
+	r.cells = slices.Grow(r.cells[:0], cells)[:cells]
+	r.head = rule.Import(r.cells, r.now, usage)
+	return rule.Export(state.State{Head: &r.head, Cells: r.cells}, r.head, r.now, usage[:0])
+}

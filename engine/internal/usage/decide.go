@@ -1,0 +1,227 @@
+package usage
+
+import (
+	"github.com/weir/weir/engine/internal/plan"
+	"github.com/weir/weir/internal/spec"
+	"github.com/weir/weir/internal/state"
+	"github.com/weir/weir/internal/table"
+)
+
+// Check is one limit's part in one request.
+type Check struct {
+	Limit        *plan.Limit
+	*plan.Column // as the caller's terms have it
+	Cost         int64
+
+	// word is as it was before the decision read the clock. Its Rule is the one that judged,
+	// which during a change may not be the caller's.
+	word    table.Word
+	Out     state.Outcome
+	Mark    uint64 // of the charge's receipt, under the caller's rule
+	Charged bool
+	gated   bool // the Gate passed it, and Out lacks its ResetAfter
+}
+
+// Passed reports whether the limit had room.
+func (c *Check) Passed() bool { return c.Out.Status == state.Granted }
+
+// Judge returns the rule that Out is of.
+func (c *Check) Judge() *spec.Rule { return c.word.Rule }
+
+// Answer gives c an outcome from elsewhere than its word.
+func (c *Check) Answer(out state.Outcome) { c.Out, c.word.Rule = out, c.Rule }
+
+// ResetAfter completes Out, for the time that Decide returned.
+func (c *Check) ResetAfter(now int64) int64 {
+	switch {
+	case c.Rule.Spec.Holds():
+		return 0 // nobody knows when a request will finish
+	case c.gated:
+		return state.Until(c.word.Rule.Gate.Drained(c.Mark), now)
+	}
+	return c.Out.ResetAfter
+}
+
+// Gather fills in a check for each limit. It finds each record once, and loads the words.
+func (u *Records) Gather(checks []Check, limits []*plan.Limit, who *Caller) {
+	var other record
+	for i, l := range limits {
+		c, r := &checks[i], &who.own
+		c.Limit, c.Column, c.Cost = l, who.Terms.Column(l.Index), l.CostOf(who.Cost)
+		if g := c.Ledger.Group; g.Prefix != "" {
+			if r = &other; r.layout == nil || r.layout.Group != g {
+				u.find(r, g, who)
+			}
+		}
+		if held := r.column(c.Ledger); held != nil {
+			c.word = r.word(held)
+		} else {
+			c.word.Rule = c.Rule
+		}
+	}
+}
+
+func (u *Records) find(r *record, g *plan.Group, who *Caller) {
+	var room keyRoom
+	r.find(u.key(&room, g, who))
+	u.free(&room)
+}
+
+// Decide checks every limit before it charges any, and under Take charges all or none.
+func (u *Records) Decide(who *Caller, checks []Check, mode state.Mode) (allowed bool, now int64) {
+	now, allowed = u.clock.Now(), true
+	usual := true
+	for i := range checks {
+		c := &checks[i]
+		if !c.pass(now) {
+			u.run(who, c, now, state.Peek)
+			allowed = allowed && (c.Passed() || c.Limit.Shadow)
+		}
+		usual = usual && !c.Limit.Shadow && c.word.Rule == c.Rule
+	}
+	if !allowed || mode == state.Peek {
+		return allowed, now
+	}
+	// The global limits come last, since an undone charge there troubles the most callers.
+	for i := len(checks) - 1; i >= 0; i-- {
+		switch c := &checks[i]; {
+		case c.Limit.Shadow:
+		case c.gated && c.word.Swap(c.Mark):
+			c.Charged = true
+		case u.take(who, c, now):
+			usual = usual && c.word.Rule == c.Rule
+		default:
+			for _, c := range checks[i+1:] {
+				if c.Charged {
+					u.undo(who, c.Ledger, c.word.Rule, c.Cost, state.Receipt{At: now, Mark: c.Mark})
+				}
+			}
+			return false, now
+		}
+	}
+	for i := 0; !usual && i < len(checks); i++ {
+		u.finishUnusual(who, &checks[i], now)
+	}
+	return true, now
+}
+
+// pass reports whether the Gate of c's word has room, and if so works out the next head.
+func (c *Check) pass(now int64) bool {
+	g := c.word.Rule.Gate
+	if g == nil || c.Cost == 0 || !c.word.Live() {
+		c.gated = false
+		return false
+	}
+	floor := g.Floor(now)
+	c.Mark, c.gated = g.Pass(g.Raise(c.word.Seen, floor, uint64(c.Cost-1)), floor)
+	c.Out.Status, c.Out.Remaining = state.Granted, int64(g.Remaining(c.Mark, floor))
+	return c.gated
+}
+
+// swap charges a check that its Gate has passed, for as long as it does.
+func (c *Check) swap(now int64) bool {
+	for !c.word.Swap(c.Mark) {
+		// The time may now be older than the head. It can still justify a grant, but
+		// anything else needs a fresh look.
+		if c.word.Reload(); !c.pass(now) {
+			c.word.Seen = state.Empty
+			return false
+		}
+	}
+	return true
+}
+
+// take charges a check that had room.
+func (u *Records) take(who *Caller, c *Check, now int64) bool {
+	if !c.gated || !c.swap(now) {
+		u.run(who, c, now, state.Take)
+	}
+	c.Charged = c.Passed()
+	return c.Charged
+}
+
+// finishUnusual charges a shadow limit of a granted request, and converts the Mark of a
+// word that had another rule than the caller's.
+func (u *Records) finishUnusual(who *Caller, c *Check, now int64) {
+	if c.Limit.Shadow && !(c.Passed() && u.take(who, c, now)) && c.Rule.Spec.Tallies() {
+		verdict := c.Out
+		u.run(who, c, now, state.Charge)
+		c.Charged, c.Out = c.Passed(), verdict
+	}
+	from, to := c.word.Rule, c.Rule
+	if from.Gate == nil || from.Same(to) {
+		return
+	}
+	switch c.Out.ResetAfter, c.gated = c.ResetAfter(now), false; {
+	case to.Gate == nil || from.Calendar != to.Calendar:
+		c.Mark = 0 // nothing can be shown to be this charge's own
+	case to.Spec.Books():
+		c.Mark = to.Gate.Floor(now) + min((c.Mark-from.Gate.Floor(now))/from.Gate.Step, uint64(to.Spec.Burst))*to.Gate.Step
+	}
+}
+
+func (u *Records) undo(who *Caller, ledger *plan.Ledger, under *spec.Rule, units int64, receipt state.Receipt) {
+	u.refund(who, ledger, state.Refund{Units: units, Receipt: receipt, Under: under.Rule, Reason: state.Undone})
+}
+
+// Correct adds c.Cost whether or not there is room, or gives a negative one back to the
+// charge with this receipt.
+func (u *Records) Correct(who *Caller, c *Check, receipt state.Receipt) {
+	if c.Cost > 0 {
+		u.lookAndRun(who, c, state.Op{Cost: c.Cost, Mode: state.Charge, Brief: true})
+	} else if receipt.At >= c.Ledger.Forgot.Load() {
+		u.refund(who, c.Ledger, state.Refund{Units: -c.Cost, Receipt: receipt, Under: c.Rule.Rule})
+	}
+}
+
+func (u *Records) refund(who *Caller, ledger *plan.Ledger, r state.Refund) {
+	var room keyRoom
+	t, k := u.key(&room, ledger.Group, who)
+	t.Refund(k, r, func() table.Word { return findWord(t, k, ledger) })
+	u.free(&room)
+}
+
+// run runs c's op on the word that was loaded, or else looks for it again.
+func (u *Records) run(who *Caller, c *Check, now int64, mode state.Mode) {
+	op := state.Op{Cost: c.Cost, Mode: mode}
+	switch {
+	case c.word.Live():
+		out, receipt := c.word.Take(now, op)
+		if c.Out, c.Mark = out, receipt.Mark; out.Status < state.Retry {
+			return
+		}
+	case c.word.Seen != state.Moved && mode == state.Peek && !c.Ledger.Keys.Full(0):
+		c.unused(now, op)
+		return
+	}
+	u.lookAndRun(who, c, op)
+}
+
+func (u *Records) lookAndRun(who *Caller, c *Check, op state.Op) {
+	var room keyRoom
+	var receipt state.Receipt
+	t, k := u.key(&room, c.Ledger.Group, who)
+	for c.Out.Status = state.Retry; c.Out.Status >= state.Retry; {
+		if c.word = findWord(t, k, c.Ledger); c.word.Live() {
+			c.Out, receipt = c.word.Take(u.clock.Now(), op)
+		} else {
+			c.unused(u.clock.Now(), op)
+		}
+		needsRoom := c.Out.Status == state.NeedsCells || !c.word.Live() && op.Cost > 0 && (c.Passed() || op.Mode == state.Charge)
+		if needsRoom && (op.Mode != state.Peek || c.Ledger.Keys.Full(0)) {
+			c.Out, receipt = u.start(t, k, who, c, op)
+		}
+		if c.Out.Status == state.Full && t.SweepIfDue() {
+			c.Out.Status = state.Retry
+		}
+	}
+	// This head is newer than the decision's time, and so must not be judged by it.
+	c.word.Seen, c.Mark = state.Empty, receipt.Mark
+	u.free(&room)
+}
+
+// unused answers op as a word with no usage would.
+func (c *Check) unused(now int64, op state.Op) {
+	c.word.Rule, op.Mode = c.Rule, state.Peek
+	c.Out, _ = c.Rule.Take(state.State{}, state.Empty, now, op)
+}

@@ -1,0 +1,161 @@
+package usage
+
+import (
+	"sync/atomic"
+
+	"github.com/weir/weir/engine/internal/plan"
+	"github.com/weir/weir/internal/state"
+	"github.com/weir/weir/internal/table"
+)
+
+// A record's header is written only under the shard's lock:
+//
+//	| dead | left | tag of its layout: 26 bits | forward: a table.Place |
+//
+// A record starts in its slot, whose head is then the header. One that is too wide for
+// the slot, or has been reshaped, is in the array's arena, and forward leads there. It
+// is set before the first word says Moved, and left after the last.
+const (
+	dead     = 1 << 63 // every word is Dropped, and the record counts as absent
+	left     = 1 << 62
+	tagShift = table.PlaceBits
+	forward  = 1<<tagShift - 1
+)
+
+func tagOf(header uint64) int { return int(header &^ (dead | left) >> tagShift) }
+
+// record is where a lookup ended.
+type record struct {
+	slot   table.Slot
+	words  []uint64 // from the header on
+	header uint64
+	layout *plan.Layout // nil if the key has no record, dead or alive
+}
+
+// find looks k up, and reports whether it has a record that is not dead.
+func (r *record) find(t *table.Table, k table.Key) bool {
+	for !r.open(t.Find(k)) {
+	}
+	return r.alive()
+}
+
+func (r *record) alive() bool { return r.layout != nil && r.header&dead == 0 }
+
+// open and enter return false if the record has changed its layout meanwhile.
+func (r *record) open(s table.Slot) bool {
+	if r.slot = s; !s.Live() {
+		r.layout = nil
+		return true
+	}
+	return r.enter(s.Words(), s.Seen)
+}
+
+func (r *record) enter(words []uint64, header uint64) bool {
+	for header&left != 0 {
+		words = r.slot.Array.At(table.Place(header & forward))
+		header = atomic.LoadUint64(&words[0])
+	}
+	r.words, r.header, r.layout = words, header, layoutsOf(r.slot.Array).layout(tagOf(header))
+	return r.layout != nil
+}
+
+// column returns a ledger's column, or nil if r has none or is not alive.
+func (r *record) column(ledger *plan.Ledger) *plan.Column {
+	if !r.alive() {
+		return nil
+	}
+	return r.layout.Find(ledger)
+}
+
+func (r *record) word(c *plan.Column) table.Word { return r.slot.Array.Load(&r.words[c.At], c.Rule) }
+
+func (r *record) account(c *plan.Column) table.Account { return r.slot.Account(&c.Ledger.Keys) }
+
+// findWord returns the copy of a ledger's word that rules, which may not be live.
+func findWord(t *table.Table, k table.Key, ledger *plan.Ledger) table.Word {
+	var r record
+	for r.find(t, k); ; {
+		c := r.column(ledger)
+		if c == nil {
+			return table.Word{}
+		}
+		if w := r.word(c); w.Seen != state.Moved {
+			return w
+		}
+		if !r.follow(k) {
+			r.find(t, k)
+		}
+	}
+}
+
+// follow goes to where r's Moved words are. Only those may be read there, since the
+// others may not have arrived.
+func (r *record) follow(k table.Key) bool {
+	if header := atomic.LoadUint64(&r.words[0]); header != state.Moved && header&forward != 0 {
+		words := r.slot.Array.At(table.Place(header & forward))
+		return r.enter(words, atomic.LoadUint64(&words[0]))
+	}
+	return r.open(r.slot.Array.Next().Find(k))
+}
+
+// The rest of this file needs the shard's lock.
+
+func (r *record) setHeader(header uint64) {
+	r.header = header
+	atomic.StoreUint64(&r.words[0], header)
+}
+
+// live yields each live word, and its column.
+func (r *record) live(yield func(table.Word, *plan.Column) bool) {
+	for i := range r.layout.Columns {
+		c := &r.layout.Columns[i]
+		if w := r.word(c); w.Live() && !yield(w, c) {
+			return
+		}
+	}
+}
+
+// place makes a record with no live words for the slot s, and returns the head that leads
+// to it. Only a new slot may hold it: a stalled CAS could land on words that were used.
+func place(s table.Slot, base *plan.Layout, parked []plan.Column) (r record, head uint64) {
+	tag, layout := layoutsOf(s.Array).hold(base, parked)
+	r = record{slot: s, words: s.Words(), header: uint64(tag) << tagShift, layout: layout}
+	if head = r.header; s.Live() || layout.Size > len(r.words) {
+		at := s.Array.Alloc(layout.Size)
+		r.words, head = s.Array.At(at), left|uint64(at)
+		r.words[0] = r.header
+	}
+	for _, c := range layout.Columns {
+		r.words[c.At] = state.Dropped
+	}
+	return r, head
+}
+
+// moveTo carries each live word to its column in to.
+func (r *record) moveTo(to *record) {
+	for w, c := range r.live {
+		next := to.word(to.layout.Find(c.Ledger))
+		w.MoveTo(&next, &c.Ledger.Keys)
+	}
+}
+
+// become gives r another layout, which has a column for each live word.
+func (r *record) become(base *plan.Layout, parked []plan.Column) {
+	a, old, columns := r.slot.Array, *r, r.layout.Columns
+	if n := len(base.Columns); n <= len(columns) && plan.Same(columns[:n], base.Columns) && plan.Same(columns[n:], parked) {
+		var tag int
+		tag, r.layout = layoutsOf(a).hold(base, parked)
+		r.setHeader(uint64(tag) << tagShift)
+	} else {
+		var head uint64
+		*r, head = place(old.slot, base, parked)
+		old.setHeader(old.header | head&forward)
+		old.moveTo(r)
+		// Arrivals skip the old copy, and any before it.
+		old.setHeader(old.header | left)
+		atomic.StoreUint64(old.slot.Head(), head)
+		a.Litter(old.layout.Size)
+	}
+	layoutsOf(a).release(tagOf(old.header))
+	a.Litter(1) // for the tag
+}

@@ -1,0 +1,68 @@
+package usage
+
+import (
+	"github.com/weir/weir/engine/internal/plan"
+	"github.com/weir/weir/internal/state"
+	"github.com/weir/weir/internal/table"
+)
+
+// Tenants yields each tenant whose terms are not the default. It holds no lock while the
+// caller runs.
+func (u *Records) Tenants(yield func(string, *plan.Terms) bool) {
+	for number := range table.Shards {
+		var ids []string
+		var terms []*plan.Terms
+		u.tenants.InShard(number, func(sh *table.Shard) {
+			visit(sh, func(r *record, key []byte) {
+				if t := r.layout.Terms; t.Listed() != nil || t.Origin == plan.BySetTenant {
+					ids, terms = append(ids, string(key)), append(terms, t)
+				}
+			})
+		})
+		for i, id := range ids {
+			if !yield(id, terms[i]) {
+				return
+			}
+		}
+	}
+}
+
+// Export calls each with every word that has usage, and pause between shards. each runs
+// under the shard's lock, which holds up new words but no live one, and must not keep its
+// slices. An error from pause ends the walk.
+func (u *Records) Export(each func(c *plan.Column, key []byte, usage []state.Entry), pause func() error) error {
+	var usage []state.Entry
+	export := func(r *record, key []byte) {
+		for w, c := range r.live {
+			if usage = w.Export(usage); len(usage) > 0 {
+				each(c, key, usage)
+			}
+		}
+	}
+	for number := range table.Shards {
+		for _, t := range [...]*table.Table{u.tenants, u.others} {
+			t.InShard(number, func(sh *table.Shard) { visit(sh, export) })
+			if err := pause(); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// Import starts who's word in c's ledger with this usage, even past the bound, and reports
+// whether it had none. c's rule is kept only if no limit reads the ledger.
+func (u *Records) Import(who *Caller, c plan.Column, now int64, usage []state.Entry) bool {
+	var room keyRoom
+	defer u.free(&room)
+	t, k := u.key(&room, c.Ledger.Group, who)
+	sh := t.Lock(k)
+	defer sh.Unlock(k)
+	w, account := u.wordFor(sh, t, k, who, &c)
+	if w.Live() {
+		return false
+	}
+	c.Ledger.Keys.Claim(table.Unbounded)
+	w.Start(account, now, usage, 0)
+	return true
+}

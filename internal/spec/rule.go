@@ -1,0 +1,128 @@
+package spec
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/weir/weir/internal/calendar"
+	"github.com/weir/weir/internal/ratio"
+	"github.com/weir/weir/internal/state"
+)
+
+// Rule is a Spec with its arithmetic, and what the hot paths would otherwise ask for.
+type Rule struct {
+	state.Rule
+	Gate   *state.Gate // nil unless it is state.Gated
+	Width  int32       // the words of its state in a slot, with the head
+	Locked bool
+	Grows  bool // it is state.Growing: its one cell says where the others are
+	Spec   Spec
+	// Calendar is set for the kinds that follow one.
+	Calendar *calendar.Calendar
+}
+
+// Same reports whether two rules of one Builder give a state the same meaning.
+func (r *Rule) Same(o *Rule) bool { return r == o || r.Spec == o.Spec && r.Calendar == o.Calendar }
+
+// Window returns the time that the quota is for.
+func (r *Rule) Window(now int64) time.Duration {
+	switch s := &r.Spec; {
+	case s.Burst > 0 && s.N > 0:
+		return time.Duration(min(ratio.Ceil(uint64(s.Burst), uint64(s.Period), uint64(s.N)), math.MaxInt64))
+	case r.Calendar == nil:
+		return s.Period
+	}
+	i := r.Calendar.Index(now)
+	return time.Duration(r.Calendar.Start(i+1) - r.Calendar.Start(i))
+}
+
+// Fits reports whether r could have exported usage, with an entry for each unit if it grows.
+func (r *Rule) Fits(usage []state.Entry) bool {
+	k := r.Spec.kind()
+	return (len(usage) == 1 || k.spread) && !slices.ContainsFunc(usage, func(e state.Entry) bool {
+		return e.Den != 1 && !k.books || e.Num != 1 && r.Grows
+	})
+}
+
+// Cycle is where calendar periods start.
+type Cycle struct {
+	Zone       string
+	BillingDay int
+}
+
+// Builder makes rules. It is not safe for concurrent use.
+type Builder struct {
+	Origin time.Time // of the rules' times
+	// Replicas, if over 1, makes each rule enforce only one replica's share.
+	Replicas  int64
+	calendars map[calendarID]*calendar.Calendar
+}
+
+type calendarID struct {
+	Cycle
+	unit calendar.Unit
+}
+
+// Rule builds s, or says what is out of range. Only a calendar reads c.
+func (b *Builder) Rule(s Spec, c Cycle) (r *Rule, err error) {
+	if s.Algorithm == 0 {
+		return nil, errors.New("the zero Limit is invalid: use ParseLimit, TokenBucket or another constructor")
+	}
+	r = &Rule{Spec: s}
+	if s.Unit != 0 {
+		if r.Calendar, err = b.Calendar(s.Unit, c); err != nil {
+			return nil, err
+		}
+	}
+	if r.Rule, err = s.kind().rule(s.share(max(b.Replicas, 1)), b.Origin, r.Calendar); err != nil {
+		return nil, fmt.Errorf("limit %q: %w", s, err)
+	}
+	if gated, ok := r.Rule.(state.Gated); ok {
+		r.Gate = gated.Gate()
+	}
+	_, r.Grows = r.Rule.(state.Growing)
+	r.Width, r.Locked = int32(1+r.Shape().Cells), r.Shape().Locked
+	return r, nil
+}
+
+// Calendar returns the one Calendar that b has for these settings.
+func (b *Builder) Calendar(unit calendar.Unit, c Cycle) (*calendar.Calendar, error) {
+	if unit != calendar.Month {
+		c.BillingDay = 1
+	}
+	if cal := b.calendars[calendarID{c, unit}]; cal != nil {
+		return cal, nil
+	}
+	c.Zone = strings.Clone(c.Zone)
+	// "Local" would move a tenant's periods with the machine.
+	zone, err := time.LoadLocation(c.Zone)
+	if err != nil || zone == time.Local {
+		return nil, fmt.Errorf("unknown time zone %q: want an IANA name such as Asia/Tokyo; on a machine with no zone files, import time/tzdata", c.Zone)
+	}
+	if b.calendars == nil {
+		b.calendars = map[calendarID]*calendar.Calendar{}
+	}
+	cal := calendar.New(unit, zone, c.BillingDay, b.Origin)
+	b.calendars[calendarID{c, unit}] = cal
+	return cal, nil
+}
+
+// share divides a limit among replicas, leaving each room for at least one unit.
+func (s Spec) share(replicas int64) Spec {
+	if replicas == 1 {
+		return s
+	}
+	divide := func(n int64) int64 { return max(n/replicas, min(n, 1)) }
+	s.Burst = divide(s.Burst)
+	// A longer period divides a bucket's rate exactly.
+	if longer := ratio.Mul(uint64(s.Period), uint64(replicas)); s.Books() && longer <= uint64(10*state.Year) {
+		s.Period = time.Duration(longer)
+	} else {
+		s.N = divide(s.N)
+	}
+	return s
+}

@@ -1,0 +1,185 @@
+package table
+
+import (
+	"sync/atomic"
+
+	"github.com/weir/weir/internal/state"
+)
+
+// This file has the steps in a Word's life. Each needs the shard's lock.
+
+// hold starts a read of a live word, which ends with release or retire.
+func (w *Word) hold() {
+	for {
+		if w.Reload(); !w.Rule.Locked || w.tryLock() {
+			return
+		}
+	}
+}
+
+// release reports whether the state stayed the same since hold.
+func (w *Word) release() bool {
+	if w.Rule.Locked {
+		w.unlock(false)
+		return true
+	}
+	return atomic.LoadUint64(w.head) == w.Seen
+}
+
+// retire sets the head to Dropped or Moved if the state stayed the same since
+// hold. It goes through the word that grants race on: checking first and
+// storing afterwards would forget a grant made in between.
+func (w *Word) retire(mark uint64) bool {
+	seen := w.Seen
+	if w.Rule.Locked {
+		seen |= busy
+	}
+	return atomic.CompareAndSwapUint64(w.head, seen, mark)
+}
+
+// allot gives a growing word n new cells.
+func (w *Word) allot(n int) { w.cells()[0] = uint64(NewExtent(w.a.Alloc(n), n)) }
+
+// Start makes an Empty or Dropped word live, with this usage and cells for cost more.
+// The caller has claimed its key from b.
+func (w *Word) Start(b Account, now int64, usage []state.Entry, cost int64) {
+	if w.Rule.Grows {
+		cells := w.Rule.Rule.(state.Growing).Needs(nil, now, cost)
+		for _, e := range usage {
+			cells += int(e.Num)
+		}
+		w.allot(cells)
+	}
+	w.Seen = w.Rule.Import(w.state().Cells, now, usage)
+	if a := w.a; w.Rule.Locked {
+		a.lives++
+		w.Seen = firstVersion(a.lives)
+	}
+	b.bytes.Add(b.weigh(w))
+	atomic.StoreUint64(w.head, w.Seen)
+}
+
+// Prepare starts w, whose key the caller has claimed from b, or else gives a live w that
+// grows more cells. It then runs op on it.
+func (w *Word) Prepare(b Account, op state.Op) (state.Outcome, state.Receipt) {
+	clock := w.a.shard.table.clock
+	if !w.Live() {
+		now := clock.Now()
+		w.Start(b, now, nil, op.Cost)
+		return w.Take(now, op)
+	}
+	now := clock.Now()
+	if w.hold(); w.needs(now, op.Cost) > len(w.state().Cells) {
+		w.resize(b, now, w.needs(now, op.Cost))
+	}
+	w.release()
+	return w.Take(clock.Now(), op)
+}
+
+func (w *Word) needs(now, cost int64) int {
+	return w.Rule.Rule.(state.Growing).Needs(w.state().Cells, now, cost)
+}
+
+func (w *Word) resize(b Account, now int64, n int) {
+	old := w.state().Cells
+	w.allot(n)
+	w.Rule.Rule.(state.Growing).Copy(w.state().Cells, old, now)
+	w.a.Litter(len(old))
+	b.bytes.Add(int64(n-len(old)) * arenaBytes)
+}
+
+// Drop forgets a live word, whatever its usage.
+func (w *Word) Drop(b Account) {
+	for w.hold(); !w.retire(state.Dropped); {
+		w.hold()
+	}
+	w.forget(b)
+}
+
+// DropIfIdle drops a live word that would answer the same if it were new, and reports
+// whether it did. A growing word that stays gives back the cells that it does not need.
+func (w *Word) DropIfIdle(b Account, now int64) bool {
+	w.hold()
+	if w.Rule.Idle(w.state(), w.Seen, now) {
+		dropped := w.retire(state.Dropped)
+		if dropped {
+			w.forget(b)
+		}
+		return dropped
+	}
+	if w.Rule.Grows && w.needs(now, 0)*2 < len(w.state().Cells) {
+		w.resize(b, now, w.needs(now, 0))
+	}
+	w.release()
+	return false
+}
+
+func (w *Word) forget(b Account) {
+	w.Seen = state.Dropped
+	b.keys.Add(-1)
+	b.bytes.Add(-b.weigh(w))
+	if w.Rule.Grows {
+		w.a.Litter(w.extent().Len())
+	}
+}
+
+// Idle reports whether a live word would answer the same if it were new. now may be stale.
+func (w *Word) Idle(now int64) bool {
+	w.hold()
+	idle := w.Rule.Idle(w.state(), w.Seen, now)
+	return w.release() && idle
+}
+
+// Balance reads a live word as a Peek of cost 0 does.
+func (w *Word) Balance() (out state.Outcome) {
+	for out.Status = state.Retry; out.Status == state.Retry; {
+		w.Reload()
+		out, _ = w.Take(w.a.shard.table.clock.Now(), state.Op{Mode: state.Peek})
+	}
+	return out
+}
+
+// Export returns a live word's usage, in the room of buf.
+func (w *Word) Export(buf []state.Entry) []state.Entry {
+	for {
+		w.hold()
+		buf = w.Rule.Export(w.state(), w.Seen, w.a.shard.table.clock.Now(), buf[:0])
+		if w.release() {
+			return buf
+		}
+	}
+}
+
+// MoveTo carries a live word to one that has never been live, whose rule is of the same family.
+func (w *Word) MoveTo(to *Word, b *Bound) {
+	if w.Rule.Grows {
+		to.allot(w.extent().Len())
+	}
+	// A grant made during the copy fails the CAS, and the copy is made again.
+	for moved := false; !moved; {
+		w.hold()
+		atomic.StoreUint64(to.head, w.copyTo(to))
+		moved = w.retire(state.Moved)
+	}
+	if w.Rule.Width != to.Rule.Width {
+		b.bytes.Add(int64(to.Rule.Width-w.Rule.Width) * slotBytes)
+	}
+}
+
+// copyTo fills to's cells with the held word's state, and returns the head for it.
+func (w *Word) copyTo(to *Word) uint64 {
+	old, cells := w.state(), to.state().Cells
+	if w.Rule.Same(to.Rule) {
+		for i := range old.Cells {
+			cells[i] = atomic.LoadUint64(&old.Cells[i])
+		}
+		return w.Seen
+	}
+	// The old rate holds up to this instant, and the new one from it.
+	now := w.a.shard.table.clock.Now()
+	head := to.Rule.Import(cells, now, w.Rule.Export(old, w.Seen, now, nil))
+	if w.Rule.Locked {
+		return w.Seen
+	}
+	return head
+}

@@ -1,0 +1,119 @@
+package table
+
+import (
+	"runtime"
+	"sync/atomic"
+
+	"github.com/weir/weir/internal/spec"
+	"github.com/weir/weir/internal/state"
+	"github.com/weir/weir/internal/view"
+)
+
+// Under a locked rule, the head is a version number with a lock in its lowest
+// bit. Taking the lock by a CAS from the head seen earlier shows that the state
+// has not changed since the caller read the clock.
+const (
+	busy        = 1
+	nextVersion = 2
+)
+
+// firstVersion starts each life of a word far from its last, so that a caller
+// that stalled across a reset cannot mistake one for the other.
+func firstVersion(life uint32) uint64 { return 1<<62 | uint64(life%(1<<30))<<32 }
+
+// Word is one key's state under one rule: a head, the cells after it, and the value
+// that the caller saw in the head.
+type Word struct {
+	Rule *spec.Rule
+	Seen uint64
+	head *uint64
+	a    *Array
+}
+
+// Word returns the Word that is the whole of s.
+func (s Slot) Word(rule *spec.Rule) Word { return Word{rule, s.Seen, s.Head(), s.Array} }
+
+// Load returns the Word at head, which is in a's slots or arena and has room for rule.
+func (a *Array) Load(head *uint64, rule *spec.Rule) Word {
+	return Word{rule, atomic.LoadUint64(head), head, a}
+}
+
+// Reload loads the head again.
+func (w *Word) Reload() { w.Seen = atomic.LoadUint64(w.head) }
+
+// Live reports whether the head was.
+func (w *Word) Live() bool { return w.Seen >= state.First }
+
+// Swap replaces the head, if it is still the one seen.
+func (w *Word) Swap(next uint64) bool { return atomic.CompareAndSwapUint64(w.head, w.Seen, next) }
+
+func (w *Word) cells() []uint64 { return view.After(w.head, int(w.Rule.Width)-1) }
+
+// extent says where a growing word's cells are.
+func (w *Word) extent() Extent { return Extent(w.cells()[0]) }
+
+// state needs the word's lock, if its rule has one.
+func (w *Word) state() state.State {
+	if w.Rule.Grows {
+		return state.State{Head: w.head, Cells: w.a.At(w.extent().Place())[:w.extent().Len()]}
+	}
+	return state.State{Head: w.head, Cells: w.cells()}
+}
+
+// Take runs op on a live word. now must have been read after its head.
+func (w *Word) Take(now int64, op state.Op) (state.Outcome, state.Receipt) {
+	if !w.Rule.Locked {
+		return w.Rule.Take(state.State{Head: w.head, Cells: w.cells()}, w.Seen, now, op)
+	}
+	if !w.tryLock() {
+		return state.Outcome{Status: state.Retry}, state.Receipt{}
+	}
+	out, receipt := w.Rule.Take(w.state(), w.Seen, now, op)
+	w.unlock(out.Status == state.Granted && op.Writes())
+	return out, receipt
+}
+
+// Refund gives units back to the word of k that find looks up, if it is live.
+func (t *Table) Refund(k Key, r state.Refund, find func() Word) {
+	try := func() state.Status {
+		for {
+			w := find()
+			if !w.Live() {
+				return state.Granted
+			}
+			if status := w.refund(t.clock.Now(), r); status != state.Retry {
+				return status
+			}
+		}
+	}
+	if try() == state.NeedsLock {
+		defer t.Lock(k).Unlock(k)
+		r.Exclusive = true
+		try()
+	}
+}
+
+func (w *Word) refund(now int64, r state.Refund) state.Status {
+	if w.Rule.Locked {
+		if !w.tryLock() {
+			return state.Retry
+		}
+		defer w.unlock(true)
+	}
+	return w.Rule.Refund(w.state(), w.Seen, now, r)
+}
+
+func (w *Word) tryLock() bool {
+	if w.Seen&busy != 0 {
+		runtime.Gosched()
+		return false
+	}
+	return w.Swap(w.Seen | busy)
+}
+
+func (w *Word) unlock(changed bool) {
+	if changed {
+		w.Seen += nextVersion
+	}
+	atomic.StoreUint64(w.head, w.Seen)
+}

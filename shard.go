@@ -22,8 +22,8 @@ type shards struct {
 	allowWhenFull bool
 
 	limit    atomic.Pointer[Limit]
-	changing sync.Mutex               // orders the changes of limit
-	inForce  []atomic.Pointer[ruling] // by shard, for its next new array
+	changing sync.Mutex                           // orders the changes of limit
+	inForce  [table.Shards]atomic.Pointer[ruling] // by shard, for its next new array
 
 	_     [64]byte // new keys write what follows, and every call reads what precedes
 	bound table.Bound
@@ -61,8 +61,8 @@ func (s *shards) init(limit Limit, cfg config) error {
 	if cfg.maxKeys == 1 {
 		count = 1
 	}
-	s.table, s.inForce = table.New(s.clock, count), make([]atomic.Pointer[ruling], count)
-	for i := range s.inForce {
+	s.table = table.New(s.clock, count)
+	for i := range count {
 		s.inForce[i].Store(r)
 	}
 	s.bound.Init(cfg.maxKeys)

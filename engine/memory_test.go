@@ -87,8 +87,82 @@ func TestMemoryPerTenant(t *testing.T) {
 		return engine.Tenant{Overrides: limits{"burst": own + "/s", "hour": "fixed-window " + own + "/h", "month": "calendar " + own + "/month"}}
 	})
 	t.Logf("bytes a tenant: unlisted %.0f, listed %.0f, one override %.0f, three overrides %.0f", unlisted, listed, one, three)
-	assert.Less(t, unlisted, 3*100.0, "three keys, and nothing else")
-	assert.Less(t, listed-unlisted, 128.0, "its id and an entry in the map")
+	assert.Less(t, unlisted, 110.0, "one record, and nothing else")
+	assert.Less(t, listed, 110.0, "the same record")
 	assert.Less(t, one-listed, 1000.0)
 	assert.Less(t, three-listed, 1000.0)
+}
+
+// grown returns by how much f grows the live heap of s.
+func grown(s *scene, f func()) float64 {
+	before := liveHeap()
+	f()
+	defer runtime.KeepAlive(s)
+	return liveHeap() - before
+}
+
+func TestMemoryOfOverridesComesBack(t *testing.T) {
+	s := newScene(t, onePlan(rule("q", "fixed-window 10/m")))
+	assert.Less(t, grown(s, func() {
+		for n := range 2000 {
+			s.set(engine.Tenant{Overrides: limits{"q": fmt.Sprintf("fixed-window 10/%ds", n+1)}})
+			s.allow(acme(1))
+		}
+		require.NoError(t, s.DeleteTenant("acme"))
+	}), float64(1<<20))
+}
+
+func TestMemoryOfALogFollowsItsEntries(t *testing.T) {
+	s := newScene(t, onePlan(perSubject("q", "sliding-log 10/h")))
+	assert.Less(t, grown(s, func() {
+		for i := range 3000 {
+			s.allow(user(strconv.Itoa(i)))
+		}
+		s.reload(onePlan(perSubject("q", "sliding-log 100000/h")))
+		assert.EqualValues(t, 99_999, s.allow(user("new")).Remaining)
+		assert.EqualValues(t, 99_998, s.allow(user("7")).Remaining)
+	}), float64(2<<20))
+}
+
+func TestMemoryOfTheCallersStringsIsNotKept(t *testing.T) {
+	// cut returns text as the start of a far longer string.
+	cut := func(text string) string { return (text + strings.Repeat(" ", 1<<20))[:len(text)] }
+	s := newScene(t, onePlan())
+	assert.Less(t, grown(s, func() {
+		p := &engine.Policy{DefaultPlan: cut("free"), Tenants: tenants{cut("listed"): {Zone: cut("Europe/Paris")}}, Plans: plans{
+			cut("free"): {{Name: cut("q"), Limit: cut("calendar 9/day"), Per: cut("subject"), Routes: []string{cut("/")}}},
+		}}
+		s.reload(p)
+		for i := range 20 {
+			id := cut(strings.Repeat("x", 5*i))
+			tenant := engine.Tenant{Plan: cut("free"), Zone: cut("Asia/Tokyo"), BillingDay: i, Overrides: limits{cut("q"): cut("calendar 5/month")}}
+			require.NoError(t, s.SetTenant(id, tenant))
+			s.granted(engine.Request{Tenant: id, Subject: cut("u"), Route: "/"}, 6)
+		}
+	}), float64(1<<20))
+}
+
+// What SetTenant allocates stands in for its time: both came from rebuilding arrays.
+func TestSetTenantAllocatesTheSameAtAnySize(t *testing.T) {
+	perCall := func(tenants, planCount int) float64 {
+		p := onePlan(rule("q", "10/h"), perSubject("user", "calendar 5/day"))
+		for i := range planCount {
+			p.Plans[strconv.Itoa(i)] = rules{perSubject("user", "5/h")}
+		}
+		s := newScene(t, p)
+		for i := range tenants {
+			s.allow(engine.Request{Tenant: strconv.Itoa(i)})
+		}
+		const calls = 5000
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		for i := range calls {
+			require.NoError(t, s.SetTenant(strconv.Itoa(i%1000), engine.Tenant{Overrides: limits{"q": fmt.Sprint(11+i, "/h")}}))
+		}
+		runtime.ReadMemStats(&after)
+		return float64(after.TotalAlloc-before.TotalAlloc) / calls
+	}
+	small, large := perCall(1000, 1), perCall(100_000, 1000)
+	t.Logf("%.0f and %.0f bytes a call", small, large)
+	assert.Less(t, large, small*1.25)
 }

@@ -53,7 +53,8 @@ func WithClock(c weir.Clock) Option {
 // WithMaxKeys bounds the keys that each named limit holds. The default is 1<<24
 // keys or about 2 GiB. At the bound, a request that needs a new key is denied with
 // a RetryAfter of 1 s. A listed tenant's own keys are always let in, so that
-// made-up tenants cannot shut it out; its subjects' keys are not.
+// made-up tenants cannot shut it out. While it holds few subjects, they may pass the
+// bound by up to an eighth.
 func WithMaxKeys(n int) Option {
 	return func(o *options) error {
 		if n < 1 {

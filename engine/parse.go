@@ -84,100 +84,66 @@ func checkLimitCount(p *Policy) error {
 	return nil
 }
 
-func readPolicy(e policyfile.Value) (*Policy, error) {
-	fields, err := e.Entries()
-	if err != nil {
-		return nil, err
-	}
+func readPolicy(v policyfile.Value) (*Policy, error) {
 	// The version goes first: it explains why a newer file has unknown fields.
-	for _, f := range fields {
-		if f.Key != "version" {
-			continue
-		}
-		if v, ok := f.Integer(); !ok || v != policyVersion {
-			return nil, f.Want("version " + strconv.Itoa(policyVersion) + ", the only one that this release reads")
+	if version := v.Find([]string{"version"}); version.Key == "version" {
+		if n, ok := version.Integer(); !ok || n != policyVersion {
+			return nil, version.Want("version " + strconv.Itoa(policyVersion) + ", the only one that this release reads")
 		}
 	}
 	p := new(Policy)
-	for _, f := range fields {
-		switch f.Key {
-		case "version":
-		case "default_plan":
-			p.DefaultPlan, err = f.Text()
-		case "global":
-			p.Global, err = policyfile.List(f, "a list of limits, or [] for none", readRule)
-		case "plans":
-			p.Plans, err = policyfile.Map(f, readPlan)
-		case "tenants":
-			p.Tenants, err = policyfile.Map(f, readTenant)
-		default:
-			err = f.Unknown("version, default_plan, global, plans or tenants")
-		}
-		if err != nil {
-			return nil, err
-		}
-	}
-	return p, nil
+	return p, v.Read(
+		policyfile.Into("version", new(string), policyfile.Text),
+		policyfile.Into("default_plan", &p.DefaultPlan, policyfile.Text),
+		policyfile.Into("global", &p.Global, readRules),
+		policyfile.Into("plans", &p.Plans, policyfile.MapOf(readPlan)),
+		policyfile.Into("tenants", &p.Tenants, policyfile.MapOf(readTenant)),
+	)
 }
 
-func readPlan(e policyfile.Value) ([]Rule, error) {
-	if e.IsJSONNull() {
+func readPlan(v policyfile.Value) ([]Rule, error) {
+	if v.IsJSONNull() {
 		return nil, nil
 	}
-	return policyfile.List(e, "a list of limits, or [] for none", readRule)
+	return readRules(v)
 }
 
-func readRule(e policyfile.Value) (r Rule, err error) {
-	fields, err := e.Entries()
-	for _, f := range fields {
-		switch f.Key {
-		case "name":
-			r.Name, err = f.Text()
-		case "limit":
-			r.Limit, err = f.Text()
-		case "per":
-			r.Per, err = f.Text()
-		case "routes":
-			r.Routes, err = policyfile.List(f, "a list of routes, such as [/search]", policyfile.Value.Text)
-			if err == nil && len(r.Routes) == 0 {
-				err = f.Mistake("the list is empty: name a route, or leave routes out to cover every request")
-			}
-		case "weighted":
-			r.Weighted, err = f.Boolean()
-		case "shadow":
-			r.Shadow, err = f.Boolean()
-		default:
-			err = f.Unknown("name, limit, per, routes, weighted or shadow")
-		}
-		if err != nil {
-			break
-		}
-	}
-	return r, err
+func readRules(v policyfile.Value) ([]Rule, error) {
+	return policyfile.List(v, "a list of limits, or [] for none", func(v policyfile.Value) (r Rule, err error) {
+		err = v.Read(
+			policyfile.Into("name", &r.Name, policyfile.Text),
+			policyfile.Into("limit", &r.Limit, policyfile.Text),
+			policyfile.Into("per", &r.Per, policyfile.Text),
+			policyfile.Into("routes", &r.Routes, readRoutes),
+			policyfile.Into("weighted", &r.Weighted, policyfile.Boolean),
+			policyfile.Into("shadow", &r.Shadow, policyfile.Boolean),
+		)
+		return r, err
+	})
 }
 
-func readTenant(e policyfile.Value) (t Tenant, err error) {
-	fields, err := e.Entries()
-	for _, f := range fields {
-		switch f.Key {
-		case "plan":
-			t.Plan, err = f.Text()
-		case "zone":
-			t.Zone, err = f.Text()
-		case "billing_day":
-			// Only here can a written 0 be told from no day at all.
-			var ok bool
-			if t.BillingDay, ok = f.Integer(); !ok || t.BillingDay == 0 {
-				err = f.Want("a day from 1 to 31")
-			}
-		case "overrides":
-			t.Overrides, err = policyfile.Map(f, policyfile.Value.Text)
-		default:
-			err = f.Unknown("plan, zone, billing_day or overrides")
-		}
-		if err != nil {
-			break
-		}
+func readRoutes(v policyfile.Value) ([]string, error) {
+	routes, err := policyfile.List(v, "a list of routes, such as [/search]", policyfile.Text)
+	if err == nil && len(routes) == 0 {
+		err = v.Mistake("the list is empty: name a route, or leave routes out to cover every request")
 	}
+	return routes, err
+}
+
+func readTenant(v policyfile.Value) (t Tenant, err error) {
+	err = v.Read(
+		policyfile.Into("plan", &t.Plan, policyfile.Text),
+		policyfile.Into("zone", &t.Zone, policyfile.Text),
+		policyfile.Into("billing_day", &t.BillingDay, readBillingDay),
+		policyfile.Into("overrides", &t.Overrides, policyfile.MapOf(policyfile.Text)),
+	)
 	return t, err
+}
+
+// readBillingDay refuses a written 0, which later could not be told from no day at all.
+func readBillingDay(v policyfile.Value) (int, error) {
+	if day, ok := v.Integer(); ok && day != 0 {
+		return day, nil
+	}
+	return 0, v.Want("a day from 1 to 31")
 }

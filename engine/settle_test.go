@@ -2,6 +2,7 @@ package engine_test
 
 import (
 	"context"
+	"encoding/json"
 	"strings"
 	"testing"
 	"time"
@@ -96,4 +97,17 @@ func TestSettleAndFinishAfterAChange(t *testing.T) {
 			s.left(4, 15)
 		})
 	}
+}
+
+func TestGrantFromElsewhereIsAnError(t *testing.T) {
+	s := newScene(t, onePlan(weighted("n", "10/h"), rule("busy", "in-flight 3")))
+	text, err := json.Marshal(s.allow(acme(6)))
+	require.NoError(t, err)
+	decoded := new(engine.Result)
+	require.NoError(t, json.Unmarshal(text, decoded))
+	for _, res := range []*engine.Result{decoded, {Allowed: true}, newScene(t, onePlan()).allow(acme(1))} {
+		require.ErrorIs(t, s.Settle(t.Context(), res, 0), weir.ErrInvalid)
+		require.ErrorIs(t, s.Finish(t.Context(), res), weir.ErrInvalid)
+	}
+	s.left(4, 2)
 }

@@ -186,3 +186,22 @@ func TestSnapshotFullDisk(t *testing.T) {
 	}
 	require.NoError(t, snapshot.Save(io.Discard, e.records))
 }
+
+func TestSnapshotNewWaitsForASave(t *testing.T) {
+	path := snapPath(t)
+	old := snapOpen(t, snapRoomy(), path, 0)
+	snapTake(t, old, Request{Cost: 7})
+	opened := make(chan *Engine)
+	require.NoError(t, old.saver.file.Replace(func(to io.Writer) error {
+		go func() {
+			e, err := New(snapRoomy(), WithSnapshot(path, 0), WithClock(snapClock(0)))
+			assert.NoError(t, err)
+			opened <- e
+		}()
+		time.Sleep(50 * time.Millisecond) // for New to get as far as it will
+		return snapshot.Save(to, old.records)
+	}))
+	e := <-opened
+	assert.EqualValues(t, snapQuota-7, snapUsage(t, e, "").Remaining)
+	require.NoError(t, e.Close())
+}

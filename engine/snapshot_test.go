@@ -289,3 +289,35 @@ func TestSnapshotCloseLeavesNoGoroutine(t *testing.T) {
 	assert.LessOrEqual(t, runtime.NumGoroutine(), before)
 	assert.Equal(t, 1, snapFiles(t, path))
 }
+
+func TestSnapshotOfAnotherEngineIsNotReplacedSilently(t *testing.T) {
+	path, p := snapPath(t), snapPolicy("calendar 10/month")
+	first, second := snapOpen(t, p, path, 0), snapOpen(t, p, path, 0)
+	snapTake(t, first, Request{Cost: 3})
+	snapTake(t, second, Request{Cost: 5})
+	require.NoError(t, first.Close())
+	require.ErrorContains(t, second.Close(), "another engine has written a newer file")
+	assert.EqualValues(t, 7, snapUsage(t, snapOpen(t, p, path, 0), "").Remaining)
+	assert.Equal(t, 1, snapFiles(t, path))
+	require.NoError(t, second.Close())
+	assert.EqualValues(t, 5, snapUsage(t, snapOpen(t, p, path, 0), "").Remaining)
+}
+
+// This file was saved by the first release. Its tenant "acme" overrides two limits with
+// another family, and "gone" has usage on a plan that it has left.
+func TestSnapshotFormat1WithOverrides(t *testing.T) {
+	path := snapPath(t)
+	require.NoError(t, os.WriteFile(path, snapBytes(t, "testdata/format1-overrides.snap"), 0o600))
+	user := Rule{Name: "user", Limit: "sliding-window 20/h", Per: "subject", Weighted: true, Routes: []string{"/u"}}
+	e := snapOpen(t, &Policy{DefaultPlan: "p", Plans: map[string][]Rule{
+		"p": {{Name: "l", Limit: "calendar 100/day", Weighted: true}, user}, "q": nil,
+	}}, path, time.Minute)
+	assert.Equal(t, Usage{"l", 50, 45, 36*time.Hour - time.Minute}, snapUsage(t, e, "acme"))
+	require.NoError(t, e.DeleteTenant("gone"))
+	assert.EqualValues(t, 93, snapUsage(t, e, "gone").Remaining)
+	for tenant, want := range map[string]int64{"acme": 8 - 5, "gone": 20 - 7} {
+		res, err := e.Peek(t.Context(), Request{Tenant: tenant, Subject: "u", Route: "/u", Cost: 21})
+		require.NoError(t, err)
+		assert.Equal(t, []any{"user", want}, []any{res.Name, res.Remaining})
+	}
+}

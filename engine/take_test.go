@@ -220,3 +220,52 @@ func TestBadOptions(t *testing.T) {
 		assert.Nil(t, e)
 	}
 }
+
+func TestMadeUpSubjectsShutNoListedTenantOut(t *testing.T) {
+	for _, flooder := range []string{"listed", "unlisted"} {
+		p := onePlan(perSubject("user", "fixed-window 1/h"))
+		p.Tenants = tenants{"listed": {}, "acme": {}}
+		for i := range 200 {
+			p.Tenants[strconv.Itoa(i)] = engine.Tenant{}
+		}
+		s := newScene(t, p, engine.WithMaxKeys(1000))
+		send := func(tenant string, subjects int) (granted int) {
+			for i := range subjects {
+				granted += s.granted(engine.Request{Tenant: tenant, Subject: strconv.Itoa(i)}, 1)
+			}
+			return granted
+		}
+		held := send(flooder, 10_000)
+		assert.Equal(t, 1000, held)
+		assert.True(t, s.peek(user("new")).Allowed)
+		s.allow(user("new"))
+		s.deny(engine.Request{Tenant: "stranger"}, "user", time.Second)
+		second := send("0", 1000)
+		assert.Less(t, second, 125/2, "a second flood leaves most of the spare keys")
+		for i := 1; i < 200; i++ {
+			held += send(strconv.Itoa(i), 1)
+		}
+		assert.Equal(t, 1125, held+1+second)
+
+		s.pass(time.Hour)
+		assert.Equal(t, 1000, send("stranger", 2000), "idle keys make room again")
+	}
+}
+
+func TestEachLimitOfARecordHasItsOwnBound(t *testing.T) {
+	s := newScene(t, onePlan(rule("month", "calendar 9/month"), engine.Rule{Name: "a", Limit: "1/s", Routes: []string{"/a"}}), engine.WithMaxKeys(3))
+	for _, tenant := range []string{"1", "2", "3"} {
+		s.allow(engine.Request{Tenant: tenant, Route: "/a"})
+	}
+	s.pass(time.Minute)
+	s.deny(engine.Request{Tenant: "4", Route: "/a"}, "month", time.Second)
+}
+
+func TestShadowCalendarCountsWhatPassed(t *testing.T) {
+	s := newScene(t, onePlan(engine.Rule{Name: "q", Limit: "calendar 10/day", Weighted: true, Shadow: true}))
+	require.Equal(t, 25, s.granted(acme(1), 25))
+	assert.EqualValues(t, 15, s.Stats().Plans[0].Limits[0].ShadowDenied)
+	require.NoError(t, s.Settle(t.Context(), s.allow(acme(40)), 0))
+	s.reload(onePlan(rule("q", "calendar 30/day")))
+	s.left(5)
+}

@@ -217,13 +217,19 @@ func (t *Terms) Layout(g *Group) *Layout {
 
 // Groups yields the groups in which the tenant has limits, some more than once.
 func (t *Terms) Groups(yield func(*Group) bool) {
-	for i := 0; t.Plan != nil && i < len(t.Plan.Limits) && yield(t.Column(i).Ledger.Group); i++ {
+	for i := 0; t.Plan != nil && i < len(t.Plan.Limits); i++ {
+		if !yield(t.Column(i).Ledger.Group) {
+			return
+		}
 	}
 }
 
 // Overridden yields the limits that the tenant overrides, and their columns.
 func (t *Terms) Overridden(yield func(*Limit, *Column) bool) {
-	for i := 0; i < int(t.overridden) && yield(&t.Plan.Limits[t.changes[i].At], &t.changes[i]); i++ {
+	for i, c := range t.changes[:t.overridden] {
+		if !yield(&t.Plan.Limits[c.At], &t.changes[i]) {
+			return
+		}
 	}
 }
 

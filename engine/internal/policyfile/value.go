@@ -97,9 +97,6 @@ func (e Value) Mistake(cause string) error {
 	return OnLine(e.Line, &plan.Mistake{Path: path, Cause: errors.New(cause)})
 }
 
-// Unknown is the Mistake of a key that is none of fields.
-func (e Value) Unknown(fields string) error { return e.Mistake("unknown field: want " + fields) }
-
 // Want is the Mistake of a value that is not what it should be.
 func (e Value) Want(what string) error {
 	got := fmt.Sprintf("%.60q", e.node.Value)
@@ -118,9 +115,9 @@ func (e Value) Want(what string) error {
 	return e.Mistake("want " + what + ", got " + got)
 }
 
-// Entries returns a mapping's own entries, and then those that it merges with <<.
+// entries returns a mapping's own entries, and then those that it merges with <<.
 // The first to have a key wins.
-func (e Value) Entries() ([]Value, error) {
+func (e Value) entries() ([]Value, error) {
 	if e.node.Kind != yaml.MappingNode {
 		return nil, e.Want("a mapping, such as {key: value} or {}")
 	}
@@ -183,7 +180,7 @@ func (e Value) items() []Value {
 // Find returns the Value at path, or the last one on the way that exists.
 func (e Value) Find(path []string) Value {
 	for _, step := range path {
-		children, err := e.Entries()
+		children, err := e.entries()
 		if err != nil {
 			children = e.items()
 		}
@@ -195,58 +192,3 @@ func (e Value) Find(path []string) Value {
 	}
 	return e
 }
-
-// List reads each item of a list. want describes it, for an error.
-func List[T any](e Value, want string, read func(Value) (T, error)) (list []T, err error) {
-	if e.node.Kind != yaml.SequenceNode {
-		return nil, e.Want(want)
-	}
-	list = make([]T, len(e.node.Content))
-	for i, item := range e.items() {
-		if list[i], err = read(item); err != nil {
-			return nil, err
-		}
-	}
-	return list, nil
-}
-
-// Map reads each value of a mapping.
-func Map[T any](e Value, read func(Value) (T, error)) (map[string]T, error) {
-	entries, err := e.Entries()
-	if err != nil {
-		return nil, err
-	}
-	m := make(map[string]T, len(entries))
-	for _, entry := range entries {
-		if m[entry.Key], err = read(entry); err != nil {
-			return nil, err
-		}
-	}
-	return m, nil
-}
-
-// Text returns a scalar as it was written, whatever YAML would take it for.
-func (e Value) Text() (string, error) {
-	if e.node.Kind != yaml.ScalarNode || isNullNode(e.node) {
-		return "", e.Want("text")
-	}
-	return e.node.Value, nil
-}
-
-// Boolean reads true or false.
-func (e Value) Boolean() (bool, error) {
-	b, err := strconv.ParseBool(e.node.Value)
-	if err != nil || e.node.ShortTag() != "!!bool" {
-		return false, e.Want("true or false")
-	}
-	return b, nil
-}
-
-// Integer reads decimal digits, where YAML would take 010 for 8.
-func (e Value) Integer() (n int, ok bool) {
-	n, err := strconv.Atoi(e.node.Value)
-	return n, err == nil && e.node.ShortTag() != "!!str"
-}
-
-// IsJSONNull reports whether e is null in JSON, which is how Go writes a nil slice.
-func (e Value) IsJSONNull() bool { return e.node.Tag == jsonNullTag }

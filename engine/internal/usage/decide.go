@@ -143,7 +143,7 @@ func (u *Records) take(who *Caller, c *Check, now int64) bool {
 // finishUnusual charges a shadow limit of a granted request, and converts the Mark of a
 // word that had another rule than the caller's.
 func (u *Records) finishUnusual(who *Caller, c *Check, now int64) {
-	if c.Limit.Shadow && !(c.Passed() && u.take(who, c, now)) && c.Rule.Spec.Tallies() {
+	if c.Limit.Shadow && (!c.Passed() || !u.take(who, c, now)) && c.Rule.Spec.Tallies() {
 		verdict := c.Out
 		u.run(who, c, now, state.Charge)
 		c.Charged, c.Out = c.Passed(), verdict

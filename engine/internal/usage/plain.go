@@ -75,7 +75,7 @@ func (u *Records) takeRest(who *Caller, lost int, marks *[plan.MaxPlain]uint64) 
 	remaining, quota := 1, uint64(0)
 	for i := len(columns) - 1; i >= 0; i-- {
 		c := Check{Cost: limits[i].CostOf(who.Cost), word: who.own.word(&columns[i]), Mark: marks[i]}
-		if i <= lost && !(c.pass(who.Now) && c.swap(who.Now)) {
+		if i <= lost && (!c.pass(who.Now) || !c.swap(who.Now)) {
 			for i++; i < len(columns); i++ {
 				u.undo(who, columns[i].Ledger, columns[i].Rule, limits[i].CostOf(who.Cost), state.Receipt{At: who.Now, Mark: marks[i]})
 			}

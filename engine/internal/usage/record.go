@@ -34,9 +34,11 @@ type record struct {
 
 // find looks k up, and reports whether it has a record that is not dead.
 func (r *record) find(t *table.Table, k table.Key) bool {
-	for !r.open(t.Find(k)) {
+	for {
+		if r.open(t.Find(k)) {
+			return r.alive()
+		}
 	}
-	return r.alive()
 }
 
 func (r *record) alive() bool { return r.layout != nil && r.header&dead == 0 }

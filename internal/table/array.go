@@ -43,7 +43,6 @@ type Array struct {
 
 	// Guarded by the shard's lock. Removed keys are taken but not live.
 	taken, live int
-	lives       uint32 // words started, ever
 }
 
 // sizeFor returns the slots of an array for this many keys, and how many of them

@@ -51,9 +51,9 @@ func (w *Word) Start(b Account, now int64, usage []state.Entry, cost int64) {
 		w.allot(cells)
 	}
 	w.Seen = w.Rule.Import(w.state().Cells, now, usage)
-	if a := w.a; w.Rule.Locked {
-		a.lives++
-		w.Seen = firstVersion(a.lives)
+	if sh := w.a.shard; w.Rule.Locked {
+		sh.lives++
+		w.Seen = firstVersion(sh.lives)
 	}
 	b.bytes.Add(b.weigh(w))
 	atomic.StoreUint64(w.head, w.Seen)

@@ -45,7 +45,8 @@ type Shard struct {
 	mu      sync.Mutex
 	table   *Table
 	number  uint8
-	sweepIn int // keys to add until it is next swept
+	lives   uint32 // locked words started, ever: an array would forget those that moved in
+	sweepIn int    // keys to add until it is next swept
 }
 
 // New returns an empty table with 1 shard, or else Shards.

@@ -271,7 +271,7 @@ func TestPatternedKeysProbeLikeRandomOnes(t *testing.T) {
 func TestLogSurvivesTheLifeCounterWrapping(t *testing.T) {
 	f := newFixture(t, "sliding-log 1/m")
 	f.take("a", 1)
-	f.Find(f.Key("a")).Array.lives = math.MaxUint32 - 8
+	f.Find(f.Key("a")).Array.shard.lives = math.MaxUint32 - 8
 	for range 16 {
 		f.delete("a")
 		require.Equal(t, state.Granted, f.take("a", 1).Status)

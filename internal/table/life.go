@@ -154,6 +154,7 @@ func (w *Word) Export(buf []state.Entry) []state.Entry {
 func (w *Word) MoveTo(to *Word, b *Bound) {
 	if w.Rule.Grows {
 		to.allot(w.extent().Len())
+		w.a.Litter(w.extent().Len())
 	}
 	// A grant made during the copy fails the CAS, and the copy is made again.
 	for moved := false; !moved; {

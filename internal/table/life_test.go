@@ -16,3 +16,14 @@ func TestALogsNextLifeHasNewHeadsAfterARebuild(t *testing.T) {
 	f.take("k", 1)
 	require.NotEqual(t, first, f.Find(f.Key("k")).Seen)
 }
+
+func TestALogMovedWithinItsArrayLeavesItsCellsAsLitter(t *testing.T) {
+	f := newFixture(t, "sliding-log 10000/s")
+	f.take("k", 10_000)
+	s := f.Find(f.Key("k"))
+	a := s.Array
+	from, to := s.Word(f.rule.Rule), a.Load(&a.At(a.Alloc(int(f.rule.Width)))[0], f.rule.Rule)
+	require.False(t, a.littered())
+	from.MoveTo(&to, &f.Bound)
+	require.True(t, a.littered())
+}

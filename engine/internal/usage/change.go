@@ -35,7 +35,11 @@ func (u *Records) start(t *table.Table, k table.Key, who *Caller, c *Check, op s
 	case peek, w.Live() && bound.Heavy() && spare == 0, !w.Live() && !bound.Claim(spare):
 		return table.Full()
 	}
+	wasLive := w.Live()
 	w, account := u.wordFor(sh, t, k, who, c.Column)
+	if wasLive && !w.Live() {
+		bound.Claim(table.Unbounded) // reshaping has dropped the word, and its key with it
+	}
 	c.word.Rule = w.Rule
 	return w.Prepare(account, op)
 }

@@ -72,6 +72,15 @@ func TestSnippetsCompile(t *testing.T) {
 	}
 }
 
+// anchors returns those of a page's headings, as GitHub makes them.
+func anchors(page string) (all []string) {
+	punctuation := regexp.MustCompile(`[^\pL\pN_ -]`)
+	for _, heading := range regexp.MustCompile(`(?m)^#+ (.*)`).FindAllStringSubmatch(page, -1) {
+		all = append(all, strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(heading[1]), ""), " ", "-"))
+	}
+	return all
+}
+
 func TestLinksLeadSomewhere(t *testing.T) {
 	all, root := pages(t), os.DirFS(testenv.Root(t))
 	for name, text := range all {
@@ -83,8 +92,7 @@ func TestLinksLeadSomewhere(t *testing.T) {
 			_, err := fs.Stat(root, target)
 			assert.NoError(t, err, "in %s", name)
 			if link[2] != "" {
-				heading := regexp.MustCompile(`(?im)^#+ ` + strings.ReplaceAll(link[2], "-", `\W+`) + `$`)
-				assert.True(t, heading.MatchString(all[target]), "%s links to %s#%s", name, target, link[2])
+				assert.Contains(t, anchors(all[target]), link[2], "%s links to %s", name, target)
 			}
 		}
 	}

@@ -26,7 +26,8 @@ import (
 const product = "github.com/weir/weir"
 
 var (
-	scenarios = flag.String("scenarios", "Protocols|LockFreedom|Reductions", "the -run pattern for the child test")
+	scenarios = flag.String("scenarios", "Protocols|LockFreedom|Reductions|Records", "the -run pattern for the child test")
+	long      = flag.Bool("long", false, "also run the scenarios that take too long for CI")
 	overlaid  = flag.Bool("overlaid", false, "set in the child test, whose product runs under the scheduler")
 )
 
@@ -34,8 +35,10 @@ func TestInterleavings(t *testing.T) {
 	if *overlaid {
 		t.Skip("this is the child")
 	}
-	out, err := exec.CommandContext(t.Context(), "go", "test", "-overlay", writeOverlay(t), "-race=false",
-		"-vet=off", "-count=1", "-v", "-failfast", "-run", *scenarios, ".", "-overlaid").CombinedOutput()
+	// A run makes much garbage and keeps little, and a second processor would only collect it.
+	t.Setenv("GOGC", "400")
+	out, err := exec.CommandContext(t.Context(), "go", "test", "-overlay", writeOverlay(t), "-race=false", "-vet=off", "-count=1",
+		"-cpu=1", "-timeout=15m", "-v", "-failfast", "-run", *scenarios, ".", "-overlaid", fmt.Sprint("-long=", *long)).CombinedOutput()
 	t.Logf("\n%s", regexp.MustCompile(`(?m)^=== .*\n`).ReplaceAll(out, nil))
 	require.NoError(t, err)
 	require.Contains(t, string(out), "--- PASS")
@@ -48,11 +51,11 @@ func needOverlay(t *testing.T) {
 	}
 }
 
-// writeOverlay rewrites package weir and all that it imports from its module,
+// writeOverlay rewrites package engine and all that it imports from its module,
 // wherever the go command finds them.
 func writeOverlay(t *testing.T) string {
 	const format = `{{if and .Module (eq .Module.Path "` + product + `")}}{{range .GoFiles}}{{$.Dir}}/{{.}}{{"\n"}}{{end}}{{end}}`
-	list := exec.CommandContext(t.Context(), "go", "list", "-deps", "-f", format, product)
+	list := exec.CommandContext(t.Context(), "go", "list", "-deps", "-f", format, product+"/engine")
 	list.Stderr = t.Output()
 	files, err := list.Output()
 	require.NoError(t, err)
@@ -72,6 +75,12 @@ func writeOverlay(t *testing.T) string {
 	return overlay
 }
 
+// unscheduled is a package that decides nothing, and whose steps depend on the addresses of stacks.
+const unscheduled = "count"
+
+// shrunk are the constants that become 2, so that a run has less to make and to walk over.
+var shrunk = map[string]bool{"table.Shards": true, "count.sets": true, "count.stripeBits": true}
+
 var atomicFunc = regexp.MustCompile(`^(Load|Store|Swap|CompareAndSwap|Add|And|Or)[A-Z]`)
 
 // shimFor returns the name in package sched that replaces pkg.name, or "". A
@@ -82,6 +91,10 @@ func shimFor(pkg, name string) string {
 		return name
 	case "math/rand/v2.Uint64":
 		return "Random"
+	case "weak.Pointer":
+		return "Weak"
+	case "weak.Make":
+		return "MakeWeak"
 	}
 	if pkg != "sync/atomic" {
 		return ""
@@ -120,7 +133,7 @@ func rewrite(t *testing.T, file string) (text string, changed bool) {
 			if id, ok := sel.X.(*ast.Ident); !ok || id.Name != local {
 				continue
 			}
-			if shim := shimFor(pkg, sel.Sel.Name); shim != "" {
+			if shim := shimFor(pkg, sel.Sel.Name); shim != "" && f.Name.Name != unscheduled {
 				edits = append(edits, edit{sel.Pos(), sel.End(), "_sched." + shim})
 			} else {
 				stillUsed = true
@@ -130,10 +143,17 @@ func rewrite(t *testing.T, file string) (text string, changed bool) {
 			edits = append(edits, edit{spec.Pos(), spec.Path.Pos(), "_ "})
 		}
 	}
+	if len(edits) > 0 {
+		edits = append(edits, edit{f.Name.End(), f.Name.End(), fmt.Sprintf("; import _sched %q", reflect.TypeFor[sched.Mutex]().PkgPath())})
+	}
+	for node := range ast.Preorder(f) {
+		if v, ok := node.(*ast.ValueSpec); ok && len(v.Values) == 1 && shrunk[f.Name.Name+"."+v.Names[0].Name] {
+			edits = append(edits, edit{v.Values[0].Pos(), v.Values[0].End(), "2"})
+		}
+	}
 	if len(edits) == 0 {
 		return "", false
 	}
-	edits = append(edits, edit{f.Name.End(), f.Name.End(), fmt.Sprintf("; import _sched %q", reflect.TypeFor[sched.Mutex]().PkgPath())})
 	slices.SortFunc(edits, func(a, b edit) int { return int(b.from - a.from) })
 	text = string(source)
 	for _, e := range edits {

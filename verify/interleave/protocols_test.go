@@ -144,8 +144,18 @@ var protocols = []scenario{
 	{name: "full ring against reset", algorithms: rings, n: 3, maxKeys: 1,
 		setup: lapped, threads: []ops{{understating(take(0, 1))}, {reset(0), take(0, 1)}}},
 
-	{name: "log against a refund and SetLimit", algorithms: logs, n: 2, maxKeys: 1, collides: true,
+	{name: "log against a refund and SetLimit", algorithms: logs, n: 2, maxKeys: 1, long: true, collides: true,
 		setup: ops{take(0, 2)}, threads: []ops{{setLimit(3)}, {refund()}, {take(0, 1)}}},
+	{name: "log's growth against a grant", algorithms: logs, n: 3, maxKeys: 1, grows: true, collides: true,
+		setup: ops{take(0, 1)}, threads: []ops{{take(0, 1)}, {take(0, 1)}}},
+	{name: "log's growth against the clock", algorithms: logs, n: 3, maxKeys: 1, grows: true, collides: true,
+		setup: ops{take(0, 1)}, threads: []ops{{take(0, 1)}, {tick(4), take(0, 1)}}},
+	{name: "log's growth against SetLimit", algorithms: logs, n: 3, maxKeys: 1, grows: true, collides: true,
+		setup: ops{take(0, 1)}, threads: []ops{{setLimit(2)}, {take(0, 1), take(0, 1)}}},
+	{name: "log's growth against a refund", algorithms: logs, n: 4, maxKeys: 1, grows: true, collides: true,
+		setup: ops{take(0, 2)}, threads: []ops{{take(0, 1)}, {refund()}}},
+	{name: "log's growth against reset", algorithms: logs, n: 3, maxKeys: 1, grows: true, collides: true,
+		setup: ops{take(0, 1)}, threads: []ops{{take(0, 1)}, {reset(0), take(0, 1)}}},
 }
 
 func eachAlgorithm(t *testing.T, list []scenario, f func(t *testing.T, s *scenario, a algorithm)) {
@@ -165,16 +175,31 @@ func passes(t *testing.T, err error) {
 	}
 }
 
+func explore(t *testing.T, build func() sched.Program, histories map[string]bool, collides, isLong bool) {
+	if isLong && !*long {
+		t.Skip("it needs -long")
+	}
+	stats, err := sched.Explore(build)
+	passes(t, err)
+	t.Logf("%s: %d schedules, %d histories, %d runs", t.Name(), stats.Schedules, len(histories), stats.Runs)
+	require.Greater(t, stats.Schedules, 1)
+	if collides {
+		require.NotZero(t, stats.LostCAS&1, "the first thread never lost a CAS, so the race was not reached")
+	}
+}
+
+func park(t *testing.T, build func() sched.Program, maxSteps int) {
+	places, most, err := sched.Park(build)
+	passes(t, err)
+	t.Logf("%s: parked at %d places, and no call took over %d steps", t.Name(), places, most)
+	require.Greater(t, places, 1)
+	require.LessOrEqual(t, most, maxSteps)
+}
+
 func TestProtocols(t *testing.T) {
 	eachAlgorithm(t, protocols, func(t *testing.T, s *scenario, a algorithm) {
 		build, histories := s.program(a)
-		stats, err := sched.Explore(build)
-		passes(t, err)
-		t.Logf("%s, %s: %d schedules, %d states, %d histories, %d runs", s.name, a, stats.Schedules, stats.States, len(histories), stats.Runs)
-		require.Greater(t, stats.Schedules, 1)
-		if s.collides {
-			require.NotZero(t, stats.LostCAS&1, "the first thread never lost a CAS, so the race was not reached")
-		}
+		explore(t, build, histories, s.collides, s.long)
 	})
 }
 
@@ -226,11 +251,7 @@ func TestLockFreedom(t *testing.T) {
 	}
 	eachAlgorithm(t, parked, func(t *testing.T, s *scenario, a algorithm) {
 		build, _ := s.program(a)
-		places, most, err := sched.Park(build)
-		passes(t, err)
-		t.Logf("%s, %s: parked at %d places, and no call took over %d steps", s.name, a, places, most)
-		require.Greater(t, places, 1)
-		require.LessOrEqual(t, most, maxSteps)
+		park(t, build, maxSteps)
 	})
 	t.Run("the log's lock is detected", func(t *testing.T) {
 		build, _ := parked[0].program(log)

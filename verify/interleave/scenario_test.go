@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/weir/weir"
@@ -30,14 +29,6 @@ var keys = func() (keys [far + 1]string) {
 	return keys
 }()
 
-type op struct {
-	verb   string
-	key, n int
-	low    bool // its Remaining may be too low
-}
-
-type ops = []op
-
 func take(key, cost int) op { return op{verb: "Take", key: key, n: cost} }
 func peek(key, cost int) op { return op{verb: "Peek", key: key, n: cost} }
 func batch(key int) op      { return op{verb: "Batch", key: key, n: 1} }
@@ -55,28 +46,6 @@ func understating(o op) op {
 	return o
 }
 
-func (o op) name() string {
-	name := o.verb
-	if o.key != none {
-		name += " " + string(rune('a'+o.key))
-	}
-	if o.n > 0 {
-		name += " " + string(rune('0'+o.n))
-	}
-	return name
-}
-
-// event is an op and its answer.
-type event struct {
-	op
-	sched.Call
-	allowed, full bool
-	remaining     int
-}
-
-func (e *event) follows(other *event) bool { return e.After.Has(other.ID) }
-func (e *event) grants() bool              { return e.allowed && e.verb != "Peek" }
-
 type scenario struct {
 	name       string
 	algorithms []algorithm
@@ -84,11 +53,13 @@ type scenario struct {
 	maxKeys    int // 1 gives a table of one shard, and 0 the default
 	ownClock   bool
 	large      bool // Allow reads the clock early
+	grows      bool // key 0's log starts with no spare cells
 	setup      ops
 	threads    []ops
 	// collides requires that the first thread loses a CAS in some schedule, which
 	// shows that the scenario reaches the race that it is named for.
 	collides bool
+	long     bool // it runs only under -long
 }
 
 type clock struct{}
@@ -98,10 +69,10 @@ func (clock) Now() time.Time { return sched.Now() }
 // trial is one run of a scenario.
 type trial struct {
 	*scenario
+	history
 	algorithm algorithm
 	limiter   *weir.Limiter[string]
 	first     weir.Decision
-	events    []*event
 }
 
 // program returns a builder of fresh runs, and the set of histories that have passed.
@@ -121,41 +92,15 @@ func (s *scenario) program(a algorithm) (build func() sched.Program, passed map[
 		if s.large {
 			pry.Enlarge(limiter)
 		}
+		// Growth multiplies a log's schedules, and has scenarios of its own.
+		if a == log && len(s.setup) > 0 && !s.grows {
+			d := limiter.Take(keys[0], int64(s.n))
+			must(limiter.Settle(keys[0], &d, 0))
+		}
 		t := &trial{scenario: s, algorithm: a, limiter: limiter}
-		for _, o := range s.setup {
-			t.alone(o)
-		}
-		p := sched.Program{Invariant: t.withinBound, Check: func() error { return t.check(passed) }}
-		for _, thread := range s.threads {
-			var calls []*sched.Call
-			for _, o := range thread {
-				e := t.add(o)
-				e.Name, e.Do = o.name(), func() { t.do(e) }
-				calls = append(calls, &e.Call)
-			}
-			p.Threads = append(p.Threads, calls)
-		}
-		return p
+		threads := t.begin(t.do, s.setup, s.threads)
+		return sched.Program{Threads: threads, Invariant: t.withinBound, Check: func() error { return t.check(passed) }}
 	}, passed
-}
-
-func must(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
-
-func (t *trial) add(o op) *event {
-	e := &event{op: o, Call: sched.Call{ID: len(t.events)}}
-	t.events = append(t.events, e)
-	return e
-}
-
-// alone runs o after every event so far.
-func (t *trial) alone(o op) {
-	e := t.add(o)
-	e.After, e.From, e.To = 1<<e.ID-1, sched.Elapsed(), sched.Elapsed()
-	t.do(e)
 }
 
 func (t *trial) do(e *event) {
@@ -197,11 +142,9 @@ func (t *trial) withinBound() error {
 
 // check reads the final balances, and judges the whole history.
 func (t *trial) check(passed map[string]bool) error {
+	t.end()
 	var used []int
 	for _, e := range t.events {
-		if e.ID >= len(t.setup) {
-			e.After |= 1<<len(t.setup) - 1
-		}
 		if e.key != none && !slices.Contains(used, e.key) {
 			used = append(used, e.key)
 		}
@@ -213,7 +156,7 @@ func (t *trial) check(passed map[string]bool) error {
 		}
 	}
 	if n := t.limiter.Len(); n < busy || n > len(used) {
-		return fmt.Errorf("Len is %d, but %d of %d keys are busy\n%s", n, busy, len(used), t.history())
+		return fmt.Errorf("Len is %d, but %d of %d keys are busy\n%s", n, busy, len(used), &t.history)
 	}
 	// Watching the balance recover shows when each unit was charged.
 	for range lifetime {
@@ -226,7 +169,7 @@ func (t *trial) check(passed map[string]bool) error {
 		t.limiter.Reset(keys[key])
 	}
 	if n := t.limiter.Len(); n != 0 {
-		return fmt.Errorf("Len is %d after every key was reset\n%s", n, t.history())
+		return fmt.Errorf("Len is %d after every key was reset\n%s", n, &t.history)
 	}
 
 	id := t.fingerprint()
@@ -236,12 +179,12 @@ func (t *trial) check(passed map[string]bool) error {
 	for _, key := range used {
 		events := slices.DeleteFunc(slices.Clone(t.events), func(e *event) bool { return e.key != key && e.verb != "SetLimit" })
 		if !(account{algorithm: t.algorithm, n: t.n}).explains(events) {
-			return fmt.Errorf("no serial order explains key %c\n%s", 'a'+key, t.history())
+			return fmt.Errorf("no serial order explains key %c\n%s", 'a'+key, &t.history)
 		}
 	}
 	for _, e := range t.events {
 		if e.full && (t.maxKeys == 0 || t.othersHeld(e) < t.maxKeys) {
-			return fmt.Errorf("%s found the table full, but it had room\n%s", e.name(), t.history())
+			return fmt.Errorf("%s found the table full, but it had room\n%s", e.op, &t.history)
 		}
 	}
 	passed[id] = true
@@ -260,41 +203,4 @@ func (t *trial) othersHeld(call *event) int {
 		}
 	}
 	return len(held)
-}
-
-const fingerprintBytes = 6
-
-// fingerprint identifies all that check depends on, in fingerprintBytes an event.
-func (t *trial) fingerprint() string {
-	var id []byte
-	for _, e := range t.events {
-		after := e.After >> len(t.setup)
-		id = append(id, e.verdict()[0], byte(e.remaining), byte(seconds(e.From)), byte(seconds(e.To)), byte(after), byte(after>>8))
-	}
-	return string(id)
-}
-
-func (e *event) verdict() string {
-	switch {
-	case e.allowed:
-		return "allowed"
-	case e.full:
-		return "full"
-	}
-	return "denied"
-}
-
-func (t *trial) history() string {
-	var b strings.Builder
-	b.WriteString("history (the setup, each thread's calls, the final balances):")
-	for _, e := range t.events {
-		fmt.Fprintf(&b, "\n  %v to %v  %-12s", e.From, e.To, e.name())
-		switch e.verb {
-		case "Take", "Peek":
-			fmt.Fprintf(&b, "%s, %d left", e.verdict(), e.remaining)
-		case "Allow", "Batch":
-			b.WriteString(e.verdict())
-		}
-	}
-	return b.String()
 }

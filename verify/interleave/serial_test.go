@@ -1,6 +1,7 @@
 package interleave
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -15,6 +16,10 @@ const (
 	fixed   algorithm = "fixed"   // n every 2 s
 	sliding algorithm = "sliding" // n in 2 s, in 2 slots
 	log     algorithm = "log"     // n in 2 s
+
+	// Only an engine has these, and their units outlast every scenario.
+	daily  algorithm = "calendar %d/day"
+	flight algorithm = "in-flight %d"
 )
 
 const (
@@ -33,6 +38,13 @@ func (a algorithm) limit(n int) weir.Limit {
 		return weir.SlidingWindow(int64(n), 2*time.Second, 2)
 	}
 	return weir.SlidingLog(int64(n), 2*time.Second)
+}
+
+func (a algorithm) text(n int) string {
+	if a == daily || a == flight {
+		return fmt.Sprintf(string(a), n)
+	}
+	return a.limit(n).String()
 }
 
 // account is the sequential specification of one key. It shares no code with weir.
@@ -75,6 +87,9 @@ func (a *account) apply(e *event, now int) bool {
 	case "Refund":
 		a.drained -= min(quarters, used)
 		a.granted[0] = max(a.granted[0]-1, 0)
+	case "Charge":
+		a.drained, a.changed = a.n*now+used+e.n*quarters, now
+		a.granted[now] += e.n
 	default:
 		if e.full {
 			return used == 0

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"math/bits"
+	"math/rand/v2"
 	"path/filepath"
 	"runtime"
 	"runtime/debug"
@@ -25,7 +25,27 @@ const (
 var world struct {
 	running *thread // nil outside the threads, where shims take no steps
 	elapsed time.Duration
-	random  uint64
+	random  rand.PCG
+
+	// One run follows another, and making these afresh would cost more than most runs.
+	coroutines [maxThreads]*coroutine
+	locations  locations
+}
+
+// coroutine runs one thread after another, and so keeps the stack that it has grown.
+type coroutine struct {
+	resume func() (struct{}, bool)
+	yield  func(struct{}) bool
+}
+
+func newCoroutine() *coroutine {
+	c := new(coroutine)
+	c.resume, _ = iter.Pull(func(yield func(struct{}) bool) {
+		for c.yield = yield; ; yield(struct{}{}) {
+			world.running.main()
+		}
+	})
+	return c
 }
 
 // Set is a set of calls, by ID.
@@ -37,7 +57,7 @@ func (s Set) Has(id int) bool { return s>>id&1 != 0 }
 // Call is one operation of a thread.
 type Call struct {
 	ID   int
-	Name string
+	Name fmt.Stringer
 	Do   func()
 	// The scheduler sets these: the calls that had returned before this one's
 	// first step, and the clock at its first and last.
@@ -62,33 +82,20 @@ const (
 	pause // the only step of a call that shares nothing
 )
 
-// location is a word that threads have touched.
-type location struct {
-	version        uint64 // identifies the last write and all that led to it
-	writer         *thread
-	users, writers uint8
-	ordinal        [maxThreads]int // its place among the words each thread touched
-}
-
-// name identifies a location across runs, whose addresses differ. Two locations
-// with one name only cost needless scheduling points.
-type name struct{ thread, ordinal int }
-
 type observation struct {
 	at      *location
 	version uint64
 }
 
 type thread struct {
-	run    *run
-	id     int
-	resume func() (struct{}, bool)
-	stop   func()
-	yield  func(struct{}) bool
+	*coroutine
+	run   *run
+	id    int
+	calls []*Call
 
 	call              *Call
-	started, finished bool   // the call, and the thread
-	history           uint64 // hash of all that it has observed
+	started, finished bool // the call, and the thread
+	wrote             bool // in its last scheduled step
 	touched, steps    int
 	observed          []observation // since its last spin
 
@@ -102,48 +109,41 @@ type thread struct {
 // run is one execution of a Program.
 type run struct {
 	Program
-	threads   []*thread
-	locations map[unsafe.Pointer]*location
-	shared    func(name) bool // which steps are scheduling points
-	returned  Set
-	lostCAS   uint8 // by thread
-	schedule  []int
-	trace     *strings.Builder
-	err       error
+	threads  []*thread
+	shared   func(name) bool // which steps are scheduling points
+	returned Set
+	lostCAS  threadSet
+	schedule []uint8
+	trace    *strings.Builder
+	err      error
 }
 
 var errStopped = errors.New("the run was abandoned")
 
-func mix(a, b uint64) uint64 {
-	hi, lo := bits.Mul64(a^0x9e3779b97f4a7c15, 0xd6e8feb86659fd93)
-	hi, lo = bits.Mul64(hi^lo^b, 0xa0761d6478bd642f)
-	return hi ^ lo
-}
-
 // start builds a program and runs each thread up to its first scheduling point.
 func start(build func() Program, shared func(name) bool, trace *strings.Builder) *run {
-	world.elapsed, world.random = 0, 0
-	r := &run{Program: build(), locations: make(map[unsafe.Pointer]*location, 48), shared: shared, trace: trace}
+	world.elapsed, world.random = 0, rand.PCG{}
+	world.locations.clear()
+	r := &run{Program: build(), shared: shared, trace: trace, schedule: make([]uint8, 0, 128)}
 	for id, calls := range r.Threads {
-		t := &thread{run: r, id: id, history: mix(uint64(id), 0)}
-		t.resume, t.stop = iter.Pull(func(yield func(struct{}) bool) {
-			t.yield = yield
-			t.main(calls)
-		})
+		if world.coroutines[id] == nil {
+			world.coroutines[id] = newCoroutine()
+		}
+		t := &thread{coroutine: world.coroutines[id], run: r, id: id, calls: calls}
 		r.threads = append(r.threads, t)
 		t.enter()
 	}
 	return r
 }
 
-func (t *thread) main(calls []*Call) {
+func (t *thread) main() {
 	defer func() {
 		t.finished = true
 		if p := recover(); p != nil && p != any(errStopped) && t.run.err == nil {
 			t.run.err = fmt.Errorf("%s panicked: %v\n%s", t.call.Name, p, debug.Stack())
 		}
 	}()
-	for _, t.call = range calls {
+	for _, t.call = range t.calls {
 		t.started, t.observed = false, t.observed[:0]
 		t.call.Do()
 		if !t.started {
@@ -163,7 +163,9 @@ func (t *thread) enter() {
 // close unwinds the threads that have not finished.
 func (r *run) close() {
 	for _, t := range r.threads {
-		t.stop()
+		if !t.finished {
+			t.resume()
+		}
 	}
 }
 
@@ -185,10 +187,9 @@ func step(k kind, addr unsafe.Pointer) *thread {
 	if !t.scheduled {
 		return t
 	}
-	if !t.yield(struct{}{}) {
+	if t.yield(struct{}{}); world.running == nil {
 		panic(errStopped)
 	}
-	t.history = t.nextHistory()
 	if !t.started {
 		t.started, t.call.After, t.call.From = true, t.run.returned, world.elapsed
 	}
@@ -199,11 +200,7 @@ func step(k kind, addr unsafe.Pointer) *thread {
 }
 
 func (t *thread) touch(addr unsafe.Pointer, writes bool) *location {
-	at, bit := t.run.locations[addr], uint8(1)<<t.id
-	if at == nil {
-		at = new(location)
-		t.run.locations[addr] = at
-	}
+	at, bit := world.locations.find(addr), uint8(1)<<t.id
 	if at.users&bit == 0 {
 		at.users |= bit
 		at.ordinal[t.id] = t.touched
@@ -215,26 +212,13 @@ func (t *thread) touch(addr unsafe.Pointer, writes bool) *location {
 	return at
 }
 
-// nextHistory returns what the history would be if t took its step now. A call's
-// first step also observes which calls have returned, since that restricts the
-// legal serial orders.
-func (t *thread) nextHistory() uint64 {
-	var seen uint64
-	if t.at != nil {
-		seen = t.at.version
-	}
-	if !t.started {
-		seen = mix(seen, uint64(t.run.returned))
-	}
-	return mix(t.history, seen)
-}
-
 func (t *thread) done(verb string, wrote bool) {
 	switch {
 	case t == nil:
 		return
 	case wrote:
-		t.at.version, t.at.writer = t.history, t
+		t.at.version, t.at.writer = t.at.version+1, t
+		t.wrote = t.wrote || t.scheduled
 	case t.at != nil && t.scheduled:
 		t.observed = append(t.observed, observation{t.at, t.at.version})
 	}
@@ -280,13 +264,25 @@ func (t *thread) enabled() bool {
 	return true
 }
 
+func (r *run) enabled() (set threadSet) {
+	for _, t := range r.threads {
+		if t.enabled() {
+			set |= 1 << t.id
+		}
+	}
+	return set
+}
+
 // advance lets t take one scheduled step.
-func (r *run) advance(t *thread) {
-	r.schedule = append(r.schedule, t.id)
+func (r *run) advance(t *thread) effect {
+	e, returned := effect{kind: t.kind, starts: !t.started}, r.returned
+	r.schedule, t.wrote = append(r.schedule, uint8(t.id)), false
 	t.enter()
 	if r.err == nil && r.Invariant != nil {
 		r.err = r.Invariant()
 	}
+	e.wrote, e.ended = t.wrote, r.returned != returned
+	return e
 }
 
 // finish checks a run in which no thread is enabled.

@@ -5,7 +5,7 @@ import (
 	"unsafe"
 )
 
-// What follows stands in for sync/atomic, sync, runtime, time and math/rand in
+// What follows stands in for sync/atomic, sync, runtime, time, weak and math/rand in
 // the code under test. Only one thread runs at a time, so plain accesses suffice.
 
 type integer interface {
@@ -137,7 +137,13 @@ func Advance(d time.Duration) {
 func Elapsed() time.Duration { return world.elapsed }
 
 // Random is rand.Uint64, with the same sequence in every run.
-func Random() uint64 {
-	world.random = mix(world.random, 1)
-	return world.random
-}
+func Random() uint64 { return world.random.Uint64() }
+
+// Weak is weak.Pointer. It never lets go, or a run would depend on the collector.
+type Weak[T any] struct{ p *T }
+
+// MakeWeak is weak.Make.
+func MakeWeak[T any](p *T) Weak[T] { return Weak[T]{p} }
+
+// Value returns the pointer.
+func (w Weak[T]) Value() *T { return w.p }

@@ -1,4 +1,4 @@
-// Package pry reaches into a new Limiter, so that the product needs no hooks for
+// Package pry reaches into a Limiter or an Engine, so that the product needs no hooks for
 // its checks. It panics if a field has been renamed.
 package pry
 
@@ -12,11 +12,18 @@ import (
 
 // Field returns the address of the field at the end of path.
 func Field[T any](root any, path ...string) *T {
-	field := reflect.ValueOf(root)
+	return addressOf[T](follow(reflect.ValueOf(root), path...))
+}
+
+func follow(v reflect.Value, path ...string) reflect.Value {
 	for _, name := range path {
-		field = reflect.Indirect(field).FieldByName(name)
+		v = reflect.Indirect(v).FieldByName(name)
 	}
-	return reflect.NewAt(field.Type(), field.Addr().UnsafePointer()).Interface().(*T)
+	return v
+}
+
+func addressOf[T any](v reflect.Value) *T {
+	return reflect.NewAt(v.Type(), v.Addr().UnsafePointer()).Interface().(*T)
 }
 
 // Pin fixes l's secret, so that Shard knows where its short keys go.
@@ -41,4 +48,19 @@ func Shards() func(key string) uint8 {
 		k := t.Key(key)
 		return uint8(*Field[uint64](&k, "route"))
 	}
+}
+
+// Tables returns the tables of an Engine.
+func Tables(e any) [2]*table.Table {
+	return [...]*table.Table{*Field[*table.Table](e, "records", "tenants"), *Field[*table.Table](e, "records", "others")}
+}
+
+// KeyCounts returns how many keys each ledger of an Engine counts, by its ID. The Engine
+// must have been built with sched.Weak for its weak pointers.
+func KeyCounts(e any) map[string]int {
+	counts := map[string]int{}
+	for id, ledger := range follow(reflect.ValueOf(e), "catalog", "ledgers", "m").Seq2() {
+		counts[id.String()] = addressOf[table.Bound](follow(ledger, "p", "Keys")).Len()
+	}
+	return counts
 }

@@ -11,7 +11,7 @@
 //
 // A few scenarios are too long for CI. "make mutants" runs them, and so does:
 //
-//	go test -timeout 15m ./interleave/ -long
+//	go test ./interleave/ -long
 //
 // Memory is taken to be sequentially consistent, as Go's atomics are, and plain
 // reads and writes run with the step before them. Races on those are left to the

@@ -38,7 +38,7 @@ func TestInterleavings(t *testing.T) {
 	// A run makes much garbage and keeps little, and a second processor would only collect it.
 	t.Setenv("GOGC", "400")
 	out, err := exec.CommandContext(t.Context(), "go", "test", "-overlay", writeOverlay(t), "-race=false", "-vet=off", "-count=1",
-		"-cpu=1", "-timeout=15m", "-v", "-failfast", "-run", *scenarios, ".", "-overlaid", fmt.Sprint("-long=", *long)).CombinedOutput()
+		"-cpu=1", "-v", "-failfast", "-run", *scenarios, ".", "-overlaid", fmt.Sprint("-long=", *long)).CombinedOutput()
 	t.Logf("\n%s", regexp.MustCompile(`(?m)^=== .*\n`).ReplaceAll(out, nil))
 	require.NoError(t, err)
 	require.Contains(t, string(out), "--- PASS")

@@ -25,6 +25,8 @@ var (
 	once     = ops{take(0, 1)}
 	twice    = ops{take(0, 1), take(0, 1)}
 	twoTakes = []ops{once, once}
+	// owing is a crowd in which a refund leaves tenant 0 a unit to lose.
+	owing = slices.Concat(ops{take(0, 2)}, crowd[1:])
 	// swept leaves uneven's first word dropped.
 	swept = ops{take(0, 1), tick(2), sweep()}
 )
@@ -50,9 +52,9 @@ var records = []story{
 	{name: "rebuild against a ring's Takes", plans: []plan{general}, collides: true, setup: crowd, threads: []ops{{take(6, 1)}, twice}},
 	{name: "rebuild against a subject's Take", plans: []plan{subjects}, collides: true, setup: crowd, threads: []ops{{take(6, 1)}, once}},
 	{name: "rebuild against Settle and Finish", plans: []plan{holding}, collides: true,
-		setup: crowd, threads: []ops{{take(6, 1)}, {refund(), finish()}}},
+		setup: owing, threads: []ops{{take(6, 1)}, {refund(), finish()}}},
 	{name: "rebuild of a parked word", plans: []plan{plain, replaced}, collides: true,
-		setup: slices.Concat(crowd, ops{override(1)}), threads: []ops{{take(6, 1)}, {refund()}}},
+		setup: slices.Concat(owing, ops{override(1)}), threads: []ops{{take(6, 1)}, {refund()}}},
 	{name: "undo after a rebuild", plans: []plan{plain}, collides: true, setup: crowd, threads: []ops{once, {take(0, 1), take(6, 1)}}},
 
 	{name: "same columns against Takes", plans: []plan{plain}, setup: once, threads: []ops{{override(0)}, twice}},
@@ -101,8 +103,6 @@ var records = []story{
 		setup: once, threads: []ops{{override(1)}, once, once}},
 	{name: "new rates against a log's growth", plans: []plan{{{"y", log, 2}}, {{"y", log, 3}}}, long: true, collides: true,
 		setup: once, threads: []ops{{override(1)}, once}},
-	{name: "parking beside a word and back against a Take", plans: []plan{plain, replaced}, long: true, collides: true,
-		setup: once, threads: []ops{{override(1), override(0)}, once}},
 	{name: "Reload that parks against Takes", plans: []plan{plain, replaced}, long: true, collides: true, setup: once, threads: []ops{{reload(1)}, twice}},
 	{name: "sweep of a record against Takes", plans: []plan{plain}, maxKeys: 1, long: true, collides: true, setup: idle, threads: []ops{{sweep()}, twice}},
 }

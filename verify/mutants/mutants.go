@@ -1,54 +1,73 @@
 package main
 
-// mutant is one way to break weir: in file, the text old becomes new.
-type mutant struct{ name, file, old, new string }
+// mutant is one way to break weir, by some edits to one file.
+type mutant struct {
+	name, file string
+	edits      []edit
+}
+
+// edit replaces a text that is in the file once.
+type edit struct{ old, new string }
+
+func replace(old, with string) []edit { return []edit{{old, with}} }
+func before(old, text string) []edit  { return replace(old, text+"\n"+old) }
+func after(old, text string) []edit   { return replace(old, old+"\n"+text) }
+
+// delay moves a statement to after a later one.
+func delay(statement, later string) []edit {
+	return append(replace(statement, ""), after(later, statement)...)
+}
 
 func mutants() []mutant {
+	const life, sliding, usage = "internal/table/life.go", "ring/sliding.go", "engine/internal/usage/"
 	return []mutant{
-		{
-			"drop without rechecking", "internal/table/sweep.go",
-			"} else if s.retire(state.Dropped) {",
-			"} else if s.release() && a.hold(at).retire(state.Dropped) {",
-		},
-		{
-			"copy without retrying", "internal/table/rebuild.go",
-			"moved = s.retire(state.Moved)",
-			"moved = s.retire(state.Moved) || from.hold(src).retire(state.Moved)",
-		},
-		{
-			"read the clock first", "internal/table/table.go",
-			"if s := t.Find(k); s.Present() {\n\t\t\t// The clock is read after the head, on every attempt.\n\t\t\tout, receipt = s.Take(t.clock.Now(), op)",
-			"now := t.clock.Now()\n\t\tif s := t.Find(k); s.Present() {\n\t\t\tout, receipt = s.Take(now, op)",
-		},
-		{
-			"deny on the early clock", "internal/table/allow.go",
-			"case early >= 0 && s.a == a && s.pass(g.Floor(early)) == state.Granted:\n\t\treturn state.Granted",
-			"case early >= 0 && s.a == a:\n\t\tstatus = s.pass(g.Floor(early))",
-		},
-		{
-			"insert without looking again", "internal/table/insert.go",
-			"if s.Present() || t.assign == nil && p.Rule != sh.ruleOf(s.a) {",
-			"if s.Present() {\n\t\ts.seen = state.Dropped\n\t}\n\tif t.assign == nil && p.Rule != sh.ruleOf(s.a) {",
-		},
-		{
-			"advance the ring without sealing", "ring/sliding.go",
-			"if seen&sealed == 0 && !atomic.CompareAndSwapUint64(s.Head, seen, seen|sealed) {\n\t\t\treturn false\n\t\t}\n\t\tseen |= sealed",
-			"",
-		},
-		{
-			"close a sub-window over any cell", "ring/sliding.go",
-			"r.window(old) >= r.window(counter) || ",
-			"",
-		},
-		{
-			"wait for the sealer", "ring/sliding.go",
-			"if seen&sealed == 0 && !atomic",
-			"if seen&sealed != 0 || !atomic",
-		},
-		{
-			"refund to a cell without the lock", "ring/sliding.go",
-			"if !f.Exclusive {",
-			"if false {",
-		},
+		{"drop without rechecking", life, replace("dropped := w.retire(state.Dropped)",
+			"dropped := w.release(); if dropped { w.hold(); dropped = w.retire(state.Dropped) }")},
+		{"copy without retrying", life, after("moved = w.retire(state.Moved)", "if !moved { w.hold(); moved = w.retire(state.Moved) }")},
+		{"read the clock first", "shard.go", append(replace("w.Take(s.clock.Now(), op)", "w.Take(now, op)"),
+			after("out.Status == state.Retry; {", "now := s.clock.Now()")...)},
+		{"deny on the early clock", "allow.go", before("case early >= 0 && pass(", "case early >= 0: status = pass(slot, g, g.GridFloor(early))")},
+		{"insert without looking again", "shard.go", before("present := slot.Live()", "if slot.Live() && !r.Grows { slot.Seen = state.Dropped }")},
+		{"advance the ring without sealing", sliding, []edit{{"if seen&sealed == 0 && !atomic", "if false && !atomic"}, {"seen |= sealed", ""}}},
+		{"close a sub-window over any cell", sliding, replace("r.window(old) >= r.window(counter) || ", "")},
+		{"wait for the sealer", sliding, replace("if seen&sealed == 0 && !atomic", "if seen&sealed != 0 || !atomic")},
+		{"refund to a cell without the lock", sliding, replace("if !f.Exclusive {", "if false {")},
+
+		{"record: forward set after Moved", usage + "record.go", delay("old.setHeader(old.header | head&forward)", "old.moveTo(r)")},
+		{"record: left set before the move", usage + "record.go", replace("old.header | head&forward", "old.header | head")},
+		{"record: reshaped in place", usage + "record.go", before("if n := len(base.Columns);", `
+			fits := len(columns) == len(base.Columns) && len(parked) == 0
+			for i, c := range base.Columns {
+				fits = fits && c.Ledger == columns[i].Ledger && c.Rule.Gate != nil && columns[i].Rule.Gate != nil
+			}
+			if fits {
+				for w, c := range r.live {
+					for !w.Swap(base.Find(c.Ledger).Rule.Import(nil, layoutsOf(a).records.clock.Now(), w.Export(nil))) {
+					}
+				}
+				columns = base.Columns
+			}`)},
+		{"record: wait for the mover", usage + "record.go", replace("if !r.follow(k) {", "if t.Lock(k).Unlock(k); true {")},
+		{"record: slot Moved before its words", usage + "layouts.go", delay("r.moveTo(&to)", "atomic.StoreUint64(s.Head(), state.Moved)")},
+		{"record: dead with a live word", usage + "layouts.go", replace("if !stays {", "if goes || !stays {")},
+		{"record: parked word left by a rebuild", usage + "layouts.go", replace("parked = r.layout.Parked()", "w := r.word(c); w.Drop(r.account(c))")},
+		{"record: no undo on the plain path", usage + "plain.go", replace("for i++; i < len(columns); i++ {", "for false {")},
+		{"record: no undo on the general path", usage + "decide.go", replace("if c.Charged {", "if false {")},
+		{"record: undo does not follow Moved", usage + "decide.go", replace("return findWord(t, k, ledger)", `
+			if own := new(record); r.Reason == state.Undone && own.find(t, k) && own.column(ledger) != nil {
+				return own.word(own.column(ledger))
+			}
+			return findWord(t, k, ledger)`)},
+		{"record: subject counted after its terms", usage + "change.go", append(replace("u.holds(who.Tenant, 1)", ""),
+			before("u.shape(sh, k, &r, terms, base, c)",
+				"if !r.alive() && g.Scope == plan.Subject { u.holds(who.Tenant, 1) }")...)},
+		{"record: revived without the lock", usage + "change.go", after("op state.Op) (state.Outcome, state.Receipt) {", `
+			if w, r := findWord(t, k, c.Ledger), new(record); w.Seen == state.Dropped && op.Writes() && r.find(t, k) && c.Ledger.Keys.Claim(0) {
+				c.word.Rule = w.Rule
+				return w.Prepare(r.account(c.Column), op)
+			}`)},
+		{"record: word forgotten as it is parked", usage + "change.go", replace("!w.DropIfIdle(r.account(c), u.clock.Now())",
+			"!(w.Idle(u.clock.Now()) && func() bool { w.Drop(r.account(c)); return true }())")},
+		{"record: dropped log's key not claimed", usage + "change.go", replace("wasLive && !w.Live()", "wasLive && false")},
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/weir/weir"
 	"github.com/weir/weir/engine/internal/plan"
 	"github.com/weir/weir/engine/internal/usage"
+	"github.com/weir/weir/internal/spec"
 	"github.com/weir/weir/internal/state"
 	"github.com/weir/weir/internal/table"
 )
@@ -44,7 +45,9 @@ func checkRequest(r *Request) error {
 // one with the lowest Remaining/Quota. Ties go by policy order, global first.
 type Result struct {
 	Allowed bool
-	status  state.Status // of the limit that binds
+	// Of the limit that binds.
+	status    state.Status
+	algorithm spec.Algorithm
 	// Name is empty if no limit applied, if the tenant is unknown, or if the store
 	// failed and its fallback has no limits of its own.
 	Name string
@@ -62,6 +65,9 @@ type Result struct {
 
 	grant grant
 }
+
+// Algorithm returns that of the limit that binds, as a policy names it, or "" if Name is empty.
+func (res Result) Algorithm() string { return res.algorithm.String() }
 
 // grant is what Settle and Finish need to know.
 type grant struct {
@@ -119,7 +125,7 @@ func (res *Result) report(checks []usage.Check) (binds *usage.Check) {
 	}
 	if binds != nil {
 		rule := binds.Judge()
-		res.Name, res.status = binds.Limit.Name, binds.Out.Status
+		res.Name, res.status, res.algorithm = binds.Limit.Name, binds.Out.Status, rule.Spec.Algorithm
 		res.Quota, res.Remaining, res.Window = rule.Spec.Quota(), binds.Out.Remaining, rule.Window(g.at)
 		res.RetryAfter, res.ResetAfter = time.Duration(binds.Out.RetryAfter), time.Duration(binds.ResetAfter(g.at))
 	}

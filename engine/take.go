@@ -34,7 +34,7 @@ func (e *Engine) Take(ctx context.Context, r Request) (res Result, err error) {
 	}
 	terms.Plan.Counts.Allowed.Inc()
 	rule := terms.Own.Columns[i].Rule
-	res.Allowed, res.status, res.Name = true, state.Granted, terms.Plan.Limits[i].Name
+	res.Allowed, res.status, res.algorithm, res.Name = true, state.Granted, rule.Spec.Algorithm, terms.Plan.Limits[i].Name
 	res.Quota, res.Remaining, res.Window = rule.Spec.Quota(), int64(remaining), rule.Window(who.Now)
 	if !rule.Spec.Holds() {
 		res.ResetAfter = time.Duration(state.Until(rule.Gate.Drained(g.marks[i]), who.Now))

@@ -17,6 +17,8 @@ const (
 	// maxPolicyLimits bounds the work of compiling, in which every plan gets its
 	// own copy of the global limits.
 	maxPolicyLimits = 100_000
+	// maxPolicyPlans bounds the memory of plans that have no limits.
+	maxPolicyPlans = 500_000
 )
 
 // LoadPolicy reads the file at path as ParsePolicy does, and names it in errors.
@@ -61,7 +63,7 @@ func parsePolicy(data []byte) (*Policy, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = checkLimitCount(p); err == nil {
+	if err = checkCounts(p); err == nil {
 		_, _, err = compile(new(plan.Catalog), p, nil)
 	}
 	if err != nil {
@@ -73,7 +75,10 @@ func parsePolicy(data []byte) (*Policy, error) {
 	return p, nil
 }
 
-func checkLimitCount(p *Policy) error {
+func checkCounts(p *Policy) error {
+	if len(p.Plans) > maxPolicyPlans {
+		return plan.Mistaken([]string{"plans"}, "there are %d plans: the most is %d", len(p.Plans), maxPolicyPlans)
+	}
 	var total int64
 	for _, rules := range p.Plans {
 		total += int64(len(p.Global) + len(rules))

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -63,6 +64,36 @@ func TestParseFormat1HoweverSaved(t *testing.T) {
 	}
 }
 
+func TestParseAcceptsDocumentMarkers(t *testing.T) {
+	for _, head := range []string{
+		"%YAML 1.2\n---\n", "%YAML 1.2\n", "%YAML 1.1\n---\n", "# a\n\n%YAML  1.2 # b\n--- # c\n", "---\n", "---\n# a\n---\n",
+		"\ufeff%YAML 1.2\r\n---\r\n", "%TAG !a! tag:a,2000:\n%YAML 1.2\n---\n",
+	} {
+		for _, tail := range []string{"", "...\n", "---\n", "---\n# a\n"} {
+			assert.Equal(t, parseValid(t, parseRules), parseValid(t, head+parseRules+tail), "%q", head+tail)
+		}
+		for _, mistake := range []string{"oops: 1", "a: b: c", "default_plan: pro"} {
+			_, err := ParsePolicy([]byte(head + parseRules + mistake))
+			assert.ErrorContains(t, err, fmt.Sprintf("line %d: ", 4+strings.Count(head, "\n")), "%q", head+mistake)
+		}
+	}
+	assert.Contains(t, parseValid(t, "plans: {? 'a\n%YAML 1.2\n' : []}").Plans, "a %YAML 1.2 ")
+}
+
+func TestParseAcceptsNumbersAndSwitchesHoweverSpelled(t *testing.T) {
+	const form = `{"version": %s, "plans": {"p": [{"name": "a", "limit": "1/s", "weighted": %s, "shadow": %s}]},
+		"tenants": {"t": {"plan": "p", "billing_day": %s}}}`
+	want := &Policy{
+		Plans:   map[string][]Rule{"p": {{Name: "a", Limit: "1/s", Weighted: true}}},
+		Tenants: map[string]Tenant{"t": {Plan: "p", BillingDay: 8}},
+	}
+	for _, spelled := range [][]any{
+		{`"1"`, `"true"`, `"false"`, `"8"`}, {`'1'`, `'True'`, `'FALSE'`, `'08'`}, {`1.0`, `yes`, `no`, `8.0`}, {`"1.0"`, `On`, `Off`, `08`},
+	} {
+		assert.Equal(t, want, parseValid(t, fmt.Sprintf(form, spelled...)), spelled)
+	}
+}
+
 func TestParseMarshalled(t *testing.T) {
 	for _, marshal := range []func(any) ([]byte, error){json.Marshal, yaml.Marshal} {
 		data, err := marshal(parseFormat1())
@@ -115,6 +146,10 @@ func parseMistakes() []parseMistake {
 		{"{}", 1, "at least one plan"},
 		{parseRules + "---\n" + parseRules, 4, "second YAML document"},
 		{"future: 1\nversion: 2\n", 2, `want version 1, the only one that this release reads, got "2"`},
+		{"version: '1.1'\n", 1, "want version 1"},
+		{"%YAML 2.0\n---\n" + parseRules, 1, "incompatible"},
+		{"---\n---\n", 1, "empty"},
+		{parseRules + "---\n---\n" + parseRules, 5, "second YAML document"},
 		{parseRules + "plan: x", 4, "plan: unknown field"},
 		{parseRules + "default_plan: pro", 4, `no plan "pro"`},
 		{parseRules + "default_plan: null", 4, "no value"},
@@ -188,6 +223,14 @@ func TestParseRefusesAliasBlowUps(t *testing.T) {
 	}
 }
 
+// Each of these would take over a gigabyte as a tree, if it filled a file.
+func TestParseRefusesTooManyEntries(t *testing.T) {
+	for _, entry := range []string{"a,", "[", "- ", "? ", "a:\n", "a:\u0085", "-\r"} {
+		_, err := ParsePolicy([]byte("\nplans: {p: {" + strings.Repeat(entry, 1_650_000)))
+		assert.ErrorContains(t, err, "more than 1650000 keys, list items and comments", "%q", entry)
+	}
+}
+
 func TestParseRefusesTooManyLimits(t *testing.T) {
 	text := "global:\n" + strings.Repeat("- {name: a, limit: 1/s}\n", 400) + "plans:\n"
 	for i := range 251 {
@@ -195,6 +238,16 @@ func TestParseRefusesTooManyLimits(t *testing.T) {
 	}
 	_, err := ParsePolicy([]byte(text))
 	assert.ErrorContains(t, err, "line 402: plans: there are 100400 limits")
+}
+
+func TestParseRefusesTooManyPlans(t *testing.T) {
+	p := &Policy{Plans: make(map[string][]Rule, 500_001)}
+	for i := range 500_000 {
+		p.Plans[strconv.Itoa(i)] = nil
+	}
+	require.NoError(t, checkCounts(p))
+	p.Plans["more"] = nil
+	assert.ErrorContains(t, checkCounts(p), "there are 500001 plans: the most is 500000")
 }
 
 func TestLoadPolicyErrors(t *testing.T) {

@@ -78,19 +78,21 @@ func Text(e Value) (string, error) {
 	return e.node.Value, nil
 }
 
-// Boolean reads true or false.
+// Boolean reads a switch as YAML 1.1 or 1.2 spells it, in quotes or not.
 func Boolean(e Value) (bool, error) {
-	b, err := strconv.ParseBool(e.node.Value)
-	if err != nil || e.node.ShortTag() != "!!bool" {
-		return false, e.Want("true or false")
+	switch strings.ToLower(e.node.Value) {
+	case "true", "yes", "on":
+		return true, nil
+	case "false", "no", "off":
+		return false, nil
 	}
-	return b, nil
+	return false, e.Want("true or false")
 }
 
-// Integer reads decimal digits, where YAML would take 010 for 8.
+// Integer reads decimal digits, in quotes or not, where YAML would take 010 for 8.
 func (e Value) Integer() (n int, ok bool) {
-	n, err := strconv.Atoi(e.node.Value)
-	return n, err == nil && e.node.ShortTag() != "!!str"
+	n, err := strconv.Atoi(strings.TrimSuffix(e.node.Value, ".0"))
+	return n, err == nil
 }
 
 // IsJSONNull reports whether e is null in JSON, which is how Go writes a nil slice.

@@ -22,6 +22,7 @@ const jsonNullTag = "!json-null"
 
 var (
 	jsonOpening = regexp.MustCompile(`^\s*\{\s*"`)
+	yamlVersion = regexp.MustCompile(`^%YAML[ \t]+1\.[12][ \t]*([ \t]#|\r|\n|$)`)
 	yamlPrefix  = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
 )
 
@@ -43,12 +44,16 @@ func parseDocument(data []byte) (*yaml.Node, error) {
 	if err != nil {
 		return nil, OnLine(1+countNewlines(text), errors.New("the text is not valid UTF-8: save it as UTF-8"))
 	}
+	if err := checkEntries(text); err != nil {
+		return nil, err
+	}
 	// YAML parsers refuse some JSON, such as surrogate pairs and long keys.
 	if json.Valid(text) {
 		r := jsonReader{Decoder: json.NewDecoder(bytes.NewReader(text)), text: text, line: 1}
 		r.UseNumber()
 		return r.node()
 	}
+	hideVersion(text)
 	lines := &lineFeeder{rest: text}
 	docs, err := yamlDocuments(lines)
 	switch {
@@ -62,9 +67,22 @@ func parseDocument(data []byte) (*yaml.Node, error) {
 	return docs[0].Content[0], nil
 }
 
+// hideVersion turns a %YAML directive into a comment, so that no line moves. Package yaml
+// refuses 1.2, which differs from 1.1 in the types that it guesses, and a policy uses none.
+func hideVersion(text []byte) {
+	for line := range bytes.Lines(text) {
+		if yamlVersion.Match(line) {
+			line[0] = '#'
+		}
+		if rest := bytes.TrimSpace(line); len(rest) > 0 && rest[0] != '#' && rest[0] != '%' {
+			return
+		}
+	}
+}
+
 func countNewlines(text []byte) int { return bytes.Count(text, []byte{'\n'}) }
 
-// yamlDocuments reads up to two documents.
+// yamlDocuments reads up to two documents that are not empty.
 func yamlDocuments(r io.Reader) (docs []*yaml.Node, err error) {
 	for d := yaml.NewDecoder(r); len(docs) < 2; {
 		doc := new(yaml.Node)
@@ -73,7 +91,9 @@ func yamlDocuments(r io.Reader) (docs []*yaml.Node, err error) {
 		} else if err != nil {
 			return nil, err
 		}
-		docs = append(docs, doc)
+		if root := doc.Content[0]; !isNullNode(root) || root.Value != "" {
+			docs = append(docs, doc)
+		}
 	}
 	return docs, nil
 }

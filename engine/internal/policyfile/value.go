@@ -125,7 +125,7 @@ func (e Value) entries() ([]Value, error) {
 	type origin struct {
 		mapping, line int
 	}
-	seen := map[string]origin{}
+	seen := make(map[string]origin, len(e.node.Content)/2)
 	pending := []Value{e}
 	for mapping := 0; len(pending) > 0; mapping++ {
 		from := pending[len(pending)-1]

@@ -15,9 +15,10 @@ import (
 //
 //	argument: op, time or -1, margin; for each key: kind and shadow (a byte each), cost, n, 4 parameters, receipt
 //	reply:    for each key: retry, remaining, reset, receipt
+//	receipt:  3 numbers of the algorithm's own, and the n and first parameter that it had
 const (
 	numberSize  = 8
-	receiptSize = 3 * numberSize
+	receiptSize = 5 * numberSize
 	headerSize  = 3 * numberSize
 	checkSize   = 2 + 6*numberSize + receiptSize
 	answerSize  = 3*numberSize + receiptSize
@@ -76,9 +77,9 @@ func appendCheck(b []byte, o op, c *engine.Check, l limit) []byte {
 	case o > take && len(c.Receipt) == receiptSize:
 		return append(b, c.Receipt...)
 	case l.kind == inFlight:
-		return appendNumbers(b, 0, rand.Int64N(most), rand.Int64N(most)) // names the lease
+		return appendNumbers(b, 0, rand.Int64N(most), rand.Int64N(most), l.n, l.params[0]) // names the lease
 	}
-	return appendNumbers(b, 0, 0, 0)
+	return appendNumbers(b, 0, 0, 0, l.n, l.params[0])
 }
 
 // tallies reports whether c is charged for every request that passes, room or not.

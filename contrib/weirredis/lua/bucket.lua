@@ -22,7 +22,7 @@ local function timeToDrain(whole, part, n, per)
 	return q + math.ceil((r + part) / n)
 end
 
-algorithms[1] = function(key, cost, n, per, size, leaky, _, at, x, y)
+algorithms[1] = function(key, cost, n, per, size, leaky, _, at, x, y, thenN, thenPer)
 	local now, whole, part, newest = clock, 0, 0, false
 	local old = redis.call('GET', key)
 	if old then
@@ -51,13 +51,17 @@ algorithms[1] = function(key, cost, n, per, size, leaky, _, at, x, y)
 		if whole >= MOST or op == REFUND and leaky == 1 and not newest then
 			return
 		end
-		local q, r = cost, 0
-		if op == UNDO then
-			-- What has drained since the grant may have been granted again.
-			x, y = drain(x, y, math.max(now - at, 0), n, per)
-			if x < cost then
-				q, r = x, y
-			end
+		-- What has drained of the grant's debt may have been granted again. When the rate
+		-- changed is not known, so the faster of the two counts.
+		local span = math.max(now - at, 0)
+		local q, r = drain(x, muldiv(y, per, thenPer), span, n, per)
+		x, y = drain(x, y, span, thenN, thenPer)
+		y = muldiv(y, per, thenPer)
+		if x < q or x == q and y < r then
+			q, r = x, y
+		end
+		if q >= cost then
+			q, r = cost, 0
 		end
 		whole, part = drain(whole - q, part, r, 1, per)
 	elseif op == CHARGE or cost == 0 or owed + cost <= size and (leaky == 0 or owed == 0) then

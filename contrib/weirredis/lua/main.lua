@@ -2,9 +2,9 @@
 
 local writes, resets, reply, passed = { false, false, false }, { 0, 0, 0 }, '', true
 for i = 1, #KEYS do
-	local kind, shadow, cost, n, a, b, c, d, at, x, y = struct.unpack('<BBddddddddd', ARGV[1], 74 * i - 49)
+	local kind, shadow, cost, n, a, b, c, d, at, x, y, thenN, thenA = struct.unpack('<BBddddddddddd', ARGV[1], 90 * i - 65)
 	local write, retry, remaining, reset, _
-	write, retry, remaining, reset, at, x, y = algorithms[kind + 1](KEYS[i], cost, n, a, b, c, d, at, x, y)
+	write, retry, remaining, reset, at, x, y = algorithms[kind + 1](KEYS[i], cost, n, a, b, c, d, at, x, y, thenN, thenA)
 	if retry == 0 then
 		writes[i], resets[i] = write, reset
 	elseif shadow == 2 and op == TAKE then
@@ -15,7 +15,7 @@ for i = 1, #KEYS do
 	elseif retry and shadow == 0 then
 		passed = false
 	end
-	reply = reply .. struct.pack('<dddddd', retry or 0, remaining or 0, reset or 0, at or 0, x or 0, y or 0)
+	reply = reply .. struct.pack('<dddddddd', retry or 0, remaining or 0, reset or 0, at or 0, x or 0, y or 0, n, a)
 end
 
 if passed and op ~= PEEK then

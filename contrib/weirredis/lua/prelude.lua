@@ -44,11 +44,12 @@ local function muldiv(a, b, c)
 	return q, r
 end
 
--- An algorithm is function(key, cost, n, a, b, c, d, at, x, y): a to d are its
--- parameters, and at, x and y the receipt of the grant being corrected. It returns
+-- An algorithm is function(key, cost, n, a, b, c, d, at, x, y, thenN, thenA): a to d
+-- are its parameters. The rest is the receipt of the grant being corrected, which ends
+-- with the n and a that it was made under. It returns
 --
 --   write, retry, remaining, reset, at, x, y
 --
 -- A retry of 0 is a grant. write makes the change: it is the key's new value, a
--- function, or nil. The last three are the new grant's receipt.
+-- function, or nil. The last three begin the new grant's receipt.
 local algorithms = { false, false, false, false, false } -- sized, so that it never grows

@@ -79,8 +79,8 @@ func (l *Limiter[K]) Reserve(key K, n int64, maxWait time.Duration) Decision {
 // It fails at once, charging nothing, if ctx is done, if waiting cannot help, if
 // a leaky bucket's queue or the limiter is full, or if the wait would outlast
 // ctx's deadline. That last error matches both ErrLimited and
-// context.DeadlineExceeded. A cancelled waiter gives its turn back unless others
-// have booked behind it. Wait sleeps in real time, whatever the Clock.
+// context.DeadlineExceeded. A cancelled waiter's turn goes to the next to arrive.
+// Wait sleeps in real time, whatever the Clock.
 func (l *Limiter[K]) Wait(ctx context.Context, key K, n int64) (Decision, error) {
 	return l.shards.wait(ctx, view.Key(&key, l.text), n)
 }
@@ -94,8 +94,8 @@ func (l *Limiter[K]) Charge(key K, n int64) error { return l.shards.charge(view.
 // marks *d, and does nothing for a Decision that is marked, a denial or a Peek.
 // After an error *d is not marked.
 //
-// Extra cost is charged now, as by Charge. A refund tops a token bucket up to its
-// burst at most, and applies in a window or log only while the charge still
+// Extra cost is charged now, as by Charge. A bucket's refund is at most what is
+// still undrained of the debt that the grant left. One applies in a window or log only while the charge still
 // counts. A leaky bucket's grant, or one that is not yet due, is refunded only
 // while it is the key's newest, so that no turn is given twice.
 func (l *Limiter[K]) Settle(key K, d *Decision, actual int64) error {

@@ -31,7 +31,7 @@ func (s *shards) settle(key string, d *Decision, actual int64) error {
 			return err
 		}
 	case actual < d.charged:
-		s.refund(key, d, d.charged-actual, state.Settled)
+		s.refund(s.table.Key(key), state.Refund{Units: d.charged - actual, Receipt: d.receipt, Under: d.rule.Rule})
 	}
 	d.open = false
 	return nil

@@ -22,8 +22,9 @@ type shards struct {
 	allowWhenFull bool
 
 	limit    atomic.Pointer[Limit]
-	changing sync.Mutex                           // orders the changes of limit
-	inForce  [table.Shards]atomic.Pointer[ruling] // by shard, for its next new array
+	vacant   atomic.Pointer[[table.Shards]vacancies] // nil until a waiter gives up
+	changing sync.Mutex                              // orders the changes of limit
+	inForce  [table.Shards]atomic.Pointer[ruling]    // by shard, for its next new array
 
 	_     [64]byte // new keys write what follows, and every call reads what precedes
 	bound table.Bound
@@ -71,7 +72,7 @@ func (s *shards) init(limit Limit, cfg config) error {
 }
 
 func (s *shards) newRuling(limit Limit) (*ruling, error) {
-	rule, err := (&spec.Builder{Origin: s.clock.Origin()}).Rule(limit.spec, spec.Cycle{})
+	rule, err := (&spec.Builder{Wall: s.clock.Wall()}).Rule(limit.spec, spec.Cycle{})
 	if err != nil {
 		return nil, fmt.Errorf("weir: %w", err)
 	}
@@ -160,10 +161,8 @@ func (s *shards) insert(k table.Key, r *ruling, op state.Op) (state.Outcome, sta
 	return w.Prepare(slot.Account(&s.bound), op)
 }
 
-func (s *shards) refund(key string, d *Decision, units int64, why state.Reason) {
-	k := s.table.Key(key)
-	r := state.Refund{Units: units, Receipt: d.receipt, Under: d.rule.Rule, Reason: why}
-	s.table.Refund(k, r, func() table.Word {
+func (s *shards) refund(k table.Key, r state.Refund) bool {
+	return s.table.Refund(k, r, func() table.Word {
 		slot := s.table.Find(k)
 		if !slot.Live() {
 			return table.Word{}

@@ -13,7 +13,7 @@ func (s *shards) wait(ctx context.Context, key string, n int64) (Decision, error
 	}
 	for {
 		left := sleep.Left(ctx)
-		d := s.reserve(key, n, left)
+		d := s.book(key, n, left)
 		switch {
 		case d.Allowed:
 			return s.awaitTurn(ctx, key, d)
@@ -38,7 +38,7 @@ func (s *shards) awaitTurn(ctx context.Context, key string, d Decision) (Decisio
 		return d, nil
 	}
 	if err := sleep.For(ctx, d.Delay); err != nil {
-		s.refund(key, &d, d.charged, state.Cancelled)
+		s.vacate(key, &d)
 		return Decision{}, err
 	}
 	// The balance at booking is stale: the queue has drained, and others may have joined it.

@@ -61,7 +61,8 @@ func TestWarmUpPassesAnyCostAndNeverRefunds(t *testing.T) {
 		w.cancel()
 		require.Error(t, (<-w.ended).err)
 		require.NoError(t, s.Charge(2))
-		// 103 units at 50 ms, and half the warm-up for starting cold.
+		// The cancelled turn, and then 103 units at 50 ms and half the warm-up for starting cold.
+		assert.Equal(t, ending{at: 5500 * ms}, <-s.waiter().ended)
 		assert.Equal(t, ending{at: 5650 * ms}, <-s.waiter().ended)
 	})
 }

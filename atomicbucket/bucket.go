@@ -168,35 +168,59 @@ func (b *bucket) book(level, next, nowTick ticks, now, maxWait int64) (status st
 
 func (b *bucket) Refund(s state.State, seen uint64, now int64, r state.Refund) state.Status {
 	nowTick := b.tick(now)
-	if seen <= nowTick || seen >= frozen {
+	under, ok := r.Under.(*bucket)
+	if !ok || seen <= nowTick || seen >= frozen {
 		return state.Granted
 	}
-	back := min(b.refundable(seen, nowTick, now, r), seen-nowTick)
+	// A turn with others booked behind it cannot be given back: the next
+	// caller would get the turn of the last of them.
+	if isTurn(b.leaky, now, r) && (!b.sameRate(under) || seen != r.Receipt.Mark) {
+		return state.Limited
+	}
+	back := min(ratio.Mul(uint64(r.Units), b.gate.Step), b.undrained(under, r.Receipt, now), seen-nowTick)
 	if back > 0 && !atomic.CompareAndSwapUint64(s.Head, seen, seen-back) {
 		return state.Retry
 	}
 	return state.Granted
 }
 
-func (b *bucket) refundable(seen, nowTick ticks, now int64, r state.Refund) ticks {
-	all := ratio.Mul(uint64(r.Units), b.gate.Step)
-	under, _ := r.Under.(*bucket)
-	sameRate := under != nil && under.gate.Step == b.gate.Step && under.gate.PerNano.Equal(&b.gate.PerNano)
-	if r.Reason == state.Undone {
-		// What has drained since the grant may have been granted again, so
-		// returning that part too would exceed the limit.
-		if sameRate {
-			return min(all, ratio.Sub(r.Receipt.Mark, nowTick))
-		}
-		return ratio.Sub(all, nowTick-b.tick(min(r.Receipt.At, now)))
+func isTurn(leaky bool, now int64, r state.Refund) bool {
+	return r.Reason != state.Undone && (leaky || r.Reason == state.Cancelled || now < r.Receipt.At+r.Receipt.Delay)
+}
+
+func (b *bucket) sameRate(o *bucket) bool {
+	return o.gate.Step == b.gate.Step && o.gate.PerNano.Equal(&b.gate.PerNano)
+}
+
+// undrained returns what is left of the debt that a grant left. The part that has drained
+// may have been granted again, so returning it too would exceed the limit. Nobody knows
+// when the rate changed, so the faster of the two counts throughout.
+func (b *bucket) undrained(under *bucket, r state.Receipt, now int64) ticks {
+	left := ratio.Sub(r.Mark, under.tick(now))
+	if b.sameRate(under) {
+		return left
 	}
-	// A turn with others booked behind it cannot be given back: the next
-	// caller would get the turn of the last of them.
-	isTurn := b.leaky || r.Reason == state.Cancelled || now < r.Receipt.At+r.Receipt.Delay
-	if isTurn && (!sameRate || seen != r.Receipt.Mark) {
-		return 0
+	convert := func(t ticks) ticks { return ratio.Floor(t, b.gate.Step, under.gate.Step) }
+	at := min(r.At, now)
+	return min(convert(left), ratio.Sub(convert(ratio.Sub(r.Mark, under.tick(at))), b.tick(now)-b.tick(at)))
+}
+
+func (b *bucket) Turn(r state.Receipt, units int64) state.Turn {
+	return state.Turn{From: r.Mark - uint64(units)*b.gate.Step, To: r.Mark}
+}
+
+func (b *bucket) Units(t state.Turn) int64 { return int64((t.To - t.From) / b.gate.Step) }
+
+func (b *bucket) Rebook(free state.Turn, now, units int64) (state.Receipt, state.Turn) {
+	// lead is how long before its start a turn is due. One that is overdue cannot be
+	// used, since the turns after it count on its having drained.
+	nowTick, length := b.tick(now), uint64(units)*b.gate.Step
+	lead := b.gate.Span - length
+	if b.leaky {
+		lead = 0
 	}
-	return all
+	from := max(free.From, nowTick+lead)
+	return state.Receipt{At: now, Delay: b.until(from-lead, nowTick, now), Mark: from + length}, state.Turn{From: from, To: from + length}
 }
 
 func (b *bucket) Idle(_ state.State, seen uint64, now int64) bool { return seen <= b.tick(now) }

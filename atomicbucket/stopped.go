@@ -66,15 +66,18 @@ func (r stopped) Take(s state.State, seen uint64, now int64, op state.Op) (state
 
 func (r stopped) Refund(s state.State, seen uint64, now int64, f state.Refund) state.Status {
 	// The grant was made at another rate, so a turn cannot be shown to be the newest.
-	isTurn := r.leaky || f.Reason == state.Cancelled || now < f.Receipt.At+f.Receipt.Delay
-	if isTurn && f.Reason != state.Undone {
+	under, ok := f.Under.(*bucket)
+	if !ok || isTurn(r.leaky, now, f) {
 		return state.Granted
 	}
+	back := min(ratio.Mul(uint64(f.Units), under.gate.Step), under.undrained(under, f.Receipt, now))
+	backFrac, _ := bits.Div64(back%under.gate.Step, 0, under.gate.Step)
 	whole, frac := unpack(seen)
-	if whole < uint64(f.Units) {
-		frac = 0
+	frac, borrow := bits.Sub64(frac, backFrac, 0)
+	if whole, borrow = bits.Sub64(whole, back/under.gate.Step, borrow); borrow != 0 {
+		whole, frac = 0, 0
 	}
-	if !atomic.CompareAndSwapUint64(s.Head, seen, pack(ratio.Sub(whole, uint64(f.Units)), frac)) {
+	if !atomic.CompareAndSwapUint64(s.Head, seen, pack(whole, frac)) {
 		return state.Retry
 	}
 	return state.Granted

@@ -113,7 +113,20 @@ func (w *warmUp) Take(s state.State, _ uint64, now int64, op state.Op) (state.Ou
 	return out, state.Receipt{At: now, Delay: delay}
 }
 
-func (w *warmUp) Refund(state.State, uint64, int64, state.Refund) state.Status { return state.Granted }
+func (w *warmUp) Refund(state.State, uint64, int64, state.Refund) state.Status { return state.Limited }
+
+// Turn is in nanoseconds, and leaves out the extra time that a cold grant took.
+func (w *warmUp) Turn(r state.Receipt, units int64) state.Turn {
+	due := uint64(r.At + r.Delay)
+	return state.Turn{From: due, To: due + uint64(min(math.Ceil(float64(units)*w.interval), float64(state.Horizon)))}
+}
+
+func (w *warmUp) Units(t state.Turn) int64 { return int64(float64(t.To-t.From) / w.interval) }
+
+func (w *warmUp) Rebook(free state.Turn, now, units int64) (state.Receipt, state.Turn) {
+	r := state.Receipt{At: now, Delay: max(int64(free.From)-now, 0)}
+	return r, w.Turn(r, units)
+}
 
 func (w *warmUp) Idle(s state.State, _ uint64, now int64) bool {
 	return w.cool(loadHeat(s.Cells), now) == heat{next: now, cold: 1}

@@ -26,6 +26,7 @@ type Engine struct {
 	options
 	clock   *clock.Source
 	records *usage.Records
+	owing   owing // set with a store
 
 	unknownTenant, storeErrors count.Counter
 	denied                     *count.Top
@@ -44,13 +45,16 @@ func New(p *Policy, opts ...Option) (*Engine, error) {
 	}
 	e := &Engine{options: o, clock: clock.New(o.customClock), denied: count.NewTop()}
 	e.records = usage.New(e.clock)
-	e.catalog.Rules.Origin, e.catalog.MaxKeys = e.clock.Origin(), o.maxKeys
+	e.catalog.Rules.Wall, e.catalog.MaxKeys = e.clock.Wall(), o.maxKeys
 	if e.store != nil {
 		call := Call{Op: OpValidate}
 		if err := e.store.Do(context.Background(), &call); err != nil {
 			return nil, fmt.Errorf("engine: %w", err)
 		}
 		e.catalog.Rules.Replicas = int64(call.Replicas)
+		if e.owing, err = newOwing(&o); err != nil {
+			return nil, err
+		}
 	}
 	if err := e.Reload(p); err != nil {
 		return nil, err

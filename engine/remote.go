@@ -54,7 +54,7 @@ func (e *Engine) askStore(plans iter.Seq[*plan.Plan], tenants ...iter.Seq[*plan.
 func (e *Engine) newCall(op Op, who *usage.Caller, checks int) *Call {
 	call := &Call{Op: op, Tenant: who.Tenant, Subject: who.Subject, Checks: make([]Check, 0, checks)}
 	if e.customClock != nil {
-		call.Now = e.clock.Origin().Add(time.Duration(e.clock.Now()))
+		call.Now = e.clock.Wall().Time(e.clock.Now())
 	}
 	return call
 }

@@ -79,13 +79,13 @@ type grant struct {
 	// The receipts' marks, by limit or, if there are too many, in the order of those to settle.
 	marks [plan.MaxPlain]uint64
 	// A bit for each limit that applied, set until it is settled or finished.
-	unsettled, unfinished uint16
+	unsettled, unfinished uint32
 }
 
 // mark returns the mark of limit i of n, given the limits that can be settled.
-func (g *grant) mark(i, n int, settles uint16) *uint64 {
+func (g *grant) mark(i, n int, settles uint32) *uint64 {
 	if n > len(g.marks) {
-		i = bits.OnesCount16(settles & (1<<i - 1))
+		i = bits.OnesCount32(settles & (1<<i - 1))
 	}
 	return &g.marks[i]
 }
@@ -99,9 +99,9 @@ func (res *Result) report(checks []usage.Check) (binds *usage.Check) {
 		c := &checks[i]
 		if c.Charged && res.Allowed {
 			if c.Rule.Spec.Holds() {
-				g.unfinished |= 1 << (i & 15)
+				g.unfinished |= 1 << (i & 31)
 			} else if c.Limit.Weighted {
-				g.unsettled |= 1 << (i & 15)
+				g.unsettled |= 1 << (i & 31)
 				*g.mark(i, len(checks), g.unsettled) = c.Mark
 			}
 		}

@@ -56,14 +56,14 @@ func (e *Engine) checkResult(res *Result) error {
 }
 
 // correct settles or finishes the checks of g that have a bit in which.
-func (e *Engine) correct(ctx context.Context, g *grant, op Op, which uint16, extra int64) error {
+func (e *Engine) correct(ctx context.Context, g *grant, op Op, which uint32, extra int64) error {
 	var room [plan.MaxChecks]*plan.Limit
 	r := &g.request
 	who := usage.Caller{Tenant: r.Tenant, Subject: r.Subject, Terms: g.terms}
 	var call *Call
 	if g.call != nil {
 		// Sending a limit that has since changed would put the old rate back.
-		call, who.Terms = e.newCall(op, &who, bits.OnesCount16(which)), e.records.Terms(r.Tenant)
+		call, who.Terms = e.newCall(op, &who, bits.OnesCount32(which)), e.records.Terms(r.Tenant)
 	}
 	limits := g.terms.Plan.Select(r.Route, room[:0])
 	for i, l := range limits {

@@ -39,7 +39,7 @@ func (e *Engine) Take(ctx context.Context, r Request) (res Result, err error) {
 	if !rule.Spec.Holds() {
 		res.ResetAfter = time.Duration(state.Until(rule.Gate.Drained(g.marks[i]), who.Now))
 	}
-	g.at, g.unsettled, g.unfinished = who.Now, uint16(terms.Weighted&^terms.Holds), uint16(terms.Holds)
+	g.at, g.unsettled, g.unfinished = who.Now, uint32(terms.Weighted&^terms.Holds), uint32(terms.Holds)
 	g.engine, g.terms = e, terms
 	g.request = r
 	return res, nil
@@ -121,7 +121,9 @@ func (e *Engine) decide(ctx context.Context, r *Request, who *usage.Caller, mode
 		res.RetryAfter = weir.Never
 	} else {
 		limits := p.Select(r.Route, room[:0])
-		if checks = few[:]; len(limits) > len(few) {
+		if checks = few[:]; len(limits) > plan.MaxChecks {
+			checks = make([]usage.Check, len(limits))
+		} else if len(limits) > len(few) {
 			var many [plan.MaxChecks]usage.Check
 			checks = many[:]
 		}
@@ -150,6 +152,8 @@ func (e *Engine) judge(ctx context.Context, who *usage.Caller, checks []usage.Ch
 			res.RetryAfter = storeDownHint
 			return nil
 		}
+		res.Allowed, res.grant.at = e.decideShare(who, checks, mode)
+		return checks
 	}
 	res.Allowed, res.grant.at = e.records.Decide(who, checks, mode)
 	return checks

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/weir/weir/internal/clock"
 	"github.com/weir/weir/internal/state"
 )
 
@@ -46,7 +47,7 @@ type Calendar struct {
 	unit       Unit
 	zone       *time.Location
 	billingDay int
-	origin     time.Time
+	wall       *clock.Wall
 	nanos      int64 // of the origin, within its second
 	shift      int64 // from a period's ordinal to its number
 
@@ -55,10 +56,11 @@ type Calendar struct {
 	from, to atomic.Int64
 }
 
-// New returns a Calendar for times counted from origin. Months start on
+// New returns a Calendar for times counted from wall's origin. Months start on
 // billingDay, or on their last day if they are shorter.
-func New(unit Unit, zone *time.Location, billingDay int, origin time.Time) *Calendar {
-	c := &Calendar{unit: unit, zone: zone, billingDay: billingDay, origin: origin, nanos: int64(origin.Nanosecond())}
+func New(unit Unit, zone *time.Location, billingDay int, wall *clock.Wall) *Calendar {
+	origin := wall.Origin()
+	c := &Calendar{unit: unit, zone: zone, billingDay: billingDay, wall: wall, nanos: int64(origin.Nanosecond())}
 	c.shift = first - c.ordinal(origin)
 	return c
 }
@@ -81,7 +83,8 @@ func (c *Calendar) Count() uint64 { return uint64(state.Horizon/int64(24*time.Ho
 // Cached is Index for a t in the latest period asked for, and otherwise 0.
 func (c *Calendar) Cached(t int64) uint64 {
 	from, to := c.from.Load(), c.to.Load()
-	if t += c.nanos; to>>secondBits-from>>secondBits != 1 || t < sinceSecond(from) || t >= sinceSecond(to) {
+	ahead, fresh := c.wall.Cached(t)
+	if t += c.nanos + ahead; !fresh || to>>secondBits-from>>secondBits != 1 || t < sinceSecond(from) || t >= sinceSecond(to) {
 		return 0
 	}
 	return uint64(from >> secondBits)
@@ -92,7 +95,7 @@ func (c *Calendar) Index(t int64) uint64 {
 	if number := c.Cached(t); number != 0 {
 		return number
 	}
-	i := c.ordinal(c.origin.Add(time.Duration(t)))
+	i := c.ordinal(c.wall.Time(t))
 	if i+c.shift < first {
 		return uint64(max(i+c.shift, 0))
 	}
@@ -103,16 +106,17 @@ func (c *Calendar) Index(t int64) uint64 {
 
 // Start returns the first instant of a period.
 func (c *Calendar) Start(number uint64) int64 {
+	ahead, _ := c.wall.Cached(0)
 	for _, edge := range [...]int64{c.to.Load(), c.from.Load()} {
 		if edge != 0 && uint64(edge>>secondBits) == number {
-			return sinceSecond(edge) - c.nanos
+			return sinceSecond(edge) - c.nanos - ahead
 		}
 	}
-	return sinceSecond(c.edge(int64(number)-c.shift)) - c.nanos
+	return sinceSecond(c.edge(int64(number)-c.shift)) - c.nanos - ahead
 }
 
 func (c *Calendar) edge(ordinal int64) int64 {
-	return (ordinal+c.shift)<<secondBits | (c.start(ordinal)-c.origin.Unix())&(1<<secondBits-1)
+	return (ordinal+c.shift)<<secondBits | (c.start(ordinal)-c.wall.Origin().Unix())&(1<<secondBits-1)
 }
 
 // sinceSecond returns an edge in nanoseconds since the origin's second.

@@ -7,6 +7,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/weir/weir/internal/clock"
 )
 
 // firstDay returns the first date of the period that holds a date, by walking back.
@@ -65,7 +67,7 @@ func TestAgainstTheWallClock(t *testing.T) {
 						}
 					}
 					origin := from.Add(123_456_789)
-					checkEdges(t, New(unit, zone, billingDay, origin), origin, edges)
+					checkEdges(t, New(unit, zone, billingDay, clock.FixedWall(origin)), origin, edges)
 				}
 			}
 		})
@@ -93,7 +95,7 @@ func checkEdges(t *testing.T, c *Calendar, origin time.Time, edges []time.Time) 
 
 func TestNumbersStayInRange(t *testing.T) {
 	const year = int64(366 * 24 * time.Hour)
-	c := New(Day, time.UTC, 1, time.Unix(1_700_000_000, 0))
+	c := New(Day, time.UTC, 1, clock.FixedWall(time.Unix(1_700_000_000, 0)))
 	assert.Zero(t, c.Index(-year))
 	assert.Less(t, c.Index(20*year), c.Count())
 	assert.Equal(t, c.Index(0)+20*366, c.Index(20*year))

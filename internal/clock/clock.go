@@ -18,10 +18,23 @@ type Source struct {
 	coarse *Coarse // set if custom is a Coarse
 	offset int64   // coarse's reading at the origin
 	latest atomic.Int64
+	wall   Wall
 }
 
 // New returns a Source whose origin is c's present time. A nil c is the system's clock.
 func New(c Clock) *Source {
+	s := newSource(c)
+	switch s.wall.origin = s.origin; {
+	case s.origin == s.origin.Round(0): //nolint:staticcheck // only == sees a monotonic reading
+	case s.custom == nil || s.coarse != nil:
+		s.wall.read = time.Now
+	default:
+		s.wall.read = s.custom.Now
+	}
+	return s
+}
+
+func newSource(c Clock) *Source {
 	if c == nil {
 		return &Source{origin: time.Now()}
 	}
@@ -35,16 +48,17 @@ func New(c Clock) *Source {
 	return &Source{origin: c.Now(), custom: c}
 }
 
-// Origin returns the time at which Now was 0.
-func (s *Source) Origin() time.Time { return s.origin }
+// Wall relates s's times to the wall clock.
+func (s *Source) Wall() *Wall { return &s.wall }
 
 // Now returns a time no earlier than any that it has returned before.
 func (s *Source) Now() int64 {
 	if s.custom == nil {
-		return min(int64(time.Since(s.origin)), state.Horizon)
+		// Inside a testing/synctest bubble, the system's clock is decades before an origin outside it.
+		return min(max(int64(time.Since(s.origin)), 0), state.Horizon)
 	}
 	if s.coarse != nil {
-		return min(s.coarse.elapsed()-s.offset, state.Horizon)
+		return min(max(s.coarse.elapsed()-s.offset, 0), state.Horizon)
 	}
 	now := min(int64(s.custom.Now().Sub(s.origin)), state.Horizon)
 	for {

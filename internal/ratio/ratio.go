@@ -49,6 +49,16 @@ func Ceil(a, b, c uint64) uint64 {
 	return Add(q, min(rem, 1))
 }
 
+// Floor returns a*b/c rounded down, saturating at MaxUint64.
+func Floor(a, b, c uint64) uint64 {
+	hi, lo := bits.Mul64(a, b)
+	if hi >= c {
+		return math.MaxUint64
+	}
+	q, _ := bits.Div64(hi, lo, c)
+	return q
+}
+
 // Add returns a+b, saturating at MaxUint64.
 func Add(a, b uint64) uint64 {
 	sum, carry := bits.Add64(a, b, 0)

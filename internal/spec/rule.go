@@ -1,6 +1,7 @@
 package spec
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/calendar"
+	"github.com/weir/weir/internal/clock"
 	"github.com/weir/weir/internal/ratio"
 	"github.com/weir/weir/internal/state"
 )
@@ -56,7 +58,7 @@ type Cycle struct {
 
 // Builder makes rules. It is not safe for concurrent use.
 type Builder struct {
-	Origin time.Time // of the rules' times
+	Wall *clock.Wall // has the origin of the rules' times; nil for rules that are only checked
 	// Replicas, if over 1, makes each rule enforce only one replica's share.
 	Replicas  int64
 	calendars map[calendarID]*calendar.Calendar
@@ -66,6 +68,8 @@ type calendarID struct {
 	Cycle
 	unit calendar.Unit
 }
+
+func (b *Builder) wall() *clock.Wall { return cmp.Or(b.Wall, new(clock.Wall)) }
 
 // Rule builds s, or says what is out of range. Only a calendar reads c.
 func (b *Builder) Rule(s Spec, c Cycle) (r *Rule, err error) {
@@ -78,7 +82,7 @@ func (b *Builder) Rule(s Spec, c Cycle) (r *Rule, err error) {
 			return nil, err
 		}
 	}
-	if r.Rule, err = s.kind().rule(s.share(max(b.Replicas, 1)), b.Origin, r.Calendar); err != nil {
+	if r.Rule, err = s.kind().rule(s.Share(max(b.Replicas, 1)), b.wall().Origin(), r.Calendar); err != nil {
 		return nil, fmt.Errorf("limit %q: %w", s, err)
 	}
 	if gated, ok := r.Rule.(state.Gated); ok {
@@ -106,13 +110,13 @@ func (b *Builder) Calendar(unit calendar.Unit, c Cycle) (*calendar.Calendar, err
 	if b.calendars == nil {
 		b.calendars = map[calendarID]*calendar.Calendar{}
 	}
-	cal := calendar.New(unit, zone, c.BillingDay, b.Origin)
+	cal := calendar.New(unit, zone, c.BillingDay, b.wall())
 	b.calendars[calendarID{c, unit}] = cal
 	return cal, nil
 }
 
-// share divides a limit among replicas, leaving each room for at least one unit.
-func (s Spec) share(replicas int64) Spec {
+// Share divides a limit among replicas, leaving each room for at least one unit.
+func (s Spec) Share(replicas int64) Spec {
 	if replicas == 1 {
 		return s
 	}

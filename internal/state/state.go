@@ -64,6 +64,20 @@ type Growing interface {
 	Copy(to, from []uint64, now int64)
 }
 
+// Turn is a stretch of a key's queue, on a scale that its Rule chooses.
+type Turn struct{ From, To uint64 }
+
+// Booking is a Rule that grants turns ahead of time.
+type Booking interface {
+	// Turn returns the stretch that a grant of so many units took.
+	Turn(r Receipt, units int64) Turn
+	// Units returns how many whole units t holds.
+	Units(t Turn) int64
+	// Rebook returns the first turn for so many units that starts no earlier than free
+	// and is not overdue. It is the caller's if it also ends within free.
+	Rebook(free Turn, now, units int64) (Receipt, Turn)
+}
+
 // Mode says what an Op may do.
 type Mode uint8
 
@@ -149,7 +163,7 @@ type Rule interface {
 	// Take decides op. An Outcome other than Retry was true at some instant
 	// since seen was loaded.
 	Take(s State, seen uint64, now int64, op Op) (Outcome, Receipt)
-	// Refund returns Granted, Retry or NeedsLock.
+	// Refund returns Granted, Retry, NeedsLock, or Limited for a turn that stays booked.
 	Refund(s State, seen uint64, now int64, r Refund) Status
 	// Idle reports whether the state answers as a new one would. It holds only
 	// if the head is still seen afterwards. Here now may be stale.

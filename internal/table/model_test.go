@@ -63,7 +63,7 @@ func (f *fixture) setN(t *testing.T, n int64) {
 	t.Helper()
 	s := f.spec
 	s.N = n
-	rule, err := (&spec.Builder{Origin: time.Unix(0, 0)}).Rule(s, spec.Cycle{})
+	rule, err := (&spec.Builder{Wall: clock.FixedWall(time.Unix(0, 0))}).Rule(s, spec.Cycle{})
 	require.NoError(t, err)
 	f.rule = &underRule{rule, &f.Bound}
 	f.eachArray(func(a *Array) { a.Rebuild(f.rule.Next()) })

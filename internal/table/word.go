@@ -73,8 +73,9 @@ func (w *Word) Take(now int64, op state.Op) (state.Outcome, state.Receipt) {
 	return out, receipt
 }
 
-// Refund gives units back to the word of k that find looks up, if it is live.
-func (t *Table) Refund(k Key, r state.Refund, find func() Word) {
+// Refund gives units back to the word of k that find looks up, if it is live. It returns
+// false for a turn that stays booked.
+func (t *Table) Refund(k Key, r state.Refund, find func() Word) bool {
 	try := func() state.Status {
 		for {
 			w := find()
@@ -86,11 +87,13 @@ func (t *Table) Refund(k Key, r state.Refund, find func() Word) {
 			}
 		}
 	}
-	if try() == state.NeedsLock {
+	status := try()
+	if status == state.NeedsLock {
 		defer t.Lock(k).Unlock(k)
 		r.Exclusive = true
-		try()
+		status = try()
 	}
+	return status == state.Granted
 }
 
 func (w *Word) refund(now int64, r state.Refund) state.Status {

@@ -54,6 +54,9 @@ type account struct {
 	changed   int     // the time of the last grant or new limit
 	drained   int     // bucket: its level in quarters, plus n for each second so far
 	granted   [16]int // the others: units by second
+
+	// bucket: the level and the n of the first call, which is at time 0 and is the one to refund
+	firstLevel, firstN int
 }
 
 // used returns the usage in quarters of a unit.
@@ -85,7 +88,7 @@ func (a *account) apply(e *event, now int) bool {
 	case "SetLimit":
 		a.n, a.drained, a.changed = e.n, e.n*now+used, now
 	case "Refund":
-		a.drained -= min(quarters, used)
+		a.drained -= min(quarters, used, max(a.firstLevel-max(a.firstN, a.n)*now, 0))
 		a.granted[0] = max(a.granted[0]-1, 0)
 	case "Charge":
 		a.drained, a.changed = a.n*now+used+e.n*quarters, now
@@ -101,6 +104,9 @@ func (a *account) apply(e *event, now int) bool {
 		if allowed && e.verb != "Peek" {
 			a.drained, a.changed = a.n*now+used+e.n*quarters, now
 			a.granted[now] += e.n
+		}
+		if a.firstLevel == 0 {
+			a.firstLevel, a.firstN = a.drained, a.n
 		}
 		return e.allowed == allowed && (e.verb == "Allow" || e.verb == "Batch" || e.remaining == room || e.low && e.remaining < room)
 	}

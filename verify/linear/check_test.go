@@ -26,15 +26,19 @@ const (
 type op struct {
 	kind        kind
 	client, key int
+	hand        int
 	units       int64
 	limit       limit // for setLimit
 	brief       bool  // the call tells only whether it passed
-	refunded    bool  // the client's next refund on this key is for this grant
+	refunded    bool  // the client's next refund on this key and hand is for this grant
 	got         answer
 
 	call, back int64  // places in the order of all calls and returns
 	from, to   millis // the clock at those places
 	reads      reads
+
+	grantedAt millis // for a refund, when its grant returned
+	grantedBy int64
 }
 
 func (o op) overlaps(p op) bool { return o.call < p.back && p.call < o.back }
@@ -51,7 +55,7 @@ func (in input) overtaken() bool { return in.refunds+in.resets > 0 }
 type keyState struct {
 	usage
 	changed  millis // the time of the last change
-	receipts [clients]receipt
+	receipts [clients][hands]receipt
 }
 
 func (s keyState) equal(o keyState) bool { return s.changed == o.changed && s.sameEffect(o) }
@@ -89,13 +93,13 @@ func (s keyState) apply(in input, now millis) (keyState, bool) {
 			after.usage = u
 		}
 		if in.refunded {
-			after.receipts[in.client] = u.receipt(now)
+			after.receipts[in.client][in.hand] = u.receipt(now)
 		}
 	case charge:
 		after.usage = s.charge(now, in.units)
 	case refund:
-		r := s.receipts[in.client]
-		after.usage, after.receipts[in.client] = s.refund(now, r, in.units), receipt{}
+		r := s.receipts[in.client][in.hand]
+		after.usage, after.receipts[in.client][in.hand] = s.refund(now, r, in.units), receipt{}
 		dated = s.algorithm != model.SlidingWindow || r == s.receipt(now)
 	case reset:
 		after.usage = usage{limit: s.limit}

@@ -25,11 +25,21 @@ type races struct {
 	growths   int // inserts that rebuilt the array
 	changes   int // SetLimits that moved keys
 	sweeps    int
+	late      int // refunds after the clock had moved
+	overlaps  int // refunds with another between them and their grant
 }
 
 // count adds the calls that overlapped a Take of a hot key.
 func (r *races) count(h history) {
 	for _, o := range h.ops {
+		if o.kind == refund && o.from > o.grantedAt {
+			r.late++
+		}
+		if o.kind == refund && slices.ContainsFunc(h.ops, func(p op) bool {
+			return p.kind == refund && p.key == o.key && o.grantedBy < p.call && p.back < o.call
+		}) {
+			r.overlaps++
+		}
 		switch {
 		case !slices.ContainsFunc(h.ops, func(p op) bool { return p.kind == take && p.client != o.client && p.overlaps(o) }):
 		case o.kind == take && !o.brief && o.got.err == nil && o.reads.attempts > 1:
@@ -44,7 +54,9 @@ func (r *races) count(h history) {
 	}
 }
 
-func (r *races) enough() bool { return min(r.conflicts, r.growths, r.changes, r.sweeps) >= 20 }
+func (r *races) enough() bool {
+	return min(r.conflicts, r.growths, r.changes, r.sweeps, r.late, r.overlaps) >= 20
+}
 
 func TestConcurrentHistoriesAreLinearizable(t *testing.T) {
 	for _, algorithm := range algorithms {

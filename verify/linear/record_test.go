@@ -21,6 +21,7 @@ import (
 const (
 	clients = 4
 	hotKeys = 2
+	hands   = 2  // open grants of a client on a key
 	turns   = 40 // for each client
 )
 
@@ -109,7 +110,7 @@ type client struct {
 	random *rand.Rand
 	reads  reads
 	ops    []op
-	grants [hotKeys]*grant // the newest that is not settled
+	grants [hotKeys][hands]*grant // the newest in each hand that is not settled
 }
 
 type grant struct {
@@ -136,13 +137,14 @@ func (c *client) turn() {
 		runtime.Gosched() // Or the clients would fall into step.
 	}
 	key := c.random.IntN(3) % hotKeys // The first is twice as hot.
+	hand := c.random.IntN(4) / 3      // The second keeps its grant for longer.
 	l, name := c.limiter, neighbours()[key]
 	switch roll := c.random.IntN(100); {
-	case roll < 20 && c.grants[key] != nil:
-		c.settle(key)
+	case roll < 20 && c.grants[key][hand] != nil:
+		c.settle(key, hand)
 	case roll < 48:
 		if d := c.decide(take, key, 1+c.random.Int64N(4)/3, l.Take); d.Allowed {
-			c.grants[key] = &grant{d, len(c.ops) - 1}
+			c.grants[key][hand], c.ops[len(c.ops)-1].hand = &grant{d, len(c.ops) - 1}, hand
 		}
 	case roll < 60:
 		c.decide(peek, key, c.random.Int64N(4), l.Peek)
@@ -188,14 +190,15 @@ func (c *client) ask(k kind, keys []int, call func([]string, []bool)) {
 	}
 }
 
-func (c *client) settle(key int) {
-	g := c.grants[key]
-	c.grants[key] = nil
+func (c *client) settle(key, hand int) {
+	g := c.grants[key][hand]
+	c.grants[key][hand] = nil
 	cost := c.ops[g.index].units
-	o, actual := op{kind: charge, key: key, units: 1}, cost+1
+	o, actual := op{kind: charge, key: key, hand: hand, units: 1}, cost+1
 	if c.random.IntN(4) > 0 {
 		actual = c.random.Int64N(cost)
 		o.kind, o.units, c.ops[g.index].refunded = refund, cost-actual, true
 	}
+	o.grantedAt, o.grantedBy = c.ops[g.index].to, c.ops[g.index].back
 	c.do(o, func() { assert.NoError(c.t, c.limiter.Settle(neighbours()[key], &g.decision, actual)) })
 }

@@ -50,8 +50,9 @@ type answer struct {
 
 // receipt is what a refund needs to know of its grant.
 type receipt struct {
-	n    int64 // buckets: the rate
-	mark int64 // a bucket's level after the grant, or the expiry of the units
+	n    int64  // buckets: the rate
+	mark int64  // a bucket's level after the grant, or the expiry of the units
+	at   millis // buckets: when it was made
 }
 
 // usage is one key's state. Its methods never change it in place.
@@ -135,16 +136,17 @@ func (u usage) charge(now millis, cost int64) usage {
 // receipt identifies the grant at now that left u.
 func (u usage) receipt(now millis) receipt {
 	if u.isBucket() {
-		return receipt{n: u.n, mark: u.level}
+		return receipt{n: u.n, mark: u.level, at: now}
 	}
 	return receipt{mark: u.expiry(now)}
 }
 
 func (u usage) refund(now millis, r receipt, units int64) usage {
 	switch {
-	case u.algorithm == model.LeakyBucket && r != u.receipt(now):
+	case u.algorithm == model.LeakyBucket && (r.n != u.n || r.mark != u.level):
 	case u.isBucket():
-		u.level -= min(units*unit, u.used(now))
+		undrained := max(r.mark-r.n*r.at-max(r.n, u.n)*(now-r.at), 0)
+		u.level -= min(units*unit, undrained, u.used(now))
 	case r.mark > now:
 		from, _ := slices.BinarySearch(u.expiries, r.mark)
 		to, _ := slices.BinarySearch(u.expiries, r.mark+1)

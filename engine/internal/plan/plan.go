@@ -3,6 +3,7 @@
 package plan
 
 import (
+	"path"
 	"strings"
 
 	"github.com/weir/weir/engine/internal/count"
@@ -39,13 +40,19 @@ type Limit struct {
 	routes   []string // with no trailing slash
 }
 
-// Select returns the limits that apply to a request, in order. It may use room.
+// Select returns the limits that apply to a request, in order. It may use room. A router
+// may go by the path as it was sent or as cleaned, so both count, and each may bring
+// MaxChecks limits.
 func (p *Plan) Select(route string, room []*Limit) []*Limit {
 	if len(p.always) == len(p.Limits) {
 		return p.always
 	}
+	cleaned := route
+	if path.IsAbs(route) {
+		cleaned = path.Clean(route)
+	}
 	for i := range p.Limits {
-		if l := &p.Limits[i]; l.applies(route) {
+		if l := &p.Limits[i]; l.applies(route) || cleaned != route && l.applies(cleaned) {
 			room = append(room, l)
 		}
 	}

@@ -39,7 +39,7 @@ func (r *restorer) begin(base time.Time) {
 	clock := r.records.Clock()
 	r.now = clock.Now()
 	// Nothing that drains outlasts the Horizon, and the bound keeps sums in range.
-	saved := max(int64(base.Sub(clock.Origin())), -3*state.Horizon)
+	saved := max(int64(base.Sub(clock.Wall().Origin())), -3*state.Horizon)
 	r.base, r.rewound = min(saved, r.now), saved > r.now
 }
 

@@ -2,7 +2,6 @@ package snapshot
 
 import (
 	"io"
-	"time"
 
 	"github.com/weir/weir/engine/internal/plan"
 	"github.com/weir/weir/engine/internal/usage"
@@ -27,7 +26,7 @@ type saver struct {
 func Save(to io.Writer, from *usage.Records) error {
 	clock := from.Clock()
 	s := saver{base: clock.Now(), terms: map[*plan.Terms]int{}, rules: map[*spec.Rule]int{}, keys: map[*plan.Ledger]*[]byte{}}
-	s.Writer = NewWriter(to, clock.Origin().Add(time.Duration(s.base)))
+	s.Writer = NewWriter(to, clock.Wall().Time(s.base))
 	for id, terms := range from.Tenants {
 		if terms.Origin == plan.ByPolicy {
 			continue

@@ -29,7 +29,7 @@ func (c *Check) Passed() bool { return c.Out.Status == state.Granted }
 func (c *Check) Judge() *spec.Rule { return c.word.Rule }
 
 // Answer gives c an outcome from elsewhere than its word.
-func (c *Check) Answer(out state.Outcome) { c.Out, c.word.Rule = out, c.Rule }
+func (c *Check) Answer(out state.Outcome) { c.Out, c.word.Rule, c.gated = out, c.Rule, false }
 
 // ResetAfter completes Out, for the time that Decide returned.
 func (c *Check) ResetAfter(now int64) int64 {

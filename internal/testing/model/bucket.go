@@ -63,3 +63,15 @@ func (k *Key) holdsTurn(g Grant) bool {
 func (k *Key) isNewest(g Grant) bool {
 	return g.rate.Cmp(k.limit.Rate()) == 0 && g.mark.Cmp(k.mark()) == 0
 }
+
+// refund gives back no more than is left of the debt that g left, had that drained at the
+// faster of g's rate and the present one.
+func (k *Key) refund(g Grant, units *big.Rat) {
+	drained := mul(greater(g.rate, k.limit.Rate()), whole(int64(k.now.Sub(g.at))))
+	left := sub(g.debt, drained)
+	rounding := add(g.slack, add(k.tick(k.limit), lesser(greater(g.rate, k.limit.Rate()), whole(1))))
+	if (drained.Sign() > 0 || k.drift != nil) && left.Cmp(add(units, rounding)) < 0 && add(left, rounding).Sign() > 0 {
+		k.drift = add(k.slack(), rounding) // A real bucket rounds what is left.
+	}
+	k.used = positive(sub(k.used, lesser(units, positive(left))))
+}

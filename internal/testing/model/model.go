@@ -87,6 +87,10 @@ type Grant struct {
 	rate *big.Rat  // buckets: the rate at the time
 	mark *big.Rat  // buckets: the state that the grant left
 
+	at    time.Time // buckets: when it was made
+	debt  *big.Rat  // buckets: the units that then counted
+	slack *big.Rat  // buckets: how far a real bucket's may have been from those
+
 	changes int // buckets: the key's rate changes at the time
 }
 
@@ -148,7 +152,10 @@ func (k *Key) Reserve(now time.Time, cost int64, maxWait time.Duration) (Decisio
 func (k *Key) Book(now time.Time, cost int64, delay time.Duration) Grant {
 	k.Charge(now, cost)
 	if k.limit.IsBucket() {
-		return Grant{open: true, cost: cost, due: k.now.Add(delay), rate: k.limit.Rate(), mark: k.mark(), changes: k.changes}
+		return Grant{
+			open: true, cost: cost, due: k.now.Add(delay), rate: k.limit.Rate(), mark: k.mark(), changes: k.changes,
+			at: k.now, debt: k.used, slack: add(k.slack(), k.tick(k.limit)),
+		}
 	}
 	return Grant{open: true, cost: cost, expires: k.expiry()}
 }
@@ -186,7 +193,7 @@ func (k *Key) Settle(now time.Time, g *Grant, actual int64) {
 	case !k.limit.IsBucket():
 		k.erase(g.expires, whole(g.cost-actual))
 	case !k.holdsTurn(*g) || k.isNewest(*g):
-		k.used = positive(sub(k.used, whole(g.cost-actual)))
+		k.refund(*g, whole(g.cost-actual))
 	}
 }
 

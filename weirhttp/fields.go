@@ -4,59 +4,103 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/weir/weir"
-	"github.com/weir/weir/engine"
 )
 
 // maxInteger is the largest integer of a structured field (RFC 9651).
 const maxInteger = 999_999_999_999_999
 
-// seconds rounds up, or clients would come back early.
-func seconds(d time.Duration) int64 { return int64(d/time.Second + min(d%time.Second, 1)) }
+// The fields that weir sends, as indexes of fieldNames and of a fields.
+const (
+	policyField = iota
+	rateLimitField
+	xLimitField
+	xRemainingField
+	xResetField
+	retryAfterField
+	fieldCount
+)
 
-// setFields describes the limit that binds. The names are in Go's canonical form.
-func (o *options) setFields(h http.Header, res *engine.Result) {
-	// A client should not come back before the end of the window that it is told.
-	window := res.ResetAfter
-	if !res.Allowed {
-		if window = res.RetryAfter; window != weir.Never {
-			window = max(window, time.Second)
-			h["Retry-After"] = []string{strconv.FormatInt(seconds(window), 10)}
+// fieldNames are in Go's canonical form.
+var fieldNames = [fieldCount]string{
+	"Ratelimit-Policy", "Ratelimit", "X-Ratelimit-Limit", "X-Ratelimit-Remaining", "X-Ratelimit-Reset", "Retry-After",
+}
+
+// fields holds one response's values, which are empty for the fields not sent.
+type fields [fieldCount]string
+
+// describe fills in f, with parts of one string.
+func (o *options) describe(f *fields, v *verdict) {
+	var buf [256]byte
+	var ends [fieldCount]int
+	b := buf[:0]
+	if v.name != "" {
+		a := v.advise()
+		b = appendString(b, v.name)
+		nameLen := len(b)
+		b = appendParameter(b, ";q=", a.quota)
+		if slices.Contains(o.inBytes, v.name) {
+			b = append(b, `;qu="content-bytes"`...)
+		} else if v.window == 0 {
+			b = append(b, `;qu="concurrent-requests"`...)
+		}
+		if a.quotaWindow != absent {
+			b = appendParameter(b, ";w=", a.quotaWindow)
+		}
+		ends[policyField] = len(b)
+
+		// Draft -12 reads a and w, and draft -11 r and t. Each ignores the others.
+		b = appendTwice(append(b, b[:nameLen]...), ";a=", ";r=", a.available)
+		if a.window != absent {
+			b = appendTwice(b, ";w=", ";t=", a.window)
+		}
+		ends[rateLimitField] = len(b)
+
+		if o.legacy {
+			b = strconv.AppendInt(b, v.quota, 10)
+			ends[xLimitField] = len(b)
+			b = strconv.AppendInt(b, v.atOnce(), 10)
+			ends[xRemainingField] = len(b)
+			reset := v.resetAfter
+			if !v.allowed || v.atOnce() == 0 {
+				reset = v.wait()
+			}
+			if reset != weir.Never {
+				b = strconv.AppendInt(b, time.Now().Add(reset).Add(time.Second-1).Unix(), 10)
+				ends[xResetField] = len(b)
+			}
 		}
 	}
-	if res.Name == "" {
-		return
+	if !v.allowed && v.retryAfter != weir.Never {
+		b = strconv.AppendInt(b, seconds(v.wait()), 10)
+		ends[retryAfterField] = len(b)
 	}
 
-	var buf [128]byte
-	name := appendString(buf[:0], res.Name)
-	policy := appendParameter(name, ";q=", res.Quota)
-	switch {
-	case res.Window == 0:
-		policy = append(policy, `;qu="concurrent-requests"`...)
-	case res.Window >= time.Second:
-		// A window under a second cannot be expressed, and is left out.
-		policy = appendParameter(policy, ";w=", seconds(res.Window))
-	}
-	addItem(h, "Ratelimit-Policy", string(policy), len(name))
-
-	// Draft -12 reads a and w, and draft -11 r and t. Each ignores the others.
-	item := appendParameter(appendParameter(name, ";a=", res.Remaining), ";r=", res.Remaining)
-	if window != weir.Never && (res.Window != 0 || !res.Allowed) {
-		item = appendParameter(appendParameter(item, ";w=", seconds(window)), ";t=", seconds(window))
-	}
-	addItem(h, "Ratelimit", string(item), len(name))
-
-	if o.legacy {
-		h["X-Ratelimit-Limit"] = []string{strconv.FormatInt(res.Quota, 10)}
-		h["X-Ratelimit-Remaining"] = []string{strconv.FormatInt(res.Remaining, 10)}
-		if delete(h, "X-Ratelimit-Reset"); window != weir.Never {
-			h["X-Ratelimit-Reset"] = []string{strconv.FormatInt(time.Now().Add(window).Add(time.Second-1).Unix(), 10)}
+	text, start := string(b), 0
+	for i, end := range ends {
+		if end > 0 {
+			f[i], start = text[start:end], end
 		}
 	}
+}
+
+// set makes f's value the only one of field i. The header's slice is part of f, and
+// has no room to spare, so that appending to it leaves the rest of f alone.
+func (f *fields) set(h http.Header, i int) {
+	if f[i] == "" {
+		delete(h, fieldNames[i])
+	} else {
+		h[fieldNames[i]] = f[i : i+1 : i+1]
+	}
+}
+
+func appendTwice(b []byte, key, alias string, n int64) []byte {
+	start := len(b) + len(key)
+	b = appendParameter(b, key, n)
+	digits := b[start:]
+	return append(append(b, alias...), digits...)
 }
 
 func appendParameter(b []byte, key string, n int64) []byte {
@@ -80,12 +124,4 @@ func appendString(b []byte, s string) []byte {
 		}
 	}
 	return append(b, '"')
-}
-
-// addItem adds to what middleware further out has set. A field must not repeat a
-// name, so an item with the same first nameLen bytes, in any case, is replaced.
-func addItem(h http.Header, field, item string, nameLen int) {
-	h[field] = append(slices.DeleteFunc(h[field], func(old string) bool {
-		return len(old) >= nameLen && strings.EqualFold(old[:nameLen], item[:nameLen])
-	}), item)
 }

@@ -1,17 +1,16 @@
 // Package weirhttp puts a limiter or a quota engine in front of net/http handlers.
 //
-// A denial is a 429 with Retry-After and an RFC 9457 problem body. A response
-// carries the RateLimit and RateLimit-Policy fields of the limit that binds, if any. The
-// ResponseWriter is never wrapped, so streaming, Flush and Hijack work as before.
+// A denial is a 429 with Retry-After and an RFC 9457 problem body, or a 503 if a store
+// has failed closed. A response carries the RateLimit and RateLimit-Policy fields of
+// the limit that binds, if any. The handler's ResponseWriter is a Flusher or a Hijacker
+// if the server's is, and works with http.ResponseController.
 package weirhttp
 
 import (
-	"context"
+	"cmp"
 	"errors"
 	"log/slog"
 	"net/http"
-	"path"
-	"sync/atomic"
 	"time"
 
 	"github.com/weir/weir"
@@ -25,19 +24,26 @@ func Limit(l *weir.Limiter[string], key func(*http.Request) string, opts ...Opti
 	o := newOptions(opts)
 	return func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			d := l.Take(key(r), 1)
-			if errors.Is(d.Err(), weir.ErrInvalid) {
+			k := key(r)
+			d := l.Take(k, 1)
+			if !d.Allowed && errors.Is(d.Err(), weir.ErrInvalid) {
 				badRequest(w)
 				return
 			}
 			limit := l.Limit()
-			res := engine.Result{
-				Allowed: d.Allowed, Name: o.name, Quota: limit.Burst(), Window: window(limit),
-				Remaining: d.Remaining, RetryAfter: d.RetryAfter, ResetAfter: d.ResetAfter,
+			v := verdict{
+				allowed: d.Allowed, name: o.name, algorithm: limit.Algorithm(), cost: 1,
+				quota: limit.Burst(), remaining: d.Remaining,
+				window: window(limit), retryAfter: d.RetryAfter, resetAfter: d.ResetAfter,
 			}
-			if o.answer(w, r, &res) {
-				next.ServeHTTP(w, r)
+			if !v.allowed {
+				o.deny(w, r, &v)
+				return
 			}
+			if v.needsPeek() {
+				v.retryAfter = l.Peek(k, 1).RetryAfter
+			}
+			o.serve(next, w, r, &v)
 		})
 	}
 }
@@ -54,63 +60,56 @@ func window(l weir.Limit) time.Duration {
 // settles the cost that it gave to ReportCost, and frees its in-flight slots. A
 // request that e finds invalid gets a 400.
 //
-// A Route that starts with a slash is cleaned first, so that //search and
-// /a/../search cannot slip past a limit on /search.
+// The handler gets a copy of the request. When it ends, the original is given the
+// copy's Pattern, path values and parsed forms.
 func Quota(e *engine.Engine, req func(*http.Request) engine.Request, opts ...Option) func(http.Handler) http.Handler {
 	o := newOptions(opts)
 	return func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			request := req(r)
-			if path.IsAbs(request.Route) {
-				request.Route = path.Clean(request.Route)
-			}
 			res, err := e.Take(r.Context(), request)
 			if err != nil {
 				badRequest(w)
 				return
 			}
-			if !o.answer(w, r, &res) {
+			v := verdict{
+				allowed: res.Allowed, storeFailed: res.StoreErr != nil,
+				name: res.Name, algorithm: res.Algorithm(), cost: max(request.Cost, 1),
+				quota: res.Quota, remaining: res.Remaining,
+				window: res.Window, retryAfter: res.RetryAfter, resetAfter: res.ResetAfter,
+			}
+			if !v.allowed {
+				o.deny(w, r, &v)
 				return
 			}
-			ctx := withCost(r.Context())
+			inner, ctx := withCost(r)
 			defer finish(ctx, e, &res)
-			next.ServeHTTP(w, r.WithContext(ctx))
+			defer handBack(r, inner)
+			if v.needsPeek() {
+				v.retryAfter = v.resetAfter
+				if !v.storeFailed {
+					if again, err := e.Peek(ctx, request); cmp.Or(err, again.StoreErr) == nil {
+						v.retryAfter = again.RetryAfter
+					}
+				}
+			}
+			o.serve(next, w, inner, &v)
 		})
 	}
 }
 
-// costContext holds the cost that a handler reports, or -1.
-type costContext struct {
-	context.Context
-	cost  atomic.Int64
-	outer *costContext // of a Quota further out
-}
-
-type costKey struct{}
-
-func withCost(parent context.Context) *costContext {
-	c := &costContext{Context: parent}
-	c.outer, _ = parent.Value(costKey{}).(*costContext)
-	c.cost.Store(-1)
-	return c
-}
-
-func (c *costContext) Value(key any) any {
-	if key == (costKey{}) {
-		return c
+// serve runs the handler of a request that was granted.
+func (o *options) serve(next http.Handler, w http.ResponseWriter, r *http.Request, v *verdict) {
+	if v.name == "" {
+		next.ServeHTTP(w, r)
+		return
 	}
-	return c.Context.Value(key)
-}
-
-// ReportCost gives the true cost of the request whose context is ctx, to every Quota
-// in front of its handler. The last report before the handler ends counts. It
-// returns false, and does nothing, if cost is negative or there is no Quota.
-func ReportCost(ctx context.Context, cost int64) bool {
-	c, ok := ctx.Value(costKey{}).(*costContext)
-	for ; c != nil && cost >= 0; c = c.outer {
-		c.cost.Store(cost)
-	}
-	return ok && cost >= 0
+	out := &writer{ResponseWriter: w}
+	o.describe(&out.own, v)
+	out.sent = out.own
+	out.sent.merge(w.Header(), tighter)
+	next.ServeHTTP(out.withAbilities(), r)
+	out.beforeHeader(http.StatusOK)
 }
 
 func finish(ctx *costContext, e *engine.Engine, res *engine.Result) {

@@ -107,7 +107,7 @@ func TestRetryAfterIsRoundedUp(t *testing.T) {
 func TestFields(t *testing.T) {
 	for limit, want := range map[string][2]string{
 		"10/m burst=5":                     {`"n";q=5;w=30`, `"n";a=4;r=4;w=6;t=6`},
-		"fixed-window 5/100ms":             {`"n";q=5`, `"n";a=4;r=4;w=1;t=1`},
+		"fixed-window 5/100ms":             {`"n";q=50;w=1`, `"n";a=49;r=49;w=1;t=1`},
 		"fixed-window 0/m":                 {`"n";q=0;w=60`, `"n";a=0;r=0`},
 		"fixed-window 5000000000000000/7d": {`"n";q=999999999999999;w=604800`, `"n";a=999999999999999;r=999999999999999;w=604800;t=604800`},
 		"in-flight 8":                      {`"n";q=8;qu="concurrent-requests"`, `"n";a=7;r=7`},
@@ -251,6 +251,11 @@ func TestForwardedForIsBelievedOnlyFromProxies(t *testing.T) {
 		{"10.0.0.2:1", []string{"192.0.2.1, junk, 10.0.0.3"}, "10.0.0.3"},
 		{"[::ffff:10.0.0.2]:1", []string{"[2001:db8::1],"}, "2001:db8::/64"},
 		{"@", []string{"192.0.2.1"}, "@"},
+		{"[64:ff9b::198.51.100.7]:1", nil, "198.51.100.7"},
+		{"[64:ff9b::10.0.0.2]:1", []string{"192.0.2.1"}, "10.0.0.2"},
+		{"10.0.0.2:1", []string{"64:ff9b::c633:6408"}, "198.51.100.8"},
+		{"[64:ff9b:1::c633:6408]:1", nil, "64:ff9b:1::c633:6408"},
+		{"[198.51.100.7]", nil, "198.51.100.7"},
 	} {
 		fields := []string{"Peer", tc.peer}
 		for _, line := range tc.lines {

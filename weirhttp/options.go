@@ -1,6 +1,9 @@
 package weirhttp
 
-import "net/http"
+import (
+	"net/http"
+	"sync"
+)
 
 // Option configures Limit or Quota.
 type Option func(*options)
@@ -8,7 +11,9 @@ type Option func(*options)
 type options struct {
 	name    string
 	legacy  bool
+	inBytes []string
 	refused http.Handler
+	bodies  sync.Map // of denials, by the limit's name, which no client chooses
 }
 
 func newOptions(opts []Option) *options {
@@ -35,6 +40,13 @@ func WithName(name string) Option {
 // X-RateLimit-Reset. The last is in Unix seconds, as GitHub's is.
 func WithXRateLimit() Option { return func(o *options) { o.legacy = true } }
 
+// WithContentBytes names the weighted limits whose cost is in bytes of content, so
+// that RateLimit-Policy gives that as their unit.
+func WithContentBytes(names ...string) Option {
+	return func(o *options) { o.inBytes = append(o.inBytes, names...) }
+}
+
 // WithDenied has h write the status and body of a denial. Retry-After and the
-// RateLimit fields are set before it runs.
+// RateLimit fields are set before it runs. It is not called for the 503 of a store
+// that has failed.
 func WithDenied(h http.Handler) Option { return func(o *options) { o.refused = h } }

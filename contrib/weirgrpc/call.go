@@ -1,10 +1,13 @@
 package weirgrpc
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"sync"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -28,12 +31,41 @@ type call struct {
 	ended   bool
 }
 
-// told is the Result that the trailers will describe. Only the outermost
-// interceptor writes them: a client ignores a pushback that comes twice.
+// told holds each interceptor's latest Result. Only the outermost writes the
+// trailers: a client ignores a pushback that comes twice.
 type told struct {
-	mu  sync.Mutex
-	res engine.Result
-	set bool
+	mu     sync.Mutex
+	latest []standing
+}
+
+// standing is what the trailers need of a Result.
+type standing struct {
+	gate                   *gate
+	allowed, named         bool
+	quota, remaining       int64
+	retryAfter, resetAfter time.Duration
+}
+
+func (t *told) record(g *gate, res *engine.Result) {
+	s := standing{g, res.Allowed, res.Name != "", res.Quota, res.Remaining, res.RetryAfter, res.ResetAfter}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.latest = append(slices.DeleteFunc(t.latest, func(old standing) bool { return old.gate == g }), s)
+}
+
+// tightest returns a denial, or else the limit with the fewest units left.
+func (t *told) tightest() (s standing, ok bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, other := range t.latest {
+		switch {
+		case !other.allowed:
+			return other, true
+		case other.named && (!ok || cmp.Or(cmp.Compare(other.remaining, s.remaining), cmp.Compare(s.resetAfter, other.resetAfter)) < 0):
+			s, ok = other, true
+		}
+	}
+	return s, ok
 }
 
 type callKey struct{}
@@ -73,11 +105,9 @@ func (c *call) admit() error {
 		c.refusal = status.Error(codes.InvalidArgument, "the rate-limit key is over 4096 bytes, or the cost is negative")
 		return c.refusal
 	}
-	c.told.mu.Lock()
-	c.told.res, c.told.set = res, true
-	c.told.mu.Unlock()
+	c.told.record(c.gate, &res)
 	if c.grant, c.cost = res, -1; !res.Allowed {
-		c.refusal = exhausted(res)
+		c.refusal = refusal(&res)
 	}
 	return c.refusal
 }
@@ -111,9 +141,10 @@ func (c *call) end() {
 	c.mu.Unlock()
 	c.finish()
 
-	c.told.mu.Lock()
-	defer c.told.mu.Unlock()
-	if c.outer == nil && c.told.set {
-		_ = grpc.SetTrailer(c.ctx, trailers(c.told.res)) // it fails only if the client has gone
+	if c.outer != nil {
+		return
+	}
+	if s, ok := c.told.tightest(); ok {
+		_ = grpc.SetTrailer(c.ctx, s.trailers(c.ctx)) // it fails only if the client has gone
 	}
 }

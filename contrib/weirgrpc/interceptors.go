@@ -1,11 +1,13 @@
 // Package weirgrpc puts a limiter or a quota engine in front of gRPC services.
 //
 // A refusal is ResourceExhausted, with RetryInfo and QuotaFailure details and a
-// grpc-retry-pushback-ms trailer, which a client with a retry policy obeys. A key
-// over 4,096 bytes or a negative cost is InvalidArgument. A call that a limit decided
-// ends with the trailers x-ratelimit-limit, x-ratelimit-remaining and, unless that is
-// never, x-ratelimit-reset (seconds from now). No header is sent, since a client never
-// retries after one.
+// grpc-retry-pushback-ms trailer, which a client with a retry policy obeys. The
+// pushback is -1 if the wait outlasts the call's deadline. A store that has failed
+// closed gives Unavailable, and a key over 4,096 bytes or a negative cost InvalidArgument.
+//
+// A call that a limit decided ends with the trailers x-ratelimit-limit,
+// x-ratelimit-remaining and, unless that is never, x-ratelimit-reset (seconds from
+// now). No header is sent, since a client never retries after one.
 package weirgrpc
 
 import (
@@ -70,17 +72,29 @@ func limitGate(l *weir.Limiter[string], key func(context.Context, string) string
 		if errors.Is(d.Err(), weir.ErrInvalid) {
 			return engine.Result{}, d.Err()
 		}
+		limit := l.Limit()
 		return engine.Result{
-			Allowed: d.Allowed, Name: "default", Quota: l.Limit().Burst(),
-			Remaining: d.Remaining, RetryAfter: d.RetryAfter, ResetAfter: d.ResetAfter,
+			Allowed: d.Allowed, Name: "default", Quota: limit.Burst(),
+			Remaining: atOnce(limit.Algorithm(), d.Remaining), RetryAfter: d.RetryAfter, ResetAfter: d.ResetAfter,
 		}, nil
 	}}
 }
 
 func quotaGate(e *engine.Engine, req func(context.Context, string) engine.Request) *gate {
 	return &gate{engine: e, take: func(ctx context.Context, method string) (engine.Result, error) {
-		return e.Take(ctx, req(ctx, method))
+		res, err := e.Take(ctx, req(ctx, method))
+		res.Remaining = atOnce(res.Algorithm(), res.Remaining)
+		return res, err
 	}}
+}
+
+// atOnce returns the units that would pass now. A leaky bucket's Remaining is room
+// in its queue, which an interceptor never joins.
+func atOnce(algorithm string, remaining int64) int64 {
+	if algorithm == "leaky-bucket" {
+		return 0
+	}
+	return remaining
 }
 
 func (g *gate) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {

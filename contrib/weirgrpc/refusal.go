@@ -1,6 +1,7 @@
 package weirgrpc
 
 import (
+	"context"
 	"math"
 	"strconv"
 	"time"
@@ -16,18 +17,24 @@ import (
 	"github.com/weir/weir/engine"
 )
 
-// exhausted returns the error for a denial. The limit's name goes only into a
+// refusal returns the error for a denial. The limit's name goes only into a
 // detail, which is binary, and so cannot break the metadata.
-func exhausted(res engine.Result) error {
-	details := []protoadapt.MessageV1{&errdetails.QuotaFailure{
-		Violations: []*errdetails.QuotaFailure_Violation{{Subject: res.Name, Description: "rate limit exceeded"}},
-	}}
+func refusal(res *engine.Result) error {
+	code, message := codes.ResourceExhausted, "rate limit exceeded"
+	var details []protoadapt.MessageV1
+	if res.StoreErr != nil && res.Name == "" {
+		code, message = codes.Unavailable, "the rate limiter is unavailable"
+	} else {
+		details = append(details, &errdetails.QuotaFailure{
+			Violations: []*errdetails.QuotaFailure_Violation{{Subject: res.Name, Description: message}},
+		})
+	}
 	if res.RetryAfter != weir.Never {
 		details = append(details, &errdetails.RetryInfo{RetryDelay: durationpb.New(res.RetryAfter)})
 	}
-	st, err := status.New(codes.ResourceExhausted, "rate limit exceeded").WithDetails(details...)
+	st, err := status.New(code, message).WithDetails(details...)
 	if err != nil {
-		return status.Errorf(codes.ResourceExhausted, "rate limit exceeded: %v", err)
+		return status.Errorf(code, "%s: %v", message, err)
 	}
 	return st.Err()
 }
@@ -35,22 +42,28 @@ func exhausted(res engine.Result) error {
 // roundUp counts d in units, or clients would come back early.
 func roundUp(d, unit time.Duration) int64 { return int64(d/unit + min(d%unit, 1)) }
 
-func trailers(res engine.Result) metadata.MD {
+func (s *standing) trailers(ctx context.Context) metadata.MD {
 	md := metadata.MD{}
 	set := func(key string, n int64) { md[key] = []string{strconv.FormatInt(n, 10)} }
-	if res.Name != "" {
-		set("x-ratelimit-limit", res.Quota)
-		set("x-ratelimit-remaining", res.Remaining)
-		if res.ResetAfter != weir.Never {
-			set("x-ratelimit-reset", roundUp(res.ResetAfter, time.Second))
+	if s.named {
+		set("x-ratelimit-limit", s.quota)
+		set("x-ratelimit-remaining", s.remaining)
+		if s.resetAfter != weir.Never {
+			set("x-ratelimit-reset", roundUp(s.resetAfter, time.Second))
 		}
 	}
-	switch {
-	case res.Allowed:
-	case res.RetryAfter == weir.Never:
-		set("grpc-retry-pushback-ms", -1) // do not retry
-	default:
-		set("grpc-retry-pushback-ms", min(roundUp(res.RetryAfter, time.Millisecond), math.MaxInt32))
+	if !s.allowed {
+		set("grpc-retry-pushback-ms", pushback(ctx, s.retryAfter))
 	}
 	return md
+}
+
+// pushback returns the wait in milliseconds, or -1 for "do not retry". A client told
+// to wait past its deadline would report DeadlineExceeded in place of the refusal.
+func pushback(ctx context.Context, wait time.Duration) int64 {
+	ms := roundUp(wait, time.Millisecond)
+	if deadline, ok := ctx.Deadline(); ms > math.MaxInt32 || ok && ms >= time.Until(deadline).Milliseconds() {
+		return -1
+	}
+	return ms
 }

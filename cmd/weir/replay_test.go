@@ -181,6 +181,22 @@ func TestPolicy(t *testing.T) {
 	assert.Contains(t, stdout, "denied 1 request of tenants that it does not list")
 }
 
+func TestRouteMatchesAsSentOrAsCleaned(t *testing.T) {
+	policy := named(t, "p.yaml", "{default_plan: p, plans: {p: [{name: search, limit: 0/s, routes: [/search]}]}}")
+	for target, denied := range map[string]string{
+		"/search/..%2Fbooks": "1", "/search/%2E%2E?q=1": "1", "//search": "1", "/a/../search": "1", "/%73earch": "1",
+		"/books?q=/../search": "0",
+	} {
+		for _, input := range [][]string{
+			{named(t, "access.log", `192.0.2.1 - - [16/Nov/2023:18:17:03 +0000] "GET `+target+` HTTP/1.1" 200 1`+"\n")},
+			{"-route", "path", file(t, "time,path\n1,"+target+"\n")},
+		} {
+			_, stdout, stderr := command(append([]string{"replay", "-json", "-policy", policy}, input...)...)
+			assert.Regexp(t, `"allowed": ?\d,\s*"denied": ?`+denied, stdout, "%s %s", target, stderr)
+		}
+	}
+}
+
 func TestWholeSecondsAreTooCoarseForAShorterPeriod(t *testing.T) {
 	for rows, warned := range map[string]bool{"1\n1\n": true, "1\n1.5\n": false} {
 		_, stderr := replayJSON(t, file(t, "time\n"+rows), "-limit", "1/100ms")

@@ -2,7 +2,6 @@ package replay
 
 import (
 	"context"
-	"path"
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/cmd/weir/internal/safe"
@@ -24,9 +23,7 @@ func newPolicyJudge(p *engine.Policy, name string, c weir.Clock, k *names) (*pol
 
 func (j *policyJudge) allows(req *request) bool {
 	r := engine.Request{Route: req.route, Cost: req.cost}
-	if r.Tenant, r.Subject = j.keys.name(req.key); path.IsAbs(r.Route) {
-		r.Route = path.Clean(r.Route) // as weirhttp does
-	}
+	r.Tenant, r.Subject = j.keys.name(req.key)
 	// Neither call can fail: input refuses what the engine would, and there is no store.
 	res, _ := j.engine.Take(context.Background(), r)
 	_ = j.engine.Finish(context.Background(), &res) // a log does not say when a request ended

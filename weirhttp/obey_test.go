@@ -86,6 +86,7 @@ func TestClientThatObeysIsNotRefusedAndGetsTheRate(t *testing.T) {
 		{"calendar 3/day", 3, day, .9}, {"calendar 100/week", 100, 7 * day, .9},
 		{"sliding-window 10/100ms", 10, s / 10, .9}, {"fixed-window 1/1500ms", 1, s * 3 / 2, .9},
 		// Whole seconds are too coarse for these.
+		{"sliding-window 2/100ms", 2, s / 10, .8}, {"sliding-window 1/100ms", 1, s / 10, .8},
 		{"sliding-log 100/s", 100, s, .5}, {"sliding-window 100/s", 100, s, .5},
 		{"sliding-log 50/5s", 50, 5 * s, .85}, {"sliding-window 100/10s", 100, 10 * s, .85},
 	} {

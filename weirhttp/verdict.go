@@ -114,9 +114,11 @@ func (v *verdict) advise() advice {
 		switch {
 		case units > 0 && left > 0:
 			a.available, a.window = max(left, units-1), span
-		case units > 0 && v.retryAfter <= max(v.worth(1), v.window/2):
+		case units > 0 && (v.quota == 1 || v.retryAfter <= v.window*3/4):
 			// The client has spread its requests, or the next unit would be further off.
-			a.available, a.window = min(units, fit(span, 1, v.retryAfter))-1, span
+			if n := min(units, fit(span, 1, v.retryAfter)); n > 1 {
+				a.available, a.window = n-1, span
+			}
 		case left > 0:
 			// resetAfter starts anew with each grant: pacing by it gets half the rate.
 			a.window = max(int64(v.worth(left+1)/time.Second), 1)

@@ -69,7 +69,11 @@ func (e *Engine) judgeInStore(ctx context.Context, who *usage.Caller, checks []u
 		c := &checks[i]
 		call.Checks = append(call.Checks, storeCheck(c.Limit, c.Column, c.Cost))
 	}
-	if res.StoreErr = e.store.Do(ctx, call); res.StoreErr != nil {
+	res.StoreErr = e.store.Do(ctx, call)
+	if call.Report != nil {
+		e.onError(call.Report)
+	}
+	if res.StoreErr != nil {
 		return call.Fallback
 	}
 

@@ -65,6 +65,9 @@ type Call struct {
 	// Set by the store.
 	Replicas int
 	Fallback Fallback
+	// Report is a lasting failure in OpTake or OpPeek, for the Engine's error handler. The
+	// store sets it seldom enough for a log.
+	Report error
 }
 
 // Check is one limit in a Call.

@@ -2,7 +2,7 @@ package weirredis
 
 import (
 	"context"
-	"fmt"
+	"runtime"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -10,71 +10,143 @@ import (
 	"github.com/weir/weir/engine"
 )
 
-// await performs call within the timeout.
+// errand is the work for one call, and the context that the client gets for it. The client
+// starts nothing once it is done. But unless a caller is blocked in it, it gives a later
+// deadline, so that a handshake is finished and a late reply is still read.
+type errand struct {
+	context.Context
+	// wanted is done when a script that is still unsent is of no more use.
+	wanted context.Context
+	start  time.Time
+	// inline is set if it runs on its caller's goroutine.
+	inline bool
+	// asked is set once it has tried a script, and answered once one has had a reply.
+	asked, answered bool
+	// asking is the lane whose silence would explain a timeout, if any would.
+	asking atomic.Pointer[lane]
+	denial atomic.Pointer[[]engine.Check]
+}
+
+func (e *errand) Deadline() (time.Time, bool) {
+	deadline, ok := e.Context.Deadline()
+	if e.inline {
+		return deadline, ok
+	}
+	return deadline.Add(probeTimeout), ok
+}
+
+// refused keeps a denial for the caller, who may stop waiting before the errand ends.
+func (e *errand) refused(call *engine.Call) {
+	if !e.inline {
+		e.denial.Store(new(slices.Clone(call.Checks)))
+	}
+}
+
+func newErrand(ctx context.Context, limit time.Duration) (*errand, context.CancelFunc) {
+	start := time.Now()
+	work, cancel := context.WithDeadline(context.WithoutCancel(ctx), start.Add(limit))
+	return &errand{Context: work, wanted: work, start: start}, cancel
+}
+
+// await performs call within the timeout. If it fails, it has set call.Fallback.
 //
-// Cancelling ctx does not end the wait, or a client could get the fallback's verdict
-// by hanging up. A deadline that falls during the wait does.
+// Cancelling ctx does not end the wait. A deadline that falls during the wait does.
 func (s *Store) await(ctx context.Context, call *engine.Call) error {
-	work, cancel := context.WithTimeout(context.WithoutCancel(ctx), s.timeout)
-	wait := work
+	decides := call.Op == engine.OpTake || call.Op == engine.OpPeek
+	if decides && s.lanes.crowd.present() && s.spent.denies(call, true) {
+		runtime.Gosched() // callers that loop would keep the replies from being read
+		return nil
+	}
+	s.lanes.crowd.enter()
+	defer s.lanes.crowd.leave()
+
+	limit, hurried := s.timeout, false
 	if deadline, ok := ctx.Deadline(); ok {
-		if left := time.Until(deadline); left > 0 && left < s.timeout {
-			var stop context.CancelFunc
-			wait, stop = context.WithDeadline(work, deadline)
-			defer stop()
+		if left := time.Until(deadline); left > 0 && left < limit {
+			limit, hurried = left, true
 		}
 	}
-	// Slots need a goroutine that outlasts the wait, to free them after a late grant.
-	if s.punctual && wait == work && !slices.ContainsFunc(call.Checks, holdsSlots) {
+	// A correction outlasts its caller's wait in the queue, or a flood could dodge a charge.
+	lasts := s.timeout
+	if !decides {
+		lasts += probeTimeout
+	}
+	e, cancel := newErrand(ctx, lasts)
+	first := s.lanes.of(firstTag(call))
+	e.asking.Store(first)
+
+	// The client throws away a connection whose deadline passes, so only a call that is
+	// likely to be in time stays here. Slots need a goroutine, to free a late grant.
+	if s.punctual && decides && !hurried && !slices.ContainsFunc(call.Checks, holdsSlots) && first.ready() {
 		defer cancel()
-		charged, err := s.perform(work, call, func() {})
-		if err != nil && len(charged) > 0 {
-			go s.abandon(call, charged)
+		e.inline = true
+		charged, err := s.perform(e, call)
+		if err == nil {
+			return nil
+		}
+		charged = slices.Clone(charged)
+		err = s.conclude(e, call, err)
+		if len(charged) > 0 {
+			go s.abandon(call, charged, served(call, err))
 		}
 		return err
 	}
 
+	wait := e.Context
+	if limit != lasts {
+		var stop context.CancelFunc
+		wait, stop = context.WithDeadline(context.Background(), e.start.Add(limit))
+		defer stop()
+	}
+	if decides {
+		e.wanted = wait
+	}
 	// The goroutine has its own copy of call, since it may outlast the wait.
 	own := *call
 	own.Checks = slices.Clone(call.Checks)
 	var charged []engine.Check
-	var denial atomic.Pointer[[]engine.Check]
-	outcome := make(chan error) // unbuffered, so that both sides agree on whether it came in time
+	outcome := make(chan error, 1)
 	go func() {
-		defer cancel()
 		var err error
-		charged, err = s.perform(lingering{work}, &own, func() { denial.Store(new(slices.Clone(own.Checks))) })
-		select {
-		case outcome <- err:
-			if err == nil {
-				return
-			}
-		case <-wait.Done():
-		}
-		s.abandon(&own, charged)
+		charged, err = s.perform(e, &own)
+		outcome <- err
 	}()
 
+	var err error
+	ended := true
 	select {
-	case err := <-outcome:
-		if err == nil {
-			copy(call.Checks, own.Checks)
-			s.keepAlive(call, charged)
-		}
-		return err
+	case err = <-outcome:
 	case <-wait.Done():
+		// Both may be ready, if this goroutine had to wait for a core.
+		select {
+		case err = <-outcome:
+		default:
+			err, ended = context.DeadlineExceeded, false
+		}
 	}
-	if checks := denial.Load(); checks != nil {
-		copy(call.Checks, *checks)
+	if err == nil {
+		cancel()
+		copy(call.Checks, own.Checks)
+		s.keepAlive(call, charged)
 		return nil
 	}
-	return fmt.Errorf("no answer in time: %w", context.DeadlineExceeded)
+	if hurried && wait.Err() != nil && timedOut(err) {
+		err = errHurried
+	}
+	err = s.conclude(e, call, err)
+	go func(served bool) {
+		defer cancel()
+		if !ended {
+			<-outcome
+		}
+		s.abandon(&own, charged, served)
+	}(served(call, err))
+	return err
 }
 
-// lingering is the context of work that no caller is blocked in. Nothing is sent once
-// it is done. But it gives the client a later deadline, so that a late reply is still read.
-type lingering struct{ context.Context }
-
-func (l lingering) Deadline() (time.Time, bool) {
-	deadline, ok := l.Context.Deadline()
-	return deadline.Add(probeTimeout), ok
+func firstTag(call *engine.Call) string {
+	if _, tenant := split(call.Checks); len(tenant) == 0 {
+		return globalTag
+	}
+	return tenantTag(call.Tenant)
 }

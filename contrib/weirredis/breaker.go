@@ -15,105 +15,158 @@ const (
 	probeInterval = 200 * time.Millisecond
 	// probeTimeout leaves time to connect, which may take longer than a call is given.
 	probeTimeout = 2 * time.Second
-	// A Cluster has a breaker for each range of slots, so that a dead node fails only
-	// its own tenants, and those in a range that it shares.
-	clusterBreakers = 64
+	// With crowdSize calls waiting, the process may be too busy to read its replies. Only
+	// crowdSilence without any is then an outage.
+	crowdSize    = 100
+	crowdSilence = 500 * time.Millisecond
+	// A process that notices its timeouts late is as late for each step of a handshake, so
+	// the silence must be longer by lagSteps times that lag.
+	lagSteps, maxLag = 20, 500 * time.Millisecond
 )
 
-// breaker stops calls from waiting on a server that keeps failing to answer. A
-// goroutine then probes it, until it answers or the client is closed.
-type breaker struct {
-	client   redis.UniversalClient
-	prefix   string
-	failures atomic.Int32          // in a row
-	open     atomic.Pointer[error] // what calls fail with, or nil
+// crowd counts the calls that are waiting.
+type crowd struct {
+	calls atomic.Int32
+	last  atomic.Pointer[time.Time] // when there were last crowdSize
 }
 
-func newBreakers(c redis.UniversalClient, prefix string) []breaker {
-	count := 1
-	if _, ok := c.(*redis.ClusterClient); ok {
-		count = clusterBreakers
+func (c *crowd) present() bool { return c.calls.Load() >= crowdSize }
+
+func (c *crowd) enter() { c.calls.Add(1) }
+
+func (c *crowd) leave() {
+	if c.present() {
+		c.last.Store(new(time.Now()))
 	}
-	breakers := make([]breaker, count)
-	for i := range breakers {
-		breakers[i].client, breakers[i].prefix = c, prefix
-	}
-	return breakers
+	c.calls.Add(-1)
 }
 
-func (s *Store) breakerFor(tag string) *breaker {
-	if len(s.breakers) == 1 {
-		return &s.breakers[0]
+func (c *crowd) recent() bool {
+	if c.present() {
+		return true
 	}
-	return &s.breakers[slot(tag)*len(s.breakers)/slotCount]
+	last := c.last.Load()
+	return last != nil && time.Since(*last) < crowdSilence
 }
 
-// guard sends cmd, unless the breaker is open. Running out of time is the server's
-// failure only if it had fair: an earlier script may have used the time up.
-func (b *breaker) guard(ctx context.Context, tag string, cmd redis.Cmder, fair time.Duration) error {
-	if err := b.open.Load(); err != nil {
+// health is what a lane knows of its server.
+type health struct {
+	failures int           // in a row
+	replied  time.Time     // the last reply
+	heard    time.Time     // the last reply that came within the timeout
+	asked    time.Time     // the first script since the last reply, or zero
+	lag      time.Duration // the latest that a crowd has noticed a timeout since the last reply
+	brisk    bool          // the last trip was quick enough for a handshake to fit in the timeout
+	probing  bool
+}
+
+// hear notes a reply to what was sent at began. Even a late one closes the breaker.
+// The caller holds l.mu.
+func (l *lane) hear(began time.Time) {
+	now := time.Now()
+	took := now.Sub(began)
+	if took < l.all.timeout {
+		l.heard = now
+	}
+	l.failures, l.replied, l.asked, l.brisk = 0, now, time.Time{}, took < l.all.timeout/10
+	l.lag = 0
+	l.open.Store(nil)
+}
+
+// ready reports whether a script is likely to go at once and be answered in time, even
+// on a new connection.
+func (l *lane) ready() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.trips < maxTrips && l.brisk && time.Since(l.replied) < time.Second
+}
+
+// silent reports whether an outage is why a call that began at start ran out of time.
+func (l *lane) silent(start time.Time) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.open.Load() != nil || l.heard.Before(start) && !l.drowned(start)
+}
+
+// drowned reports whether a crowd could explain why a call that began at start has had no
+// reply. The caller holds l.mu.
+func (l *lane) drowned(start time.Time) bool {
+	if !l.all.crowd.recent() {
+		return false
+	}
+	l.lag = max(l.lag, min(time.Since(start)-l.all.timeout, maxLag))
+	return l.asked.IsZero() || time.Since(l.asked) < crowdSilence+lagSteps*l.lag
+}
+
+// guard sends cmd, unless the breaker is open. That stops calls from waiting on a server
+// that keeps failing to answer. Running out of time is its failure only if blame is set.
+func (l *lane) guard(e *errand, tenant, tag string, cmd redis.Cmder, blame bool) error {
+	if err := l.open.Load(); err != nil {
 		return *err
 	}
-	due := ctx
-	l, lingers := ctx.(lingering)
-	if lingers {
-		due = l.Context
+	var overdue *time.Timer
+	if blame && !e.inline {
+		// The client stays blocked past the timeout, which is when it has failed.
+		overdue = time.AfterFunc(l.all.timeout-time.Since(e.start), func() { l.failed(tag, e.start, errSilent) })
 	}
-	if deadline, _ := due.Deadline(); time.Until(deadline) < fair {
-		return b.client.Process(ctx, cmd)
-	}
-
-	var inTime func() bool
-	if lingers {
-		// The client stays blocked past the deadline, which is when it has failed.
-		inTime = context.AfterFunc(due, func() { b.failed(tag, context.DeadlineExceeded) })
-	}
-	err := b.client.Process(ctx, cmd)
+	err := l.send(e, tenant, cmd)
 	switch {
-	case lingers && !inTime():
-	case !answered(err):
-		b.failed(tag, err)
-	case b.failures.Load() != 0:
-		b.failures.Store(0)
+	case errors.Is(err, errUnsent) && overdue != nil: // left to tell of a silence that lasts
+	case overdue != nil && !overdue.Stop():
+	case answered(err), turnedAway(err), exhausted(err):
+	case blame || !timedOut(err):
+		l.failed(tag, e.start, err)
 	}
 	return err
 }
 
-// answered reports whether the server replied. Its errors cost no wait, and may
-// concern one key only.
-func answered(err error) bool {
-	_, fromServer := errors.AsType[redis.Error](err)
-	return err == nil || fromServer
-}
-
-func (b *breaker) failed(tag string, cause error) {
-	if b.failures.Add(1) < maxFailures {
+// failed counts a failure of a call that began at start, unless the server has replied since.
+func (l *lane) failed(tag string, start time.Time, cause error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.replied.After(start) || timedOut(cause) && l.drowned(start) {
 		return
 	}
-	err := fmt.Errorf("not asking the server until it answers a probe, after %d failures in a row: %w", maxFailures, cause)
-	if b.open.CompareAndSwap(nil, &err) {
-		go b.probe(b.prefix + ":{" + tag + "}")
+	if l.failures++; l.failures < maxFailures {
+		return
+	}
+	l.open.Store(new(fmt.Errorf("%w, after %d failures in a row: %w", errOpen, maxFailures, cause)))
+	if !l.probing {
+		l.probing = true
+		go l.probe(l.all.keyOf(tag))
 	}
 }
 
-// probe names a key, so that a Cluster client asks the node that failed.
-func (b *breaker) probe(key string) {
-	for {
+// probe runs until the breaker or the client is closed. It names a key, so that the
+// client asks the node that failed.
+func (l *lane) probe(key string) {
+	for again := true; again; {
 		time.Sleep(probeInterval)
+		began := time.Now()
 		ctx, cancel := context.WithTimeout(context.Background(), probeTimeout)
-		if cluster, ok := b.client.(*redis.ClusterClient); ok {
+		if cluster, ok := l.all.client.(*redis.ClusterClient); ok {
 			cluster.ReloadState(ctx) // a replica may have taken over
+			if _, err := cluster.MasterForKey(ctx, key); err == nil {
+				l.all.reached()
+			}
 		}
-		err := b.client.Eval(ctx, "return 1", []string{key}).Err()
+		err := l.all.client.Eval(ctx, "return 1", []string{key}).Err()
 		cancel()
-		if errors.Is(err, redis.ErrClosed) {
-			b.open.Store(&err)
-			return
+
+		l.mu.Lock()
+		closed := errors.Is(err, redis.ErrClosed)
+		if closed {
+			l.open.Store(new(fmt.Errorf("%w: %w", errOpen, err)))
+		} else if answered(err) && l.open.Load() != nil {
+			l.hear(began)
+			l.era, l.trips = l.era+1, 0
+			if batch := l.queue.pop(); batch != nil {
+				l.trips++
+				go l.carry(l.era, batch)
+			}
 		}
-		if answered(err) {
-			b.failures.Store(0)
-			b.open.Store(nil)
-			return
-		}
+		again = !closed && l.open.Load() != nil
+		l.probing = again
+		l.mu.Unlock()
 	}
 }

@@ -23,13 +23,14 @@ const tenAnHour = "name: n, weighted: true, limit: sliding-log 10/h"
 // stalled is an engine behind a proxy, and another on the same server that is not.
 type stalled struct {
 	replica
+	server *redistest.Server
 	proxy  *proxy
 	direct replica
 }
 
 func newStalled(t *testing.T, p *engine.Policy, deadlines bool, opts ...weirredis.Option) stalled {
 	server := redistest.Start(t)
-	s := stalled{proxy: newProxy(t, server.Addr), direct: newReplica(t, p, withStore(t, connect(t, server.Addr)))}
+	s := stalled{server: server, proxy: newProxy(t, server.Addr), direct: newReplica(t, p, withStore(t, connect(t, server.Addr)))}
 	// With this ReadTimeout, only the store's own timeout can end a wait.
 	c := redis.NewClient(&redis.Options{Addr: s.proxy.addr, ReadTimeout: time.Hour, ContextTimeoutEnabled: deadlines})
 	t.Cleanup(func() { _ = c.Close() })
@@ -121,15 +122,10 @@ func TestLateGrantIsCleanedUp(t *testing.T) {
 		left int64
 	}{"served, so it stays charged": {weirredis.WithFailOpen(), 7}, "denied, so it is undone": {weirredis.WithFailClosed(), 10}} {
 		t.Run(name, func(t *testing.T) {
-			s := newStalled(t, plan(t, tenAnHour, "name: busy, limit: in-flight 1"), true, c.opt, weirredis.WithLease(time.Hour))
+			s := newStalled(t, plan(t, tenAnHour, "name: busy, limit: in-flight 1"), true, c.opt, weirredis.WithLease(time.Hour), weirredis.WithTimeout(time.Second))
 			require.NoError(t, s.try(costing(11)).StoreErr)
 			s.proxy.set(hold)
-			// The store's own timeout is a minute, so it is this deadline that ends the wait.
-			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
-			defer cancel()
-			res, err := s.Take(ctx, costing(3))
-			require.NoError(t, err)
-			require.ErrorIs(t, res.StoreErr, context.DeadlineExceeded)
+			require.ErrorIs(t, s.try(costing(3)).StoreErr, context.DeadlineExceeded)
 			eventually(t, "the script has run", func() bool { return s.proxy.faults.Load() > 0 })
 			assert.Equal(t, []int64{7, 0}, s.direct.left())
 
@@ -224,7 +220,9 @@ func TestFullServerChargesNothing(t *testing.T) {
 	held := e.take(acme)
 	require.NoError(t, c.ConfigSet(t.Context(), "maxmemory", "1").Err())
 	for range 10 {
-		require.ErrorContains(t, e.try(acme).StoreErr, "OOM")
+		res := e.try(acme)
+		require.ErrorContains(t, res.StoreErr, "OOM")
+		assert.False(t, res.Allowed, "made-up keys can fill a server")
 	}
 	assert.Equal(t, []int64{4, 9}, e.left())
 	require.NoError(t, e.Finish(t.Context(), &held))

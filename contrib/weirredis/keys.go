@@ -21,17 +21,3 @@ func (s *Store) key(tag string, c *engine.Check, subject string) string {
 	}
 	return s.prefix + ":" + layout + ":{" + tag + "}:" + c.ID
 }
-
-const slotCount = 16384
-
-// slot returns a tag's Cluster slot: its CRC-16/XMODEM, modulo slotCount.
-func slot(tag string) int {
-	var crc uint16
-	for i := range len(tag) {
-		crc ^= uint16(tag[i]) << 8
-		for range 8 {
-			crc = crc<<1 ^ crc>>15*0x1021
-		}
-	}
-	return int(crc % slotCount)
-}

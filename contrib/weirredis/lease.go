@@ -34,10 +34,10 @@ func (s *Store) keepAlive(call *engine.Call, charged []engine.Check) {
 	timer := time.AfterFunc(1<<62, func() {
 		if timer, ok := s.leases.Load(id); ok {
 			timer.(*time.Timer).Reset(s.lease / 3)
-			ctx, cancel := context.WithTimeout(context.Background(), s.lease/3)
+			e, cancel := newErrand(context.Background(), s.lease/3)
 			defer cancel()
 			// After any other failure there is one more try before the lease lapses.
-			if errors.Is(s.runAll(lingering{ctx}, renew, owner, held), redis.ErrClosed) {
+			if errors.Is(s.runAll(e, renew, owner, held), redis.ErrClosed) {
 				s.letGo(held)
 			}
 		}
@@ -53,4 +53,22 @@ func (s *Store) letGo(checks []engine.Check) {
 			timer.(*time.Timer).Stop()
 		}
 	}
+}
+
+// freeLater keeps trying to free the slots among checks, until they have lapsed anyway.
+// Freeing a lease twice does no harm.
+func (s *Store) freeLater(call *engine.Call, checks []engine.Check) {
+	slots := slices.DeleteFunc(slices.Clone(checks), func(c engine.Check) bool { return !holdsSlots(c) })
+	if len(slots) == 0 {
+		return
+	}
+	finish := &engine.Call{Op: engine.OpFinish, Tenant: call.Tenant, Subject: call.Subject, Checks: slots}
+	go func() {
+		for lapse := time.Now().Add(s.lease); time.Now().Before(lapse); {
+			time.Sleep(probeInterval)
+			if err := s.await(context.Background(), finish); err == nil || errors.Is(err, redis.ErrClosed) {
+				return
+			}
+		}
+	}()
 }

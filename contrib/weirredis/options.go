@@ -65,7 +65,9 @@ func WithLease(d time.Duration) Option {
 	}
 }
 
-// WithFailOpen allows every request while the server fails. It is the default.
+// WithFailOpen allows requests during an outage of the server, but for keys known to be
+// out of units. It is the default. Overload and a caller's own deadline are no outage:
+// under every fallback they end in a denial.
 func WithFailOpen() Option { return withFallback(engine.FallbackAllow, 0) }
 
 // WithFailClosed denies every request while the server fails.

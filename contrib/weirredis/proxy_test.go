@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 )
@@ -26,6 +27,7 @@ type proxy struct {
 	changed *sync.Cond
 	fault   fault
 	faults  atomic.Int64 // replies dropped or held
+	delay   atomic.Int64 // of each reply, in nanoseconds
 }
 
 func newProxy(t *testing.T, server string) *proxy {
@@ -84,6 +86,7 @@ func (p *proxy) serve(client net.Conn, addr string) {
 		if err != nil || !p.passes() {
 			return
 		}
+		time.Sleep(time.Duration(p.delay.Load()))
 		if _, err := client.Write(reply[:n]); err != nil {
 			return
 		}

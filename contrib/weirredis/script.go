@@ -1,10 +1,10 @@
 package weirredis
 
 import (
-	"context"
 	_ "embed"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -60,7 +60,7 @@ type once struct{ *redis.Cmd }
 func (once) NoRetry() bool { return true }
 
 // run does o to the checks of call, which all belong to tag, in one script.
-func (s *Store) run(ctx context.Context, o op, call *engine.Call, tag string, checks []engine.Check) error {
+func (s *Store) run(e *errand, o op, call *engine.Call, tag string, checks []engine.Check) error {
 	if len(checks) == 0 {
 		return nil
 	}
@@ -80,10 +80,9 @@ func (s *Store) run(ctx context.Context, o op, call *engine.Call, tag string, ch
 	args = append(args, packed)
 
 	args[1] = s.scripts[set].hash
-	reply, err := s.send(ctx, tag, args)
-	if err != nil && redis.HasErrorPrefix(err, "NOSCRIPT") {
-		// The script did not run, so this is no second charge.
-		reply, err = s.send(ctx, tag, append([]any{"eval", s.scripts[set].source}, args[2:]...))
+	reply, err := s.ask(e, call.Tenant, tag, args, s.scripts[set].source)
+	if o == take && mayHaveRun(err) {
+		nameLeases(checks, packed)
 	}
 	switch {
 	case err != nil:
@@ -94,14 +93,52 @@ func (s *Store) run(ctx context.Context, o op, call *engine.Call, tag string, ch
 	for i := 0; i < len(checks) && o <= take; i++ {
 		readAnswer(reply[i*answerSize:][:answerSize], &checks[i])
 	}
+	if o <= take {
+		s.spent.learn(call, checks, o == take && !denied(checks), e.start)
+	}
 	return nil
 }
 
-func (s *Store) send(ctx context.Context, tag string, args []any) (string, error) {
-	cmd := once{redis.NewCmd(ctx, args...)}
-	cmd.SetFirstKeyPos(3)
-	if err := s.breakerFor(tag).guard(ctx, tag, cmd, s.timeout/2); err != nil {
-		return "", err
+// nameLeases gives in-flight checks the receipts that a lost reply would have, so that
+// their slots can be freed.
+func nameLeases(checks []engine.Check, packed []byte) {
+	for i := range checks {
+		if c, end := &checks[i], headerSize+(i+1)*checkSize; holdsSlots(*c) {
+			c.Allowed, c.Receipt = true, string(packed[end-receiptSize:end])
+		}
 	}
-	return cmd.Text()
+}
+
+// ask gets a script's reply. It sends the script again only if it is sure not to have run.
+func (s *Store) ask(e *errand, tenant, tag string, args []any, source any) (string, error) {
+	l := s.lanes.of(tag)
+	// A server that an earlier script left less than half the time is not to blame if it runs out.
+	blame := !e.asked || time.Since(e.start) < s.timeout/2
+	if e.asked = true; blame {
+		e.asking.Store(l)
+	} else if e.answered {
+		e.asking.Store(nil)
+	}
+	for pause := time.Millisecond; ; {
+		cmd := once{redis.NewCmd(e, args...)}
+		cmd.SetFirstKeyPos(3)
+		err := l.guard(e, tenant, tag, cmd, blame)
+		e.answered = e.answered || answered(err)
+		switch {
+		case err == nil:
+			s.lanes.reached()
+			return cmd.Text()
+		case args[0] == "evalsha" && redis.HasErrorPrefix(err, "NOSCRIPT"):
+			args = append([]any{"eval", source}, args[2:]...)
+		case !turnedAway(err):
+			return "", err
+		default:
+			select {
+			case <-time.After(pause):
+				pause = min(2*pause, 8*time.Millisecond)
+			case <-e.wanted.Done():
+				return "", errUnsent
+			}
+		}
+	}
 }

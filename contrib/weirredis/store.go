@@ -11,6 +11,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"reflect"
 	"time"
 
@@ -23,9 +24,11 @@ import (
 // concurrent use, and needs no Close: close the client when the engine is done.
 type Store struct {
 	options
-	scripts  scripts
-	breakers []breaker
-	leases   leases
+	scripts scripts
+	lanes   *lanes
+	leases  leases
+	spent   spent
+	reports reports
 	// punctual is set if the client returns by a context's deadline, so that a call can
 	// stay on its caller's goroutine. By default go-redis does not.
 	punctual bool
@@ -43,7 +46,7 @@ func NewStore(c redis.UniversalClient, opts ...Option) (*Store, error) {
 	}
 	single, _ := c.(*redis.Client)
 	return &Store{
-		options: o, scripts: newScripts(), breakers: newBreakers(c, o.prefix),
+		options: o, scripts: newScripts(), lanes: newLanes(c, o), spent: spent{seed: maphash.MakeSeed()},
 		punctual: single != nil && single.Options().ContextTimeoutEnabled,
 	}, nil
 }
@@ -79,12 +82,19 @@ func (s *Store) Do(ctx context.Context, call *engine.Call) error {
 		err = s.validate(call)
 	case engine.OpFinish:
 		s.letGo(call.Checks)
+		s.spent.forget(call, call.Checks)
+		if err = s.await(ctx, call); err != nil {
+			s.freeLater(call, call.Checks)
+		}
+	case engine.OpSettle:
+		if len(call.Checks) > 0 && call.Checks[0].Cost < 0 {
+			s.spent.forget(call, call.Checks)
+		}
 		fallthrough
 	default:
 		err = s.await(ctx, call)
 	}
 	if err != nil {
-		call.Fallback = s.fallback
 		return fmt.Errorf("weirredis: %w", err)
 	}
 	return nil

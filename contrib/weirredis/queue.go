@@ -1,0 +1,70 @@
+package weirredis
+
+import (
+	"container/list"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// queue holds waiting scripts, and gives tenants turns. A job leaves when its call gives
+// up, so the calls under way bound its length.
+type queue struct {
+	lines map[string]*line
+	turns list.List // of *line, none empty
+}
+
+// line is one tenant's jobs, oldest first.
+type line struct {
+	tenant string
+	jobs   list.List
+	turn   *list.Element
+}
+
+type job struct {
+	cmd   redis.Cmder
+	done  chan struct{} // closed when cmd has its outcome
+	line  *line         // nil once it has left
+	place *list.Element
+}
+
+func (q *queue) push(tenant string, cmd redis.Cmder) *job {
+	l := q.lines[tenant]
+	if l == nil {
+		if q.lines == nil {
+			q.lines = map[string]*line{}
+		}
+		l = &line{tenant: tenant}
+		q.lines[tenant], l.turn = l, q.turns.PushBack(l)
+	}
+	j := &job{cmd: cmd, done: make(chan struct{}), line: l}
+	j.place = l.jobs.PushBack(j)
+	return j
+}
+
+// remove reports whether j was still waiting.
+func (q *queue) remove(j *job) bool {
+	l := j.line
+	if l == nil {
+		return false
+	}
+	j.line = nil
+	if l.jobs.Remove(j.place); l.jobs.Len() == 0 {
+		q.turns.Remove(l.turn)
+		delete(q.lines, l.tenant)
+	}
+	return true
+}
+
+// pop takes the jobs for one pipeline, or returns nil.
+func (q *queue) pop() (batch []*job) {
+	for lines := q.turns.Len(); lines > 0 && len(batch) < maxBatch; lines-- {
+		l := q.turns.Front().Value.(*line)
+		q.turns.MoveToBack(l.turn)
+		for range min(l.jobs.Len(), maxShare, maxBatch-len(batch)) {
+			j := l.jobs.Front().Value.(*job)
+			q.remove(j)
+			batch = append(batch, j)
+		}
+	}
+	return batch
+}

@@ -2,7 +2,6 @@ package weirredis
 
 import (
 	"context"
-	"runtime"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -52,11 +51,6 @@ func newErrand(ctx context.Context, limit time.Duration) (*errand, context.Cance
 //
 // Cancelling ctx does not end the wait. A deadline that falls during the wait does.
 func (s *Store) await(ctx context.Context, call *engine.Call) error {
-	decides := call.Op == engine.OpTake || call.Op == engine.OpPeek
-	if decides && s.lanes.crowd.present() && s.spent.denies(call, true) {
-		runtime.Gosched() // callers that loop would keep the replies from being read
-		return nil
-	}
 	s.lanes.crowd.enter()
 	defer s.lanes.crowd.leave()
 
@@ -65,6 +59,12 @@ func (s *Store) await(ctx context.Context, call *engine.Call) error {
 		if left := time.Until(deadline); left > 0 && left < limit {
 			limit, hurried = left, true
 		}
+	}
+	decides := call.Op == engine.OpTake || call.Op == engine.OpPeek
+	if decides && s.lanes.crowd.present() && s.spent.denies(call, true) {
+		// Callers that loop on instant denials would leave no core for the others.
+		time.Sleep(min(limit-limit/5, crowdPause))
+		return nil
 	}
 	// A correction outlasts its caller's wait in the queue, or a flood could dodge a charge.
 	lasts := s.timeout

@@ -19,6 +19,8 @@ const (
 	// crowdSilence without any is then an outage.
 	crowdSize    = 100
 	crowdSilence = 500 * time.Millisecond
+	// crowdPause is the longest that a crowd waits for a denial from memory.
+	crowdPause = 40 * time.Millisecond
 	// A process that notices its timeouts late is as late for each step of a handshake, so
 	// the silence must be longer by lagSteps times that lag.
 	lagSteps, maxLag = 20, 500 * time.Millisecond

@@ -91,8 +91,8 @@ func WithStore(s Store) Option {
 }
 
 // WithErrorHandler sets what is told of a failure in the background, such as of a
-// timed save. The default logs it with log/slog. f must not call Close, which
-// waits for it.
+// timed save, and of a store's lasting errors, on the caller's goroutine. The default
+// logs it with log/slog. f must not call Close, which waits for it.
 func WithErrorHandler(f func(error)) Option {
 	return func(o *options) error {
 		if f == nil {

@@ -59,8 +59,8 @@ type Result struct {
 	Window, RetryAfter, ResetAfter time.Duration
 	// Shadow names the first shadow limit that would have denied the request.
 	Shadow string
-	// StoreErr is set if the store failed. Allowed is then its fallback's verdict,
-	// and under a local fallback Remaining is of this replica's share of Quota.
+	// StoreErr is set if the store did not decide. Allowed is then false, or in an
+	// outage its fallback's verdict, and under a local fallback Remaining is of this replica's share of Quota.
 	StoreErr error
 
 	grant grant

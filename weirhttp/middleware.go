@@ -2,8 +2,8 @@
 //
 // A denial is a 429 with Retry-After and an RFC 9457 problem body, or a 503 if a store
 // has failed closed. A response carries the RateLimit and RateLimit-Policy fields of
-// the limit that binds, if any. The handler's ResponseWriter is a Flusher or a Hijacker
-// if the server's is, and works with http.ResponseController.
+// the limit that binds, if any. A ResponseWriter of the program's own type is never
+// wrapped. The server's is, and streaming, Flush and Hijack work as before.
 package weirhttp
 
 import (
@@ -108,7 +108,7 @@ func (o *options) serve(next http.Handler, w http.ResponseWriter, r *http.Reques
 	o.describe(&out.own, v)
 	out.sent = out.own
 	out.sent.merge(w.Header(), tighter)
-	next.ServeHTTP(out.withAbilities(), r)
+	next.ServeHTTP(out.forHandler(), r)
 	out.beforeHeader(http.StatusOK)
 }
 

@@ -264,3 +264,13 @@ func TestForwardedForIsBelievedOnlyFromProxies(t *testing.T) {
 		assert.Equal(t, tc.want, get(t, url, fields...).body, tc)
 	}
 }
+
+func TestTheProgramsOwnWriterIsNotWrapped(t *testing.T) {
+	l, err := weir.New[string](weir.FixedWindow(1, time.Hour))
+	require.NoError(t, err)
+	own := httptest.NewRecorder()
+	var got http.ResponseWriter
+	handler := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { got = w })
+	weirhttp.Limit(l, weirhttp.ClientIP())(handler).ServeHTTP(own, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/", nil))
+	require.Same(t, own, got)
+}

@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"reflect"
 )
 
 // writer puts the fields right just before the final header is sent. A reverse proxy
@@ -101,6 +102,20 @@ func (w *writer) CloseNotify() <-chan bool {
 
 // Unwrap is for http.ResponseController.
 func (w *writer) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+// forHandler returns what the handler is to write to. A writer of the program's own is
+// handed on as it is, since handlers may assert its type.
+func (w *writer) forHandler() http.ResponseWriter {
+	t := reflect.TypeOf(w.ResponseWriter)
+	if t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	if pkg := t.PkgPath(); pkg != "net/http" && pkg != reflect.TypeFor[writer]().PkgPath() {
+		w.done = true
+		return w.ResponseWriter
+	}
+	return w.withAbilities()
+}
 
 // withAbilities returns w as a Flusher or a Hijacker only if what it wraps is one,
 // since handlers choose what to do by those. Each type is one pointer, and so goes into

@@ -31,27 +31,40 @@ func (s *shards) allow(k table.Key) state.Status {
 	// In an array too large for the cache, read the clock while the slot is on its
 	// way. A time older than the head leaves less room than there is, so it can
 	// justify a grant, though not a denial.
-	r, early := rulingOf(a), int64(-1)
+	r, early := a.Words(), int64(-1)
 	if a.Large() {
 		a.Prefetch(k)
 		if !r.Locked {
 			early = s.clock.Now()
 		}
 	}
-	slot, status := a.Find(k), state.Retry
+	slot, status, now := a.Find(k), state.Retry, early
 	switch g := r.Gate; {
-	case !slot.Live() || slot.Array != a:
-	case g == nil:
-		if early >= 0 && r.takeOne(slot, early, state.Take) == state.Granted {
-			return state.Granted
+	case slot.Array != a:
+	case !slot.Live():
+		if g == nil || s.bound.Full(0) {
+			break
 		}
-		status = r.takeOne(slot, s.clock.Now(), state.Take)
+		if now < 0 {
+			now = s.clock.Now()
+		}
+		if s.add(k, r, now) {
+			status = state.Granted
+		}
+	case g == nil:
+		if early >= 0 && takeOne(r, slot, early, state.Take) == state.Granted {
+			status = state.Granted
+			break
+		}
+		now = s.clock.Now()
+		status = takeOne(r, slot, now, state.Take)
 	case early >= 0 && pass(slot, g, g.GridFloor(early)) == state.Granted:
-		return state.Granted
+		status = state.Granted
 	default:
-		status = pass(slot, g, g.GridFloor(s.clock.Now()))
+		now = s.clock.Now()
+		status = pass(slot, g, g.GridFloor(now))
 	}
-	if status >= state.Retry {
+	if s.table.Tend(now); status >= state.Retry {
 		return s.brief(k, state.Take)
 	}
 	return status
@@ -68,7 +81,7 @@ func pass(slot table.Slot, g *state.Gate, floor uint64) state.Status {
 	return state.Retry
 }
 
-func (r *ruling) takeOne(slot table.Slot, now int64, mode state.Mode) state.Status {
+func takeOne(r *table.Words, slot table.Slot, now int64, mode state.Mode) state.Status {
 	w := slot.Word(&r.Rule)
 	out, _ := w.Take(now, state.Op{Cost: 1, Mode: mode, Brief: true})
 	return out.Status

@@ -33,12 +33,18 @@ func (s *shards) batch(keys []string, mode state.Mode, statuses *[batchSize]stat
 	var unused unusedAnswer
 	for i := 0; ; i++ {
 		if i += passAll(slots[i:len(keys)], now, mode, statuses[i:]); i == len(keys) {
+			s.table.Tend(now)
 			return
 		}
 		// Most candidates of an auction have no usage, and need no second lookup.
-		if slot := slots[i]; mode == state.Peek && slot.Array != nil && !slot.Live() && !s.bound.Full(0) {
-			statuses[i] = unused.under(rulingOf(slot.Array))
-			continue
+		if slot := slots[i]; slot.Array != nil && !slot.Live() && !s.bound.Full(0) {
+			if r := slot.Array.Words(); mode == state.Peek {
+				statuses[i] = unused.under(r)
+				continue
+			} else if r.Gate != nil && s.add(hashed[i], r, now) {
+				statuses[i] = state.Granted
+				continue
+			}
 		}
 		// A repeated key lands here too: its first grant changed the head.
 		statuses[i] = state.Invalid
@@ -50,11 +56,11 @@ func (s *shards) batch(keys []string, mode state.Mode, statuses *[batchSize]stat
 
 // unusedAnswer remembers what a rule says to a peek at a key with no usage.
 type unusedAnswer struct {
-	rule   *ruling
+	rule   *table.Words
 	status state.Status
 }
 
-func (u *unusedAnswer) under(r *ruling) state.Status {
+func (u *unusedAnswer) under(r *table.Words) state.Status {
 	if u.rule != r {
 		out, _ := r.Take(state.State{}, state.Empty, 0, state.Op{Cost: 1, Mode: state.Peek, Brief: true})
 		u.rule, u.status = r, out.Status
@@ -70,17 +76,17 @@ func passAll(slots []table.Slot, now int64, mode state.Mode, statuses []state.St
 		if !slots[i].Live() {
 			return i
 		}
-		r := rulingOf(slots[i].Array)
+		r := slots[i].Array.Words()
 		gate := r.Gate
 		if gate == nil {
-			if statuses[i] = r.takeOne(slots[i], now, mode); statuses[i] >= state.Retry {
+			if statuses[i] = takeOne(r, slots[i], now, mode); statuses[i] >= state.Retry {
 				return i
 			}
 			i++
 			continue
 		}
 		// This loop makes no calls, and so keeps its variables in registers.
-		for floor := gate.GridFloor(now); i < len(slots) && slots[i].Live() && rulingOf(slots[i].Array) == r; i++ {
+		for floor := gate.GridFloor(now); i < len(slots) && slots[i].Live() && slots[i].Array.Words() == r; i++ {
 			status := state.Limited
 			if mode == state.Take {
 				status = pass(slots[i], gate, floor)

@@ -3,12 +3,12 @@ package weir
 import "fmt"
 
 func (s *shards) setLimit(limit Limit) error {
-	r, err := s.newRuling(limit)
+	s.changing.Lock()
+	defer s.changing.Unlock()
+	r, err := s.newWords(limit)
 	if err != nil {
 		return err
 	}
-	s.changing.Lock()
-	defer s.changing.Unlock()
 	switch old := *s.limit.Load(); {
 	case old == limit:
 		return nil
@@ -23,6 +23,7 @@ func (s *shards) setLimit(limit Limit) error {
 			a.Rebuild(r.Next())
 		}
 	}
+	s.highest = max(s.highest, limit.spec.N)
 	s.limit.Store(&limit)
 	return nil
 }

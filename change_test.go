@@ -171,3 +171,20 @@ func TestChangesUnderRacingCallersLoseNoCharge(t *testing.T) {
 		})
 	}
 }
+
+func TestASlidingWindowKeepsItsCountsAsItsCellsChangeWidth(t *testing.T) {
+	l, clock := newKeyed[string](t, weir.SlidingWindow(10, 10*sec, 10))
+	used := int64(0)
+	for i, n := range []int64{10, 100, 1000, 1e6, 1e8} {
+		require.NoError(t, l.SetLimit(weir.SlidingWindow(n, 10*sec, 10)))
+		clock.set(time.Duration(i) * sec)
+		require.True(t, l.AllowN("k", n-used))
+		used = n
+		require.NoError(t, l.SetLimit(weir.SlidingWindow(1, 10*sec, 10)))
+	}
+	require.NoError(t, l.SetLimit(weir.SlidingWindow(1e8, 10*sec, 10)))
+	for i, left := range []int64{0, 10, 100, 1000, 1e6, 1e8} {
+		clock.set(time.Duration(10+i) * sec)
+		require.Equal(t, left, l.Peek("k", 0).Remaining)
+	}
+}

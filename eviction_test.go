@@ -145,3 +145,26 @@ func TestResetForgetsOneKeyAndFreesItsPlace(t *testing.T) {
 		assert.False(t, l.Allow("other"))
 	})
 }
+
+func TestOrdinaryCallsGiveIdleKeysMemoryBack(t *testing.T) {
+	const keys = 50_000
+	calls := map[string]func(*weir.Limiter[int], int){
+		"Allow":      func(l *weir.Limiter[int], key int) { l.Allow(key) },
+		"Take":       func(l *weir.Limiter[int], key int) { l.Take(key, 1) },
+		"AllowBatch": func(l *weir.Limiter[int], key int) { l.AllowBatch([]int{key}, []bool{false}) },
+	}
+	for name, call := range calls {
+		empty := liveHeap()
+		l, clock := newKeyed[int](t, weir.SlidingWindow(10, time.Minute, 10))
+		for i := range keys {
+			call(l, i)
+		}
+		full := liveHeap()
+		for i := range 2000 {
+			clock.set(time.Duration(i) * sec)
+			call(l, i%10)
+		}
+		assert.Less(t, liveHeap()-empty, (full-empty)/10, name)
+		assert.Equal(t, 10, l.Len(), name)
+	}
+}

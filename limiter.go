@@ -22,7 +22,8 @@ type Key interface {
 // changes no answer; the price is that a new key is denied when it is full.
 //
 // Calls on a key that it holds do not allocate and, except under SlidingLog,
-// take no lock. It is not fair: a caller that loses a race retries behind newer
+// never wait for a lock. The exception is a call that gives idle keys' memory back, which may
+// allocate a smaller array. It is not fair: a caller that loses a race retries behind newer
 // ones.
 type Limiter[K Key] struct {
 	shards shards
@@ -143,8 +144,8 @@ func (l *Limiter[K]) SetLimit(limit Limit) error { return l.shards.setLimit(limi
 // Reset forgets key's usage.
 func (l *Limiter[K]) Reset(key K) { l.shards.reset(view.Key(&key, l.text)) }
 
-// Sweep drops the idle keys and gives their memory back. New keys push idle ones
-// out by themselves, so Sweep is needed only to shrink after traffic has fallen.
+// Sweep drops the idle keys and gives their memory back. Other calls do the same a
+// piece at a time, so Sweep is needed only if they have stopped.
 func (l *Limiter[K]) Sweep() { l.shards.table.Sweep() }
 
 // Len returns the number of keys held, idle ones included.

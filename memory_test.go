@@ -160,3 +160,19 @@ func BenchmarkLiveKeys(b *testing.B) {
 		})
 	}
 }
+
+func TestMemoryOfASlidingWindowFollowsItsLimitAndOfALogItsEntries(t *testing.T) {
+	const keys = 100_000
+	for limit, most := range map[weir.Limit]int64{
+		weir.SlidingWindow(100, time.Minute, 10): 90,
+		weir.SlidingLog(100_000, day):            99,
+	} {
+		empty := liveHeap()
+		l, _ := newKeyed[[16]byte](t, limit)
+		for i := range uint64(keys) {
+			l.Allow(key16(i))
+		}
+		assert.LessOrEqual(t, (liveHeap()-empty)/keys, most, "%v", limit)
+		assert.Equal(t, keys, l.Len())
+	}
+}

@@ -22,39 +22,18 @@ type shards struct {
 	allowWhenFull bool
 
 	limit    atomic.Pointer[Limit]
-	vacant   atomic.Pointer[[table.Shards]vacancies] // nil until a waiter gives up
-	changing sync.Mutex                              // orders the changes of limit
-	inForce  [table.Shards]atomic.Pointer[ruling]    // by shard, for its next new array
+	vacant   atomic.Pointer[[table.Shards]vacancies]   // nil until a waiter gives up
+	changing sync.Mutex                                // orders the changes of limit
+	highest  int64                                     // n so far; guarded by changing
+	inForce  [table.Shards]atomic.Pointer[table.Words] // by shard, for its next new array
 
 	_     [64]byte // new keys write what follows, and every call reads what precedes
 	bound table.Bound
 }
 
-// ruling is the contents of the arrays whose keys are under one rule.
-type ruling struct {
-	spec.Rule
-	bound *table.Bound
-}
-
-func rulingOf(a *table.Array) *ruling { return a.Contents.(*ruling) }
-
-func (r *ruling) Next() (table.Contents, int) { return r, int(r.Width) }
-
-func (r *ruling) Sweep(s table.Slot, now int64) {
-	if w := s.Word(&r.Rule); w.DropIfIdle(s.Account(r.bound), now) {
-		s.Remove()
-	}
-}
-
-func (r *ruling) Move(s table.Slot) {
-	next := s.Successor()
-	from, to := s.Word(&r.Rule), next.Word(&rulingOf(next.Array).Rule)
-	from.MoveTo(&to, r.bound)
-}
-
 func (s *shards) init(limit Limit, cfg config) error {
 	s.clock, s.allowWhenFull = clock.New(cfg.clock), cfg.allowWhenFull
-	r, err := s.newRuling(limit)
+	r, err := s.newWords(limit)
 	if err != nil {
 		return err
 	}
@@ -67,46 +46,53 @@ func (s *shards) init(limit Limit, cfg config) error {
 		s.inForce[i].Store(r)
 	}
 	s.bound.Init(cfg.maxKeys)
+	s.highest = limit.spec.N
 	s.limit.Store(&limit)
 	return nil
 }
 
-func (s *shards) newRuling(limit Limit) (*ruling, error) {
-	rule, err := (&spec.Builder{Wall: s.clock.Wall()}).Rule(limit.spec, spec.Cycle{})
+func (s *shards) newWords(limit Limit) (*table.Words, error) {
+	// A lowered limit keeps room for the counts that a higher one left.
+	rule, err := (&spec.Builder{Wall: s.clock.Wall(), Ceiling: max(s.highest, limit.spec.N, 1)}).Rule(limit.spec, spec.Cycle{})
 	if err != nil {
 		return nil, fmt.Errorf("weir: %w", err)
 	}
-	return &ruling{*rule, &s.bound}, nil
+	return &table.Words{Rule: *rule, Bound: &s.bound}, nil
 }
 
 // do runs op on k, and adds k if op leaves it with usage. It also returns the rule
 // that decided.
-func (s *shards) do(k table.Key, op state.Op) (out state.Outcome, receipt state.Receipt, r *ruling) {
-	for out.Status = state.Retry; out.Status == state.Retry; {
+func (s *shards) do(k table.Key, op state.Op) (out state.Outcome, receipt state.Receipt, r *table.Words) {
+	out.Status = state.Retry
+	for swept := false; out.Status == state.Retry; {
 		if slot := s.table.Find(k); slot.Live() {
-			r = rulingOf(slot.Array)
+			r = slot.Array.Words()
 			w := slot.Word(&r.Rule)
 			// The clock is read after the head, on every attempt.
-			if out, receipt = w.Take(s.clock.Now(), op); out.Status == state.NeedsCells {
+			now := s.clock.Now()
+			if out, receipt = w.Take(now, op); out.Status == state.NeedsCells {
 				out, receipt = s.insert(k, r, op)
 			}
-		} else if r = s.rulingFor(k, slot); r != nil {
-			out, receipt = s.absent(k, r, op)
+			s.table.Tend(now)
+		} else if r = s.wordsFor(k, slot); r != nil {
+			if out, receipt = s.absent(k, r, op); out.Status == state.Granted && op.Writes() {
+				s.table.Tend(receipt.At)
+			}
 		}
 		// A Peek sweeps as well, or callers that ask before they take would be shut
 		// out of a table of idle keys for good.
-		if out.Status == state.Full && s.table.SweepIfDue() {
-			out.Status = state.Retry
+		if out.Status == state.Full && !swept && s.table.FindRoom() {
+			out.Status, swept = state.Retry, true
 		}
 	}
 	return out, receipt, r
 }
 
-// rulingFor returns the rule that was in force while k was absent from slot, or nil
+// wordsFor returns the rule that was in force while k was absent from slot, or nil
 // if it cannot tell.
-func (s *shards) rulingFor(k table.Key, slot table.Slot) *ruling {
+func (s *shards) wordsFor(k table.Key, slot table.Slot) *table.Words {
 	if slot.Array != nil {
-		return rulingOf(slot.Array)
+		return slot.Array.Words()
 	}
 	inForce := &s.inForce[k.Shard()]
 	if r := inForce.Load(); s.table.Array(k) == nil && inForce.Load() == r {
@@ -116,7 +102,7 @@ func (s *shards) rulingFor(k table.Key, slot table.Slot) *ruling {
 }
 
 // absent runs op on a key with no usage.
-func (s *shards) absent(k table.Key, r *ruling, op state.Op) (state.Outcome, state.Receipt) {
+func (s *shards) absent(k table.Key, r *table.Words, op state.Op) (state.Outcome, state.Receipt) {
 	// Whether an unused key has room does not depend on the time.
 	trial, now := op, int64(0)
 	trial.Mode = state.Peek
@@ -142,7 +128,7 @@ func (s *shards) absent(k table.Key, r *ruling, op state.Op) (state.Outcome, sta
 
 // insert gives k a word with the cells for op, and runs op on it, unless its rule has
 // changed meanwhile.
-func (s *shards) insert(k table.Key, r *ruling, op state.Op) (state.Outcome, state.Receipt) {
+func (s *shards) insert(k table.Key, r *table.Words, op state.Op) (state.Outcome, state.Receipt) {
 	sh := s.table.Lock(k)
 	defer sh.Unlock(k)
 	slot := s.table.Find(k)
@@ -161,13 +147,27 @@ func (s *shards) insert(k table.Key, r *ruling, op state.Op) (state.Outcome, sta
 	return w.Prepare(slot.Account(&s.bound), op)
 }
 
+// add is the usual case of insert: one unit for a key that a lookup has not found, under a
+// rule with a Gate. It reports whether it granted that.
+func (s *shards) add(k table.Key, r *table.Words, now int64) bool {
+	sh := s.table.Lock(k)
+	defer sh.Unlock(k)
+	slot := s.table.Find(k)
+	head, ok := r.Gate.Pass(state.Empty, r.Gate.GridFloor(max(now, sh.SweptAt())))
+	if !ok || slot.Live() || r != s.inForce[k.Shard()].Load() || !s.bound.Claim(0) {
+		return false
+	}
+	r.Begin(sh.Add(k, slot, r.Next), head)
+	return true
+}
+
 func (s *shards) refund(k table.Key, r state.Refund) bool {
 	return s.table.Refund(k, r, func() table.Word {
 		slot := s.table.Find(k)
 		if !slot.Live() {
 			return table.Word{}
 		}
-		return slot.Word(&rulingOf(slot.Array).Rule)
+		return slot.Word(&slot.Array.Words().Rule)
 	})
 }
 
@@ -178,7 +178,7 @@ func (s *shards) reset(key string) {
 	k := s.table.Key(key)
 	defer s.table.Lock(k).Unlock(k)
 	if slot := s.table.Find(k); slot.Live() {
-		w := slot.Word(&rulingOf(slot.Array).Rule)
+		w := slot.Word(&slot.Array.Words().Rule)
 		w.Drop(slot.Account(&s.bound))
 		slot.Remove()
 	}

@@ -166,3 +166,20 @@ func TestSetTenantAllocatesTheSameAtAnySize(t *testing.T) {
 	t.Logf("%.0f and %.0f bytes a call", small, large)
 	assert.Less(t, large, small*1.25)
 }
+
+func TestOrdinaryCallsGiveIdleTenantsMemoryBack(t *testing.T) {
+	for _, r := range []rules{{rule("a", "100/m")}, {rule("a", "100/m"), perSubject("b", "sliding-log 10/m")}} {
+		empty := liveHeap()
+		s := newScene(t, onePlan(r...))
+		for i := range 50_000 {
+			s.take(engine.Request{Tenant: fmt.Sprint(i)})
+		}
+		full := liveHeap()
+		for i := range 3000 {
+			s.pass(time.Second)
+			s.allow(engine.Request{Tenant: fmt.Sprint(i % 10)})
+		}
+		require.Less(t, liveHeap()-empty, (full-empty)/8)
+		runtime.KeepAlive(s)
+	}
+}

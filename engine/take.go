@@ -32,6 +32,7 @@ func (e *Engine) Take(ctx context.Context, r Request) (res Result, err error) {
 		e.decide(ctx, &r, &who, state.Take, nil, &res)
 		return res, nil
 	}
+	e.records.Tend(who.Now)
 	terms.Plan.Counts.Allowed.Inc()
 	rule := terms.Own.Columns[i].Rule
 	res.Allowed, res.status, res.algorithm, res.Name = true, state.Granted, rule.Spec.Algorithm, terms.Plan.Limits[i].Name
@@ -130,6 +131,7 @@ func (e *Engine) decide(ctx context.Context, r *Request, who *usage.Caller, mode
 		checks = checks[:len(limits)]
 		e.records.Gather(checks, limits, who)
 		checks = e.judge(ctx, who, checks, mode, res)
+		e.records.Tend(res.grant.at)
 	}
 	if g := &res.grant; res.Allowed {
 		g.engine, g.terms, g.request = e, who.Terms, *r

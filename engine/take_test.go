@@ -269,3 +269,21 @@ func TestShadowCalendarCountsWhatPassed(t *testing.T) {
 	s.reload(onePlan(rule("q", "calendar 30/day")))
 	s.left(5)
 }
+
+// A tenant that is swept, and returns while its array is being moved, must not be left behind.
+func TestTenantsThatReturnDuringAMoveKeepTheirUsage(t *testing.T) {
+	const tenants, rounds = 60_000, 2
+	s := newScene(t, onePlan(rule("once", "fixed-window 1/s")))
+	for round := range rounds {
+		for _, want := range []bool{true, false} {
+			for i := range tenants {
+				// Every other tenant is new, which keeps the arrays filling.
+				id := strconv.Itoa(1e6 + i + i%2*round*tenants)
+				if res := s.take(engine.Request{Tenant: id}); res.Allowed != want {
+					t.Fatalf("round %d, tenant %s: allowed is %v", round, id, res.Allowed)
+				}
+			}
+		}
+		s.pass(time.Second)
+	}
+}

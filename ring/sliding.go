@@ -19,10 +19,11 @@ const (
 // sliding grants at most n units in any span of its period, at the price of
 // holding a unit for up to one sub-window too long. It takes no lock.
 //
-// The head counts the newest sub-window, and cell i%slots the closed
-// sub-window i. Each is a counter:
+// The head counts the newest sub-window. Cell i%cells has the closed sub-window i, and
+// before it i-cells, i-2*cells and so on, as many as fit:
 //
-//	| sealed | sub-window | count: countBits |
+//	head: | sealed | sub-window | count: countBits |
+//	cell: | 0 | sub-window | ... | count before: fieldBits | count: fieldBits |
 //
 // To advance, a caller seals the head, copies it to its cell, and swaps in the
 // new head. Any caller can do the steps that a stalled one left. A cell's
@@ -33,7 +34,9 @@ type sliding struct {
 	n         int64
 	slots     uint64
 	countBits uint8
-	maxCount  uint64
+	fieldBits uint8
+	cells     uint64
+	maxCount  uint64 // a full field
 }
 
 // Sliding returns the rule that grants at most n units in any span per, counted
@@ -53,8 +56,18 @@ func Sliding(n int64, per time.Duration, slots int, origin time.Time) (state.Rul
 	}
 	return &sliding{
 		grid: newGrid(per, slots, origin), n: n,
-		slots: uint64(slots), countBits: countBits, maxCount: maxCount,
+		slots: uint64(slots), cells: uint64(slots), countBits: countBits, fieldBits: countBits, maxCount: maxCount,
 	}, nil
+}
+
+func (r *sliding) Packed(n int64) state.Rule {
+	packed := *r
+	if fields := uint64(r.countBits) / uint64(bits.Len64(uint64(n+n/2+1))); fields > 1 {
+		packed.cells = (r.slots-1)/fields + 1
+		packed.fieldBits = r.countBits / uint8((r.slots-1)/packed.cells+1)
+		packed.maxCount = 1<<packed.fieldBits - 1
+	}
+	return &packed
 }
 
 func (r *sliding) counter(window, count uint64) uint64 {
@@ -66,35 +79,47 @@ func (r *sliding) count(counter uint64) uint64  { return counter & r.maxCount }
 // expiry returns when a sub-window stops counting.
 func (r *sliding) expiry(window uint64) int64 { return r.grid.Start(window + r.slots + 1) }
 
-// sum returns the units that count in sub-window present, and the counter of
-// the newest of them.
+// fields returns a cell's counts.
+func (r *sliding) fields(cell uint64) uint64 { return cell & (1<<(r.countBits&63) - 1) }
+
+// sum returns the units that count in sub-window present, and the newest sub-window that
+// has any, or 0.
 func (r *sliding) sum(cells []uint64, seen, present uint64) (used, newest uint64) {
 	// A sealed head may be in its cell already, and must not count twice.
-	from, to := r.counter(present-r.slots, 0), seen&^sealed&^r.maxCount
+	from, to := present-r.slots, r.window(seen)
 	for i := range cells {
-		if c := atomic.LoadUint64(&cells[i]); c >= from && c < to && r.count(c) > 0 {
-			used, newest = used+r.count(c), max(newest, c)
+		cell := atomic.LoadUint64(&cells[i])
+		for window, c := r.window(cell), r.fields(cell); c != 0 && window >= from; window, c = window-r.cells, c>>(r.fieldBits&63) {
+			if window < to && r.count(c) > 0 {
+				used, newest = used+r.count(c), max(newest, window)
+			}
 		}
 	}
 	if to >= from && r.count(seen) > 0 {
-		used, newest = used+r.count(seen), seen
+		used, newest = used+r.count(seen), to
 	}
 	return used, newest
 }
 
-// at returns the count of one sub-window.
-func (r *sliding) at(cells []uint64, seen, window uint64) uint64 {
-	c := seen
-	if r.window(seen) != window {
-		c = atomic.LoadUint64(&cells[window%r.slots])
+// shift returns how many bits up a word of window's cell has its count, which is 64 if it
+// has none.
+func (r *sliding) shift(cell, window uint64) uint64 {
+	if back := (r.window(cell) - window) / r.cells; r.window(cell) >= window && back*r.cells < r.slots {
+		return back * uint64(r.fieldBits)
 	}
-	if r.window(c) != window {
-		return 0
-	}
-	return r.count(c)
+	return 64
 }
 
-func (r *sliding) Shape() state.Shape { return state.Shape{Cells: int(r.slots)} }
+// at returns the count of one sub-window.
+func (r *sliding) at(cells []uint64, seen, window uint64) uint64 {
+	if r.window(seen) == window {
+		return r.count(seen)
+	}
+	cell := atomic.LoadUint64(&cells[window%r.cells])
+	return r.count(cell >> r.shift(cell, window))
+}
+
+func (r *sliding) Shape() state.Shape { return state.Shape{Cells: int(r.cells)} }
 
 func (r *sliding) Take(s state.State, seen uint64, now int64, op state.Op) (state.Outcome, state.Receipt) {
 	present := r.grid.Index(now)
@@ -106,11 +131,11 @@ func (r *sliding) Take(s state.State, seen uint64, now int64, op state.Op) (stat
 	out := admit(r.n, used, op)
 	granted := out.Status == state.Granted
 	if granted && op.Cost > 0 {
-		newest = r.counter(present, 0)
+		newest = present
 	}
 	if !op.Brief {
 		if newest != 0 {
-			out.ResetAfter = state.Until(r.expiry(r.window(newest)), now)
+			out.ResetAfter = state.Until(r.expiry(newest), now)
 		}
 		if curable(out) {
 			out.RetryAfter = state.Until(r.freed(s.Cells, seen, present, used+uint64(op.Cost)-uint64(r.n)), now)
@@ -161,10 +186,15 @@ func (r *sliding) add(s state.State, seen, present, units uint64) bool {
 // sub-window: a stalled caller would otherwise undo a refund, or erase a newer
 // count.
 func (r *sliding) close(cells []uint64, counter uint64) {
-	cell := &cells[r.window(counter)%r.slots]
+	cell := &cells[r.window(counter)%r.cells]
 	for {
 		old := atomic.LoadUint64(cell)
-		if r.window(old) >= r.window(counter) || atomic.CompareAndSwapUint64(cell, old, counter) {
+		if r.window(old) >= r.window(counter) {
+			return
+		}
+		kept := (r.slots-1)/r.cells + 1
+		earlier := r.fields(old) << r.shift(counter, r.window(old)) & (1<<(kept*uint64(r.fieldBits)) - 1)
+		if atomic.CompareAndSwapUint64(cell, old, counter|earlier) {
 			return
 		}
 	}
@@ -182,17 +212,19 @@ func (r *sliding) Refund(s state.State, seen uint64, now int64, f state.Refund) 
 		if !f.Exclusive {
 			return state.NeedsLock
 		}
-		word = &s.Cells[window%r.slots]
+		word = &s.Cells[window%r.cells]
 		old = atomic.LoadUint64(word)
 	case seen&sealed != 0:
 		// The count is final in the head. Finish the advance, then try the cell.
 		r.add(s, seen, present, 0)
 		return state.Retry
 	}
-	if r.window(old) != window || r.count(old) == r.maxCount {
+	shift := r.shift(old, window)
+	count := r.count(old >> shift)
+	if count == 0 || count == r.maxCount {
 		return state.Granted
 	}
-	if !atomic.CompareAndSwapUint64(word, old, old-min(r.count(old), uint64(f.Units))) {
+	if !atomic.CompareAndSwapUint64(word, old, old-min(count, uint64(f.Units))<<shift) {
 		return state.Retry
 	}
 	return state.Granted
@@ -216,8 +248,8 @@ func (r *sliding) Import(cells []uint64, now int64, usage []state.Entry) uint64 
 	present := r.grid.Index(now)
 	// The cells may be those of a key that was reset while a caller was about
 	// to close an earlier sub-window. None of them is left older than that.
-	for i := range cells {
-		atomic.StoreUint64(&cells[i], r.counter(present-1, 0))
+	for window := present - r.cells; window < present; window++ {
+		atomic.StoreUint64(&cells[window%r.cells], r.counter(window, 0))
 	}
 	head := uint64(0)
 	for _, e := range usage {
@@ -225,8 +257,10 @@ func (r *sliding) Import(cells []uint64, now int64, usage []state.Entry) uint64 
 		case window == present:
 			head = min(ratio.Add(head, e.Num), r.maxCount)
 		case window >= present-r.slots:
-			cell := &cells[window%r.slots]
-			atomic.StoreUint64(cell, r.counter(window, ratio.Add(r.count(atomic.LoadUint64(cell)), e.Num)))
+			cell := &cells[window%r.cells]
+			old := atomic.LoadUint64(cell)
+			shift := r.shift(old, window)
+			atomic.StoreUint64(cell, old+min(e.Num, r.maxCount-r.count(old>>shift))<<shift)
 		}
 	}
 	return r.counter(present, head)

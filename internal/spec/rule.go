@@ -60,7 +60,9 @@ type Cycle struct {
 type Builder struct {
 	Wall *clock.Wall // has the origin of the rules' times; nil for rules that are only checked
 	// Replicas, if over 1, makes each rule enforce only one replica's share.
-	Replicas  int64
+	Replicas int64
+	// Ceiling, if set, is the highest n that the rules' states have been under.
+	Ceiling   int64
 	calendars map[calendarID]*calendar.Calendar
 }
 
@@ -84,6 +86,9 @@ func (b *Builder) Rule(s Spec, c Cycle) (r *Rule, err error) {
 	}
 	if r.Rule, err = s.kind().rule(s.Share(max(b.Replicas, 1)), b.wall().Origin(), r.Calendar); err != nil {
 		return nil, fmt.Errorf("limit %q: %w", s, err)
+	}
+	if packing, ok := r.Rule.(state.Packing); ok && b.Ceiling > 0 {
+		r.Rule = packing.Packed(b.Ceiling)
 	}
 	if gated, ok := r.Rule.(state.Gated); ok {
 		r.Gate = gated.Gate()

@@ -64,6 +64,12 @@ type Growing interface {
 	Copy(to, from []uint64, now int64)
 }
 
+// Packing is a Rule that needs fewer cells if its counts may saturate sooner.
+type Packing interface {
+	// Packed returns the same rule, with counts that stop at no less than 1.4 times n.
+	Packed(n int64) Rule
+}
+
 // Turn is a stretch of a key's queue, on a scale that its Rule chooses.
 type Turn struct{ From, To uint64 }
 

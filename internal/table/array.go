@@ -35,18 +35,21 @@ type Array struct {
 	keyWords int32
 	lines    int32 // cache lines to prefetch; 0 if the table is likely to be cached
 	class    class
+	takesNew bool // of the array before it, while that is being moved
 
 	shard *Shard
-	limit int                   // the most slots that may be taken
+	limit int                   // the slots that may be taken before it is renewed
 	next  atomic.Pointer[Array] // where Moved keys are
 	arena
 
 	// Guarded by the shard's lock. Removed keys are taken but not live.
 	taken, live int
+	cursor      int // the next slot to sweep or move
 }
 
 // sizeFor returns the slots of an array for this many keys, and how many of them
-// may be taken. That always leaves an empty slot, which is what ends a probe.
+// may be taken. That, and the few taken during a sweep, always leaves an empty slot,
+// which is what ends a probe.
 func sizeFor(keys, stride int) (slots, limit int) {
 	slots = max(int(int64(keys)*rebuiltDen/rebuiltNum)+1, minSlots)
 	limit = slots * fullNum / fullDen
@@ -91,7 +94,7 @@ func (a *Array) Prefetch(k Key) {
 }
 
 // Find returns k's slot, which may be Dropped, or else the Empty one that would
-// take it. It follows a key that has Moved.
+// take it. It follows a key that has Moved, or that may have been added to the next array.
 func (a *Array) Find(k Key) Slot {
 	if k.class() == long {
 		return a.findLong(k)
@@ -99,17 +102,18 @@ func (a *Array) Find(k Key) Slot {
 	// This loop makes no calls, and so keeps its variables in registers.
 	for at := a.home(k.Hash()); ; {
 		seen := a.head(at)
-		switch {
-		case seen == state.Empty:
-			return Slot{a, at, seen}
-		case a.words[at-1] != k.last || !a.hasBody(at, k.data):
+		if seen != state.Empty && (a.words[at-1] != k.last || !a.hasBody(at, k.data)) {
 			at = a.after(at)
-		case seen == state.Moved:
-			a = a.next.Load()
-			at = a.home(k.Hash())
-		default:
+			continue
+		}
+		if seen >= state.First {
 			return Slot{a, at, seen}
 		}
+		next := a.onward(seen)
+		if next == nil {
+			return Slot{a, at, seen}
+		}
+		a, at = next, next.home(k.Hash())
 	}
 }
 
@@ -119,11 +123,22 @@ func (a *Array) findLong(k Key) Slot {
 		if seen != state.Empty && (a.words[at-1] != k.last || string(a.longKey(at)) != k.data) {
 			continue
 		}
-		if seen == state.Moved {
-			return a.next.Load().findLong(k)
+		if seen < state.First {
+			if next := a.onward(seen); next != nil {
+				return next.findLong(k)
+			}
 		}
 		return Slot{a, at, seen}
 	}
+}
+
+// onward returns the array in which to look for a key whose head is not live in a, or nil.
+// One with other contents is no place to find a key absent: it may have come to a since.
+func (a *Array) onward(seen uint64) *Array {
+	if next := a.next.Load(); next != nil && (next.takesNew || seen == state.Moved) {
+		return next
+	}
+	return nil
 }
 
 // Next returns the array that a's keys are being moved to, or nil.
@@ -138,16 +153,25 @@ func (a *Array) vacancy(hash uint32) int {
 	return at
 }
 
-// Slots yields every slot whose head is live. The shard must be locked.
-func (a *Array) Slots() iter.Seq[Slot] {
+// Piece is some of an array's slots.
+type Piece struct {
+	a        *Array
+	from, to int
+}
+
+// Slots yields those of p's slots whose head is live. The shard must be locked.
+func (p Piece) Slots() iter.Seq[Slot] {
 	return func(yield func(Slot) bool) {
-		for at := int(a.keyWords); at < len(a.words); at += int(a.stride) {
-			if seen := a.head(at); seen >= state.First && !yield(Slot{a, at, seen}) {
+		for at := p.from + int(p.a.keyWords); at < p.to; at += int(p.a.stride) {
+			if seen := p.a.head(at); seen >= state.First && !yield(Slot{p.a, at, seen}) {
 				return
 			}
 		}
 	}
 }
+
+// Slots is Piece.Slots for the whole of a.
+func (a *Array) Slots() iter.Seq[Slot] { return Piece{a, 0, len(a.words)}.Slots() }
 
 // Slot is where a lookup ended, and the head that it saw there.
 type Slot struct {

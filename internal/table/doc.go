@@ -20,7 +20,8 @@
 //
 //   - A slot's key is written before its head leaves Empty, and never again. So
 //     a CAS on a head can never charge another key.
-//   - A key has at most one slot in an array.
+//   - A key has at most one slot in an array, and is added to the next array only once
+//     it can never be live in this one again.
 //   - Moved and Dropped are set by a CAS on the word that grants race on. So
 //     either the grant fails and starts again, or the move does.
 //   - A word's new copy is complete before its head says Moved, and nobody uses the

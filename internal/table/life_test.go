@@ -22,7 +22,7 @@ func TestALogMovedWithinItsArrayLeavesItsCellsAsLitter(t *testing.T) {
 	f.take("k", 10_000)
 	s := f.Find(f.Key("k"))
 	a := s.Array
-	from, to := s.Word(f.rule.Rule), a.Load(&a.At(a.Alloc(int(f.rule.Width)))[0], f.rule.Rule)
+	from, to := s.Word(&f.rule.Rule), a.Load(&a.At(a.Alloc(int(f.rule.Width)))[0], &f.rule.Rule)
 	require.False(t, a.littered())
 	from.MoveTo(&to, &f.Bound)
 	require.True(t, a.littered())

@@ -1,6 +1,7 @@
 package table
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -23,29 +24,10 @@ func (c *fakeClock) Now() time.Time { return time.Unix(0, int64(c.now)) }
 type fixture struct {
 	*Table
 	Bound
-	time *fakeClock
-	spec spec.Spec
-	rule *underRule
-}
-
-// underRule is the Contents of the arrays whose keys have one rule.
-type underRule struct {
-	*spec.Rule
-	bound *Bound
-}
-
-func (r *underRule) Next() (Contents, int) { return r, int(r.Width) }
-
-func (r *underRule) Sweep(s Slot, now int64) {
-	if w := s.Word(r.Rule); w.DropIfIdle(s.Account(r.bound), now) {
-		s.Remove()
-	}
-}
-
-func (r *underRule) Move(s Slot) {
-	next := s.Successor()
-	from, to := s.Word(r.Rule), next.Word(next.Array.Contents.(*underRule).Rule)
-	from.MoveTo(&to, r.bound)
+	time  *fakeClock
+	spec  spec.Spec
+	rule  *Words
+	first Contents // of new arrays, if not rule
 }
 
 func newFixture(t *testing.T, text string) *fixture {
@@ -65,7 +47,7 @@ func (f *fixture) setN(t *testing.T, n int64) {
 	s.N = n
 	rule, err := (&spec.Builder{Wall: clock.FixedWall(time.Unix(0, 0))}).Rule(s, spec.Cycle{})
 	require.NoError(t, err)
-	f.rule = &underRule{rule, &f.Bound}
+	f.rule = &Words{*rule, &f.Bound}
 	f.eachArray(func(a *Array) { a.Rebuild(f.rule.Next()) })
 }
 
@@ -88,7 +70,7 @@ func (f *fixture) take(key string, cost int64) state.Outcome {
 	out, _ := f.rule.Take(state.State{}, state.Empty, f.clock.Now(), state.Op{Cost: cost, Mode: state.Peek})
 	switch {
 	case s.Live():
-		w := s.Word(f.rule.Rule)
+		w := s.Word(&f.rule.Rule)
 		if out, _ = w.Take(f.clock.Now(), op); out.Status != state.NeedsCells {
 			return out
 		}
@@ -97,9 +79,9 @@ func (f *fixture) take(key string, cost int64) state.Outcome {
 	case !f.Claim(0):
 		return state.Outcome{Status: state.Full}
 	default:
-		s = sh.Add(k, s, f.rule.Next)
+		s = sh.Add(k, s, cmp.Or[Contents](f.first, f.rule).Next)
 	}
-	w := s.Word(f.rule.Rule)
+	w := s.Word(&f.rule.Rule)
 	out, _ = w.Prepare(s.Account(&f.Bound), op)
 	return out
 }
@@ -108,7 +90,7 @@ func (f *fixture) delete(key string) {
 	k := f.Key(key)
 	defer f.Lock(k).Unlock(k)
 	if s := f.Find(k); s.Live() {
-		w := s.Word(f.rule.Rule)
+		w := s.Word(&f.rule.Rule)
 		w.Drop(s.Account(&f.Bound))
 		s.Remove()
 	}
@@ -121,11 +103,11 @@ func (f *fixture) check(t *testing.T) {
 	f.eachArray(func(a *Array) {
 		live := 0
 		for s := range a.Slots() {
-			w := s.Word(f.rule.Rule)
+			w := s.Word(&f.rule.Rule)
 			live, bytes = live+1, bytes+s.Account(&f.Bound).weigh(&w)
 		}
 		require.Equal(t, live, a.live)
-		require.LessOrEqual(t, a.taken, a.limit)
+		require.LessOrEqual(t, a.taken, a.limit+1+int(a.slots)/f.piece)
 		require.Nil(t, a.Next())
 		keys += int64(live)
 	})
@@ -147,7 +129,7 @@ func TestTableAgreesWithMap(t *testing.T) {
 				f, keys := newFixture(t, limit), 6000
 				if constantHash {
 					f.collide()
-					keys = 600
+					keys, f.piece = 600, 16
 				}
 				runAgainstMap(t, f, keys, counts)
 			})
@@ -243,9 +225,11 @@ func TestIdleKeysOfAnotherLengthLeave(t *testing.T) {
 	for i := range 5000 {
 		f.take(fmt.Sprintf("%040d", i), 1)
 	}
-	f.time.now += time.Minute
+	f.time.now += 2 * time.Minute
 	for i := range 20000 {
+		f.time.now += 40 * time.Microsecond
 		f.take(fmt.Sprint(i), 1)
+		f.Tend(f.clock.Now())
 	}
 	require.Equal(t, 20000, f.Len())
 }
@@ -277,4 +261,54 @@ func TestLogSurvivesTheLifeCounterWrapping(t *testing.T) {
 		require.Equal(t, state.Granted, f.take("a", 1).Status)
 		require.Equal(t, state.Limited, f.take("a", 1).Status)
 	}
+}
+
+// counted counts the slots that it is asked to sweep or move.
+type counted struct {
+	*Words
+	slots *int
+}
+
+func (c counted) Next() (Contents, int) { return c, int(c.Width) }
+
+func (c counted) Sweep(p Piece, now int64) {
+	*c.slots += (p.to - p.from) / int(p.a.stride)
+	c.Words.Sweep(p, now)
+}
+
+func (c counted) Move(p Piece) {
+	*c.slots += (p.to - p.from) / int(p.a.stride)
+	for s := range p.Slots() {
+		from, to := s.Word(&c.Rule), s.Successor().Word(&c.Rule)
+		from.MoveTo(&to, c.Bound)
+	}
+}
+
+func TestNoCallDoesMoreThanAFewPieces(t *testing.T) {
+	const keys = 30_000
+	f, slots := newFixture(t, "fixed-window 1/s"), 0
+	f.shardMask, f.first = 0, counted{f.rule, &slots}
+	bounded := func(call func()) {
+		slots = 0
+		call()
+		require.LessOrEqual(t, slots, 5*f.piece)
+	}
+	fill := func() {
+		for i := range keys {
+			bounded(func() { require.Equal(t, state.Granted, f.take(fmt.Sprint(i), 1).Status) })
+		}
+	}
+	fill()
+	f.time.now += time.Second
+	for f.Len() > 0 {
+		bounded(func() { require.True(t, f.FindRoom()) })
+	}
+	fill()
+	f.time.now += time.Hour
+	for calls := 0; f.Array(f.Key("0")) != nil; calls++ {
+		require.Less(t, calls, keys)
+		f.time.now += time.Millisecond
+		bounded(func() { f.Tend(f.clock.Now()) })
+	}
+	require.Zero(t, f.Len())
 }

@@ -1,20 +1,85 @@
 package table
 
-import "github.com/weir/weir/internal/view"
+import (
+	"math"
 
-// Rebuild replaces an array of a locked shard by one with these contents. Callers keep
-// using its keys meanwhile.
-func (a *Array) Rebuild(c Contents, width int) { a.rebuild(c, width, 0) }
+	"github.com/weir/weir/internal/view"
+)
 
-func (a *Array) rebuild(c Contents, width, extra int) *Array {
+// An array is renewed in two passes, each a piece at a time. The first sweeps it. If it is
+// then full or wasteful, the second moves its keys to the next array, which meanwhile
+// takes the new ones. Everything here needs the shard's lock.
+
+// whole is the budget that finishes a pass.
+const whole = math.MaxInt
+
+// renew goes on with a's passes for about budget slots. It returns what is left of the
+// budget, and whether both are over. Only keys that were idle at now are dropped.
+func (a *Array) renew(budget int, now int64) (left int, over bool) {
+	if a.Next() == nil {
+		from, to := a.piece(budget)
+		a.shard.sweptAt = max(a.shard.sweptAt, now)
+		a.Contents.Sweep(Piece{a, from, to}, now)
+		if budget -= (to - from) / int(a.stride); a.cursor != 0 {
+			return 0, false
+		}
+		if !a.needsNext() {
+			return budget, true
+		}
+		// Each key that is added from now on moves a piece.
+		contents, width := a.Contents.Next()
+		a.begin(contents, width, int(a.slots)/a.shard.table.piece, true)
+	}
+	return a.move(budget)
+}
+
+// piece returns the next slots of the pass.
+func (a *Array) piece(budget int) (from, to int) {
+	from = a.cursor
+	to = from + min(budget, (len(a.words)-from)/int(a.stride))*int(a.stride)
+	a.cursor = to % len(a.words)
+	return from, to
+}
+
+// needsNext reports whether a is full or wasteful. If it is empty, it removes it instead.
+func (a *Array) needsNext() bool {
+	if a.live == 0 {
+		a.shard.publish(a.class, nil)
+		return false
+	}
+	slots, _ := sizeFor(a.live, int(a.stride))
+	return a.taken > a.limit || a.live*4 < a.taken*3 || uint64(slots)*4 < a.slots*3 || a.litter > (len(a.words)+a.used)/8
+}
+
+func (a *Array) begin(c Contents, width, extra int, takesNew bool) {
 	next := a.shard.newArray(a.class, c, width, a.live+extra)
+	next.takesNew, a.cursor = takesNew, 0
 	// Set before any head says Moved, so that callers can always follow.
 	a.next.Store(next)
-	for s := range a.Slots() {
-		a.Contents.Move(s)
+}
+
+func (a *Array) move(budget int) (left int, over bool) {
+	from, to := a.piece(budget)
+	a.Contents.Move(Piece{a, from, to})
+	if to < len(a.words) {
+		return 0, false
 	}
-	a.shard.publish(a.class, next)
-	return next
+	a.shard.publish(a.class, a.Next())
+	return budget - (to-from)/int(a.stride), true
+}
+
+// Rebuild replaces an array from Shard.Arrays by one with these contents. Callers keep
+// using its keys meanwhile.
+func (a *Array) Rebuild(c Contents, width int) {
+	a.begin(c, width, 0, false)
+	a.move(whole)
+}
+
+// Tidy rebuilds an array from Shard.Arrays if that would give much memory back.
+func (a *Array) Tidy() {
+	if a.needsNext() {
+		a.Rebuild(a.Contents.Next())
+	}
 }
 
 // Successor returns a new slot for s's key, in the array that replaces its own.
@@ -31,14 +96,4 @@ func (s Slot) Successor() Slot {
 	to.taken++
 	to.live++
 	return Slot{Array: to, at: at}
-}
-
-// Tidy rebuilds an array of a locked shard if that would give much memory back.
-func (a *Array) Tidy() {
-	switch slots, _ := sizeFor(a.live, int(a.stride)); {
-	case a.live == 0:
-		a.shard.publish(a.class, nil)
-	case a.live*4 < a.taken*3 || uint64(slots)*4 < a.slots*3 || a.litter > (len(a.words)+a.used)/8:
-		a.Rebuild(a.Contents.Next())
-	}
 }

@@ -1,61 +1,127 @@
 package table
 
 import (
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/weir/weir/internal/state"
 )
 
-// sweepInterval is how often a full table looks for idle keys.
-const sweepInterval = int64(time.Second)
+const (
+	// restAfterRound is also how long a key must have been idle for an ordinary round to
+	// drop it. One that is still in use would only come back, under a lock.
+	restAfterRound = int64(time.Minute)
+	restAfterPiece = int64(time.Millisecond)
+	// fullInterval is how often a full table starts a round.
+	fullInterval = int64(time.Second)
+	// fullPieces is the most that a new key does to find room.
+	fullPieces = 4
+)
+
+// rounds is the progress of the sweep that goes round and round a table's arrays.
+type rounds struct {
+	due     atomic.Int64 // of the next piece
+	fullDue atomic.Int64 // when a full table may start a round
+	urgent  atomic.Bool  // a full table started this one
+
+	mu    sync.Mutex
+	shard int
+	class class
+	left  int // shards in this round
+}
 
 // Full is the answer to a new key that the bound refuses.
 func Full() (state.Outcome, state.Receipt) {
-	return state.Outcome{Status: state.Full, RetryAfter: sweepInterval}, state.Receipt{}
+	return state.Outcome{Status: state.Full, RetryAfter: fullInterval}, state.Receipt{}
 }
 
 // Sweep drops the idle keys and gives their memory back.
 func (t *Table) Sweep() {
 	for sh := range t.EachShard {
 		for a := range sh.Arrays() {
-			a.sweep()
-			a.Tidy()
+			a.cursor = 0
+			a.renew(whole, t.clock.Now())
 		}
 	}
 }
 
-// SweepIfDue sweeps unless someone has in the last sweepInterval, and reports
-// whether it did.
-func (t *Table) SweepIfDue() bool {
-	due, now := t.nextSweep.Load(), t.clock.Now()
-	if now < due || !t.nextSweep.CompareAndSwap(due, now+sweepInterval) {
+// Tend does a piece of the round, if one is due. It never waits for a lock, and the caller
+// must hold none.
+func (t *Table) Tend(now int64) {
+	if now >= t.rounds.due.Load() {
+		t.tend(now)
+	}
+}
+
+func (t *Table) tend(now int64) {
+	r := &t.rounds
+	if !r.mu.TryLock() {
+		return
+	}
+	defer r.mu.Unlock()
+	if now < r.due.Load() {
+		return
+	}
+	if r.left == 0 {
+		r.left = len(t.shards)
+		r.due.Store(now)
+	}
+	// The pace is kept on average, so that few calls still get round in the end.
+	r.due.Add(restAfterPiece)
+	t.advance(t.piece, now, (*sync.Mutex).TryLock)
+}
+
+// FindRoom does a few pieces of a round for a new key that the bound has refused, and
+// reports whether it did. Such rounds drop every idle key, and start once in fullInterval.
+func (t *Table) FindRoom() bool {
+	r, now := &t.rounds, t.clock.Now()
+	if now < r.fullDue.Load() && !r.urgent.Load() || !r.mu.TryLock() {
 		return false
 	}
-	t.Sweep()
-	// Counted from the end, or a sweep slower than the interval would never rest.
-	t.nextSweep.Store(t.clock.Now() + sweepInterval)
+	defer r.mu.Unlock()
+	if now >= r.fullDue.Load() {
+		// One more, since part of the first shard was swept earlier.
+		r.left = len(t.shards) + 1
+		r.fullDue.Store(now + fullInterval)
+		r.urgent.Store(true)
+		r.due.Store(now + restAfterPiece)
+	}
+	t.advance(fullPieces*t.piece, now, func(mu *sync.Mutex) bool { mu.Lock(); return true })
 	return true
 }
 
-// sweepOthers sweeps a locked shard's arrays besides the one being added to,
-// which sweeps itself as it fills. Keys of a length that no longer
-// arrives would otherwise stay for good. The next round waits for enough new keys
-// to pay for this one.
-func (sh *Shard) sweepOthers(except class) {
-	sh.sweepIn = 0
-	for a := range sh.Arrays() {
-		if a.class != except {
-			a.sweep()
-			a.Tidy()
-		}
-		sh.sweepIn += a.live
+func (t *Table) advance(budget int, now int64, lock func(*sync.Mutex) bool) {
+	r, idleAt := &t.rounds, now
+	if !r.urgent.Load() {
+		idleAt = max(now-restAfterRound, 0)
 	}
+	for ; r.left > 0; r.left-- {
+		sh := &t.shards[r.shard]
+		if budget <= 0 || !lock(&sh.mu) {
+			return
+		}
+		if budget = sh.renew(&r.class, budget, idleAt) - 1; r.class < classes {
+			return
+		}
+		r.shard, r.class = (r.shard+1)%len(t.shards), 0
+	}
+	r.urgent.Store(false)
+	r.due.Store(now + restAfterRound)
 }
 
-func (a *Array) sweep() {
-	// An early time can only make a key look busier than it is.
-	now := a.shard.table.clock.Now()
-	for s := range a.Slots() {
-		a.Contents.Sweep(s, now)
+// renew goes on with a locked shard's arrays from class c, and unlocks it.
+func (sh *Shard) renew(c *class, budget int, now int64) int {
+	defer sh.mu.Unlock()
+	for over := true; *c < classes; *c++ {
+		if a := sh.table.array(*c, sh.number); a != nil && budget > 0 {
+			budget, over = a.renew(budget, now)
+		} else {
+			over = a == nil
+		}
+		if !over {
+			break
+		}
 	}
+	return budget
 }

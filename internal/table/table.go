@@ -20,10 +20,11 @@ type Contents interface {
 	// Next returns the contents of the array that will replace this one, and the words
 	// that each of its slots needs, with the head.
 	Next() (c Contents, width int)
-	// Sweep drops what in s would answer the same if it were new. now may be stale.
-	Sweep(s Slot, now int64)
-	// Move copies s to s.Successor(), and sets its head to Moved.
-	Move(s Slot)
+	// Sweep drops what in p would answer the same if it were new. now may be stale.
+	Sweep(p Piece, now int64)
+	// Move copies each slot of p that is not removed to its Successor, and sets every
+	// live head to Moved.
+	Move(p Piece)
 }
 
 // Table maps keys to slots. It is safe for concurrent use.
@@ -34,7 +35,8 @@ type Table struct {
 	clock       *clock.Source
 	shards      []Shard
 	cachedBytes int // prefetching pays in a table larger than this
-	nextSweep   atomic.Int64
+	piece       int // the slots that a call sweeps or moves
+	rounds      rounds
 }
 
 // row holds the arrays of one class, by shard.
@@ -46,12 +48,13 @@ type Shard struct {
 	table   *Table
 	number  uint8
 	lives   uint32 // locked words started, ever: an array would forget those that moved in
-	sweepIn int    // keys to add until it is next swept
+	sweptAt int64
 }
 
 // New returns an empty table with 1 shard, or else Shards.
 func New(c *clock.Source, shards int) *Table {
-	t := &Table{secret: newSecret(), clock: c, shardMask: uint64(shards - 1), cachedBytes: 4 << 20}
+	t := &Table{secret: newSecret(), clock: c, shardMask: uint64(shards - 1), cachedBytes: 4 << 20, piece: 256}
+	t.rounds.due.Store(restAfterRound)
 	t.shards = make([]Shard, shards)
 	for i := range t.shards {
 		t.shards[i].table, t.shards[i].number = t, uint8(i)
@@ -92,14 +95,15 @@ func (t *Table) Lock(k Key) *Shard {
 	return sh
 }
 
-// Unlock first gives back the memory that changes to k have left unused.
+// Unlock first renews a piece of k's array, if that is full or littered.
 func (sh *Shard) Unlock(k Key) {
 	defer sh.mu.Unlock()
-	if a := sh.table.Array(k); a != nil && a.littered() {
-		a.Tidy()
-	}
-	if sh.sweepIn < 0 {
-		sh.sweepOthers(k.class())
+	if a := sh.table.Array(k); a != nil && (a.taken > a.limit || a.littered() || a.Next() != nil) {
+		budget := sh.table.piece
+		if int(a.slots) <= 2*budget {
+			budget = whole // or a small table would spend much of its time as two
+		}
+		a.renew(budget, sh.table.clock.Now())
 	}
 }
 
@@ -121,11 +125,16 @@ func (t *Table) EachShard(yield func(*Shard) bool) {
 // Number is what Key.Shard returns for the shard's keys.
 func (sh *Shard) Number() uint8 { return sh.number }
 
-// Arrays yields the arrays of a locked shard.
+// Arrays yields the arrays of a locked shard, and first finishes their moves.
 func (sh *Shard) Arrays() iter.Seq[*Array] {
 	return func(yield func(*Array) bool) {
 		for c := range class(classes) {
-			if a := sh.table.array(c, sh.number); a != nil && !yield(a) {
+			a := sh.table.array(c, sh.number)
+			if a != nil && a.Next() != nil {
+				a.move(whole)
+				a = a.Next()
+			}
+			if a != nil && !yield(a) {
 				return
 			}
 		}

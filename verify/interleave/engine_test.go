@@ -43,6 +43,7 @@ type story struct {
 	maxKeys  int    // a sweep needs 1
 	setup    ops
 	threads  []ops
+	pieces   bool // an array is swept and moved a few slots at a time
 	collides bool
 	long     bool
 }
@@ -95,6 +96,9 @@ func (s *story) program() (build func() sched.Program, passed map[string]bool) {
 		must(err)
 		for _, table := range pry.Tables(e) {
 			*pry.Field[uint64](table, "shardMask") = 0 // All keys are in one shard.
+			if s.pieces {
+				pry.SetPiece(table, piece)
+			}
 		}
 		t := &telling{story: s, policies: policies, engine: e}
 		return sched.Program{Threads: t.begin(t.do, s.setup, s.threads), Check: func() error { return t.check(passed) }}

@@ -19,6 +19,8 @@ var (
 
 	// crowd fills a shard's first array, so that the next new key rebuilds it.
 	crowd = ops{take(0, 1), take(1, 1), take(2, 1), take(3, 1), take(4, 1), take(5, 1)}
+	// moving, in pieces, has swept that array and moved its first piece.
+	moving = slices.Concat(crowd, ops{take(6, 1), take(7, 1), take(8, 1)})
 	// idle leaves key 0 in the table with no usage.
 	idle = ops{take(0, 1), tick(lifetime)}
 	// due leaves key 0's ring with a head that the next grant must close.
@@ -65,6 +67,23 @@ var protocols = []scenario{
 		setup: crowd, threads: []ops{{take(6, 1)}, {take(0, 2)}, {tick(2)}}},
 	{name: "growth against two callers", algorithms: lockFree, n: 2, collides: true,
 		setup: crowd, threads: []ops{{take(6, 1)}, {take(0, 1)}, {take(0, 1)}}},
+
+	{name: "a move in pieces against grants", algorithms: all, n: 2, pieces: true,
+		setup: moving, threads: []ops{{take(9, 1), take(10, 1), take(11, 1)}, {take(0, 1), take(0, 1)}}},
+	{name: "a move in pieces against a new key", algorithms: all, n: 1, pieces: true,
+		setup: moving, threads: []ops{{take(9, 1)}, {peek(9, 1), take(9, 1)}}},
+	{name: "a move in pieces against a key's return", algorithms: lockFree, n: 1, pieces: true,
+		setup: slices.Concat(ops{take(12, 1), reset(12)}, crowd, ops{take(6, 1), take(7, 1)}), threads: []ops{{take(12, 1)}, {peek(12, 1), add(12)}}},
+	{name: "a move in pieces against SetLimit", algorithms: buckets, n: 2, pieces: true,
+		setup: moving, threads: []ops{{setLimit(3)}, {take(9, 2), take(9, 1)}}},
+	{name: "a round against a grant", algorithms: lockFree, n: 1, maxKeys: 2, collides: true,
+		setup: ops{take(0, 1), take(1, 1), tick(2 * 60)}, threads: []ops{{peek(1, 1)}, {take(0, 1), take(0, 1)}}},
+	{name: "a new key's early clock against a sweep", algorithms: []algorithm{bucket, fixed}, n: 1, maxKeys: 2,
+		setup: ops{take(1, 1)}, threads: []ops{{add(0)}, {take(0, 1), tick(4), take(1, 1), sweep()}}},
+	{name: "a new key's Allow against another", algorithms: []algorithm{bucket, fixed}, n: 1, maxKeys: 3,
+		setup: ops{take(1, 1)}, threads: []ops{{add(0)}, {batch(0)}, {tick(1)}}},
+	{name: "a new key's Allow against SetLimit", algorithms: []algorithm{bucket, fixed}, n: 1, maxKeys: 3,
+		setup: ops{take(1, 1)}, threads: []ops{{add(0), take(0, 2)}, {setLimit(3)}}},
 
 	{name: "Allow against a later grant", algorithms: all, n: 2, maxKeys: 1,
 		setup: ops{take(0, 1)}, threads: []ops{{allow(), allow()}, {tick(4), allow()}}},

@@ -57,6 +57,10 @@ var records = []story{
 		setup: slices.Concat(owing, ops{override(1)}), threads: []ops{{take(6, 1)}, {refund()}}},
 	{name: "undo after a rebuild", plans: []plan{plain}, collides: true, setup: crowd, threads: []ops{once, {take(0, 1), take(6, 1)}}},
 
+	{name: "a move in pieces against a first Take", plans: []plan{plain[:1]}, pieces: true, setup: moving, threads: []ops{{take(9, 1)}, {take(9, 2)}}},
+	{name: "a move in pieces against new rates", plans: []plan{plain[:1], raised[:1]}, pieces: true,
+		setup: moving, threads: []ops{{override(1), take(9, 1), take(10, 1)}, once}},
+
 	{name: "same columns against Takes", plans: []plan{plain}, setup: once, threads: []ops{{override(0)}, twice}},
 	{name: "new rates against a plain Take", plans: []plan{plain, raised}, collides: true, setup: once, threads: []ops{{override(1)}, once}},
 	{name: "new rates against a ring's Take", plans: []plan{general, {{"x", fixed, 3}, {"y", sliding, 2}}}, collides: true,

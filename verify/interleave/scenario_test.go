@@ -13,8 +13,10 @@ import (
 
 // Keys are numbered. All but far are in one shard.
 const (
-	far  = 9
+	far  = 15
 	none = -1
+
+	piece = 12 // slots, of a first array's 32
 )
 
 var keys = func() (keys [far + 1]string) {
@@ -34,6 +36,7 @@ func peek(key, cost int) op { return op{verb: "Peek", key: key, n: cost} }
 func batch(key int) op      { return op{verb: "Batch", key: key, n: 1} }
 func allow() op             { return op{verb: "Allow", n: 1} }
 func reset(key int) op      { return op{verb: "Reset", key: key} }
+func add(key int) op        { return op{verb: "Allow", key: key, n: 1} }
 func setLimit(n int) op     { return op{verb: "SetLimit", key: none, n: n} }
 func tick(seconds int) op   { return op{verb: "Tick", key: none, n: seconds} }
 func sweep() op             { return op{verb: "Sweep", key: none} }
@@ -53,6 +56,7 @@ type scenario struct {
 	maxKeys    int // 1 gives a table of one shard, and 0 the default
 	ownClock   bool
 	large      bool // Allow reads the clock early
+	pieces     bool // an array is swept and moved a few slots at a time
 	grows      bool // key 0's log starts with no spare cells
 	setup      ops
 	threads    []ops
@@ -91,6 +95,9 @@ func (s *scenario) program(a algorithm) (build func() sched.Program, passed map[
 		pry.Pin(limiter)
 		if s.large {
 			pry.Enlarge(limiter)
+		}
+		if s.pieces {
+			pry.SetPiece(pry.Table(limiter), piece)
 		}
 		// Growth multiplies a log's schedules, and has scenarios of its own.
 		if a == log && len(s.setup) > 0 && !s.grows {

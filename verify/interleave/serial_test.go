@@ -51,9 +51,9 @@ func (a algorithm) text(n int) string {
 type account struct {
 	algorithm algorithm
 	n         int
-	changed   int     // the time of the last grant or new limit
-	drained   int     // bucket: its level in quarters, plus n for each second so far
-	granted   [16]int // the others: units by second
+	changed   int      // the time of the last grant or new limit
+	drained   int      // bucket: its level in quarters, plus n for each second so far
+	granted   [144]int // the others: units by second
 
 	// bucket: the level and the n of the first call, which is at time 0 and is the one to refund
 	firstLevel, firstN int
@@ -84,7 +84,7 @@ func (a *account) apply(e *event, now int) bool {
 	room := max(a.n*quarters-used, 0) / quarters
 	switch e.verb {
 	case "Reset":
-		a.drained, a.granted = 0, [16]int{}
+		a.drained, a.granted = 0, [144]int{}
 	case "SetLimit":
 		a.n, a.drained, a.changed = e.n, e.n*now+used, now
 	case "Refund":

@@ -54,11 +54,11 @@ func (c *yieldingClock) Now() time.Time {
 	name, frames := stack()
 	if reader, ok := c.readers.Load(name); ok {
 		switch r := reader.(*reads); {
-		case bytes.Contains(frames, []byte(".rebuild(")):
+		case bytes.Contains(frames, []byte(".move(")):
 			r.copies++
-		case bytes.Contains(frames, []byte(".makeRoom(")):
+		case bytes.Contains(frames, []byte(".(*Shard).Unlock(")):
 			r.growths++
-		case !bytes.Contains(frames, []byte(".insert(")):
+		case !bytes.Contains(frames, []byte(".insert(")) && !bytes.Contains(frames, []byte(".FindRoom(")):
 			r.attempts++
 		}
 	}

@@ -201,7 +201,8 @@ func (u *Records) lookAndRun(who *Caller, c *Check, op state.Op) {
 	var room keyRoom
 	var receipt state.Receipt
 	t, k := u.key(&room, c.Ledger.Group, who)
-	for c.Out.Status = state.Retry; c.Out.Status >= state.Retry; {
+	c.Out.Status = state.Retry
+	for swept := false; c.Out.Status >= state.Retry; {
 		if c.word = findWord(t, k, c.Ledger); c.word.Live() {
 			c.Out, receipt = c.word.Take(u.clock.Now(), op)
 		} else {
@@ -211,8 +212,8 @@ func (u *Records) lookAndRun(who *Caller, c *Check, op state.Op) {
 		if needsRoom && (op.Mode != state.Peek || c.Ledger.Keys.Full(0)) {
 			c.Out, receipt = u.start(t, k, who, c, op)
 		}
-		if c.Out.Status == state.Full && t.SweepIfDue() {
-			c.Out.Status = state.Retry
+		if c.Out.Status == state.Full && !swept && t.FindRoom() {
+			c.Out.Status, swept = state.Retry, true
 		}
 	}
 	// This head is newer than the decision's time, and so must not be judged by it.

@@ -106,9 +106,23 @@ func (l *layouts) Next() (table.Contents, int) {
 	return l.records.newLayouts(), width
 }
 
-// Sweep leaves an idle word beside a busy one unless it is in the way, since starting it
+func (l *layouts) Sweep(p table.Piece, now int64) {
+	for s := range p.Slots() {
+		l.sweep(s, now)
+	}
+}
+
+func (l *layouts) Move(p table.Piece) {
+	for s := range p.Slots() {
+		move(s)
+		// A dead record too, or it could come back to life behind the move.
+		atomic.StoreUint64(s.Head(), state.Moved)
+	}
+}
+
+// sweep leaves an idle word beside a busy one unless it is in the way, since starting it
 // again takes a lock.
-func (l *layouts) Sweep(s table.Slot, now int64) {
+func (l *layouts) sweep(s table.Slot, now int64) {
 	var r record
 	if r.open(s); !r.alive() {
 		return
@@ -133,8 +147,8 @@ func (l *layouts) Sweep(s table.Slot, now int64) {
 	}
 }
 
-// Move sheds the parked columns, once all their words are dropped.
-func (l *layouts) Move(s table.Slot) {
+// move sheds the parked columns, once all their words are dropped.
+func move(s table.Slot) {
 	var r record
 	if r.open(s); !r.alive() {
 		return
@@ -149,5 +163,4 @@ func (l *layouts) Move(s table.Slot) {
 	to, head := place(next, r.layout.Base, parked)
 	atomic.StoreUint64(next.Head(), head)
 	r.moveTo(&to)
-	atomic.StoreUint64(s.Head(), state.Moved)
 }

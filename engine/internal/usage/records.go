@@ -50,6 +50,12 @@ func (u *Records) Policy() *plan.Policy { return u.policy.Load() }
 // Clock returns the clock that usage is counted on.
 func (u *Records) Clock() *clock.Source { return u.clock }
 
+// Tend does a piece of the work of giving idle records' memory back, if one is due.
+func (u *Records) Tend(now int64) {
+	u.tenants.Tend(now)
+	u.others.Tend(now)
+}
+
 // Caller is a request, and who it is from.
 type Caller struct {
 	Tenant, Subject string

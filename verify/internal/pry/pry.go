@@ -36,6 +36,12 @@ func Pin(l *weir.Limiter[string]) {
 // the clock before the head.
 func Enlarge(l *weir.Limiter[string]) { *Field[int](l, "shards", "table", "cachedBytes") = 0 }
 
+// Table returns l's table.
+func Table(l *weir.Limiter[string]) *table.Table { return *Field[*table.Table](l, "shards", "table") }
+
+// SetPiece sets how many slots a call sweeps or moves.
+func SetPiece(t *table.Table, slots int) { *Field[int](t, "piece") = slots }
+
 // Shards returns a function that gives a key's shard in a pinned Limiter.
 func Shards() func(key string) uint8 {
 	l, err := weir.New[string](weir.FixedWindow(1, time.Second))
@@ -43,7 +49,7 @@ func Shards() func(key string) uint8 {
 		panic(err)
 	}
 	Pin(l)
-	t := *Field[*table.Table](l, "shards", "table")
+	t := Table(l)
 	return func(key string) uint8 {
 		k := t.Key(key)
 		return uint8(*Field[uint64](&k, "route"))

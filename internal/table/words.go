@@ -1,0 +1,60 @@
+package table
+
+import (
+	"sync/atomic"
+
+	"github.com/weir/weir/internal/spec"
+	"github.com/weir/weir/internal/state"
+)
+
+// Words is the Contents of arrays whose slots each hold one Word, under one rule.
+type Words struct {
+	spec.Rule
+	Bound *Bound
+}
+
+// Words returns a's Contents, which must be Words.
+func (a *Array) Words() *Words { return a.Contents.(*Words) }
+
+// Next implements Contents.
+func (c *Words) Next() (Contents, int) { return c, int(c.Width) }
+
+// Sweep implements Contents.
+func (c *Words) Sweep(p Piece, now int64) {
+	busy := uint64(1<<64 - 1) // heads above it have usage
+	if c.Gate != nil {
+		busy = c.Gate.Floor(now)
+	}
+	for s := range p.Slots() {
+		if s.Seen > busy {
+			continue
+		}
+		if w := s.Word(&c.Rule); w.DropIfIdle(s.Account(c.Bound), now) {
+			s.Remove()
+		}
+	}
+}
+
+// Move implements Contents.
+func (c *Words) Move(p Piece) {
+	next := p.a.Next().Words()
+	for s := range p.Slots() {
+		to := s.Successor()
+		if next == c && c.Gate != nil {
+			// The first attempt of MoveTo, for a word that is only a head.
+			if atomic.StoreUint64(to.Head(), s.Seen); atomic.CompareAndSwapUint64(s.Head(), s.Seen, state.Moved) {
+				continue
+			}
+		}
+		from, w := s.Word(&c.Rule), to.Word(&next.Rule)
+		from.MoveTo(&w, c.Bound)
+	}
+}
+
+// Begin starts the word of a slot that Add has returned, under a rule with a Gate. The
+// caller has claimed its key.
+func (c *Words) Begin(s Slot, head uint64) {
+	w := s.Word(&c.Rule)
+	c.Bound.bytes.Add(s.Account(c.Bound).weigh(&w))
+	atomic.StoreUint64(s.Head(), head)
+}

@@ -1,6 +1,7 @@
 package latency_test
 
 import (
+	"fmt"
 	"math"
 	"math/bits"
 	"testing"
@@ -36,6 +37,15 @@ func (h *histogram) percentile(p float64) time.Duration {
 		}
 	}
 	return h.max
+}
+
+func (h *histogram) report(b *testing.B) {
+	b.ReportMetric(0, "ns/op")
+	for _, p := range []float64{50, 99, 99.9, 99.99} {
+		b.ReportMetric(float64(h.percentile(p)), fmt.Sprintf("p%v-ns", p))
+	}
+	b.ReportMetric(float64(h.max), "max-ns")
+	b.ReportMetric(float64(h.total), "calls")
 }
 
 func TestHistogramPercentiles(t *testing.T) {

@@ -1,8 +1,7 @@
-// Package latency_test times single calls on present keys while a table grows.
+// Package latency_test times single calls while a table grows, or is full.
 package latency_test
 
 import (
-	"fmt"
 	"runtime"
 	"sync/atomic"
 	"testing"
@@ -74,13 +73,8 @@ func measure(b *testing.B, im impl.Impl[string], newKeys int, timerOnly bool) {
 	}
 	require.Equal(b, s.total, s.granted, "every timed call must be a grant")
 
-	b.ReportMetric(0, "ns/op")
-	for _, p := range []float64{50, 99, 99.9, 99.99} {
-		b.ReportMetric(float64(s.percentile(p)), fmt.Sprintf("p%v-ns", p))
-	}
-	b.ReportMetric(float64(s.max), "max-ns")
+	s.report(b)
 	b.ReportMetric(100*float64(s.stalled)/float64(s.elapsed), "stalled-%")
-	b.ReportMetric(float64(s.total), "calls")
 	b.ReportMetric(float64(s.elapsed)/float64(b.N)/float64(newKeys), "ns/new-key")
 }
 

@@ -75,7 +75,8 @@ func BenchmarkAlgorithm(b *testing.B) {
 		// limit, and then stay because no new key pushes them out.
 		{limit: weir.LeakyBucket(1, impl.Day, 1), afterFill: weir.LeakyBucket(1e9, time.Second, 1)},
 		{limit: weir.FixedWindow(1e6, impl.Day)},
-		{limit: weir.SlidingWindow(1e6, impl.Day, 10), peers: []impl.Impl[string]{impl.HTTPRate()}},
+		// The fill takes four units, and a pass takes up to two.
+		{limit: weir.SlidingWindow(100, impl.Day, 10), passes: 48, peers: []impl.Impl[string]{impl.HTTPRate()}},
 		// The fill takes one entry, and a pass takes up to two.
 		{limit: weir.SlidingLog(logSize, impl.Day), passes: (logSize - 1) / 2},
 	} {

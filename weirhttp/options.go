@@ -11,13 +11,18 @@ type Option func(*options)
 type options struct {
 	name    string
 	legacy  bool
-	inBytes []string
 	refused http.Handler
-	bodies  sync.Map // of denials, by the limit's name, which no client chooses
+	*byName // apart, so that options stays comparable
+}
+
+// byName goes by limits' names, which no client chooses.
+type byName struct {
+	inBytes []string
+	bodies  sync.Map // of denials
 }
 
 func newOptions(opts []Option) *options {
-	o := &options{name: "default"}
+	o := &options{name: "default", byName: new(byName)}
 	for _, opt := range opts {
 		if opt != nil {
 			opt(o)

@@ -83,7 +83,8 @@ bench-once:
 profile:
 	@bash scripts/profile.sh $(ARGS)
 
-# Fails if a ratio to the floor is over 25% above its baseline. ARGS=-update rewrites
-# the baseline; ARGS=-prove shows a slowed build failing. Not in CI.
+# Fails if the working tree is over 25% slower than the commit BASE. ARGS=-prove shows
+# slowed builds failing. Not in CI.
+BASE = HEAD
 bench-guard:
-	cd bench && go run ./cmd/guard $(ARGS)
+	cd bench && go run ./cmd/guard -base '$(BASE)' $(ARGS)

@@ -2,8 +2,7 @@ package main
 
 import (
 	"io"
-	"os"
-	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -11,36 +10,27 @@ import (
 )
 
 func TestJudgeFailsOnlyPastTheMargin(t *testing.T) {
-	base := baseline{"a": 2, "b": 2}
-	require.NoError(t, judge(io.Discard, []result{{name: "a", ratio: 1}, {name: "b", ratio: 2.5}}, base))
-	err := judge(io.Discard, []result{{name: "a", ratio: 2.51}, {name: "b", ratio: 1}}, base)
+	// The second round is under load, and a turn stalls in each of the last two.
+	base := []float64{100, 300, 100, 100, 9000}
+	require.NoError(t, judge(io.Discard, []result{{"a", base, []float64{125, 375, 125, 9000, 125}}}))
+	err := judge(io.Discard, []result{{"a", base, []float64{126, 378, 126, 9000, 126}}, {"b", base, base}})
 	require.ErrorIs(t, err, errSlower)
-	assert.EqualError(t, err, "slower than the baseline by over 25%: a")
+	assert.EqualError(t, err, "slower than the base by over 25% in 1 of 2 benchmarks")
 }
 
-func TestLoadOnTheMachineCancels(t *testing.T) {
-	pairs := []pair{{20, 10}, {60, 30}, {900, 10}, {20, 900}, {40, 20}}
-	assert.Equal(t, 2.0, summarize("", pairs).ratio)
+func TestJudgeReportsWhatTheBaseLacks(t *testing.T) {
+	var out strings.Builder
+	times := []float64{100}
+	require.NoError(t, judge(&out, []result{{"old", times, times}, {"new", nil, times}}))
+	assert.Contains(t, out.String(), "not in the base new")
+	assert.ErrorContains(t, judge(io.Discard, []result{{"new", nil, times}}), "nothing was compared")
 }
 
-func TestBaselineMustCoverEveryWorkload(t *testing.T) {
-	_, err := load("baseline.json")
+func TestFastestReadsOnlyTheNamedBenchmark(t *testing.T) {
+	const out = "B/keys=1 \t 9\t 52.5 ns/op\t 1.000 granted\nB/keys=1 \t 9\t 41.5 ns/op\nB/keys=1K \t 9\t 7 ns/op\nPASS\n"
+	ns, err := fastest(out, "B/keys=1")
 	require.NoError(t, err)
-
-	partial := filepath.Join(t.TempDir(), "baseline.json")
-	require.NoError(t, os.WriteFile(partial, []byte(`{"allow/1k": 1}`), 0o600))
-	_, err = load(partial)
-	assert.ErrorContains(t, err, "no ratio for allow/1M")
-}
-
-func TestWorkloadsTakeThePathThatTheyName(t *testing.T) {
-	for _, w := range workloads() {
-		w.keys = min(w.keys, 1000)
-		_, err := w.measure(0)
-		require.NoError(t, err, w.name)
-
-		w.denied = !w.denied
-		_, err = w.measure(0)
-		assert.ErrorContains(t, err, "weir granted", w.name)
-	}
+	assert.Equal(t, 41.5, ns)
+	_, err = fastest(out, "B/keys=1M")
+	assert.ErrorIs(t, err, errMissing)
 }

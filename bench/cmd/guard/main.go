@@ -1,48 +1,31 @@
-// Guard fails when weir has become slower. It times a few workloads against the
-// floor (clock, hash, one CAS) in the same run, and compares the ratios with a
-// baseline. Ratios differ between processors, so on another machine start with
-// -update at a commit that you trust.
+// Guard fails when the working tree is slower than a commit. It builds the benchmarks
+// of both and runs them in turns, so it needs no figures from another machine.
 //
-// Run it from the bench module. It exits with 1 if a ratio has worsened past the
+// Run it from the bench module. It exits with 1 if a benchmark has slowed past the
 // margin, and with 2 on any other failure.
 package main
 
 import (
-	"encoding/json"
+	"context"
 	"errors"
 	"flag"
 	"fmt"
-	"io"
-	"math"
 	"os"
-	"strings"
-	"time"
+	"os/signal"
+	"path/filepath"
 )
-
-// margin is the share by which a ratio may exceed its baseline.
-const margin = 0.25
 
 const exitSlower, exitFailed = 1, 2
 
-var errSlower = errors.New("slower than the baseline")
-
 func main() {
-	path := flag.String("baseline", "cmd/guard/baseline.json", "the `file` of ratios to compare with")
-	budget := flag.Duration("time", 15*time.Second, "how long to measure, besides filling the tables")
-	update := flag.Bool("update", false, "rewrite the baseline")
-	prove := flag.Bool("prove", false, "show that the guard passes this build and fails a slowed one")
+	base := flag.String("base", "HEAD", "the `commit` to compare with")
+	rounds := flag.Int("rounds", 9, "how many turns each build has at each benchmark")
+	prove := flag.Bool("prove", false, "show that the working tree passes against itself, and a slowed copy fails")
 	flag.Parse()
 
-	var err error
-	switch {
-	case flag.NArg() > 0 || *budget <= 0 || *update && *prove:
-		err = errors.New("usage: guard [-update | -prove] [-baseline file] [-time positive-duration]")
-	case *update:
-		err = rewrite(*path, *budget)
-	case *prove:
-		err = demonstrate(*path, *budget)
-	default:
-		err = check(*path, *budget)
+	err := errors.New("usage: guard [-base commit | -prove] [-rounds positive-number]")
+	if flag.NArg() == 0 && *rounds > 0 {
+		err = guard(*base, *rounds, *prove)
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "guard:", err)
@@ -53,72 +36,31 @@ func main() {
 	}
 }
 
-// baseline maps each workload to its time as a multiple of the floor's.
-type baseline map[string]float64
+func guard(commit string, rounds int, prove bool) error {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	defer stop()
+	dir, err := os.MkdirTemp("", "weir-guard")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.RemoveAll(dir) }()
 
-func load(path string) (baseline, error) {
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return nil, err
-	}
-	var base baseline
-	if err := json.Unmarshal(data, &base); err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	for _, w := range workloads() {
-		if base[w.name] <= 0 {
-			return nil, fmt.Errorf("%s has no ratio for %s: run with -update", path, w.name)
-		}
-	}
-	return base, nil
-}
-
-func check(path string, budget time.Duration) error {
-	base, err := load(path)
-	if err != nil {
+	tree := program(filepath.Join(dir, "tree.exe"))
+	if err := tree.build(ctx, "."); err != nil {
 		return err
 	}
-	results, err := measureAll(budget)
-	if err != nil {
+	if prove {
+		return demonstrate(ctx, dir, tree, rounds)
+	}
+	base, archive := program(filepath.Join(dir, "base.exe")), filepath.Join(dir, "base.tar")
+	if _, err := output(ctx, "git", "-C", "..", "archive", "-o", archive, "--end-of-options", commit); err != nil {
 		return err
 	}
-	return judge(os.Stdout, results, base)
-}
-
-func rewrite(path string, budget time.Duration) error {
-	results, err := measureAll(budget)
-	if err != nil {
+	if _, err := output(ctx, "tar", "-xf", archive, "-C", dir); err != nil {
 		return err
 	}
-	base := baseline{}
-	for _, r := range results {
-		base[r.name] = math.Round(r.ratio*1000) / 1000
-	}
-	data, err := json.MarshalIndent(base, "", "\t")
-	if err != nil {
+	if err := base.build(ctx, filepath.Join(dir, "bench")); err != nil {
 		return err
 	}
-	if err := os.WriteFile(path, append(data, '\n'), 0o644); err != nil {
-		return err
-	}
-	return judge(os.Stdout, results, base)
-}
-
-// judge prints a table, and returns errSlower if a ratio is past the margin.
-func judge(out io.Writer, results []result, base baseline) error {
-	table := fmt.Sprintf("%-18s %8s %8s %6s %8s %7s\n", "workload", "weir ns", "floor ns", "ratio", "baseline", "change")
-	var slower []string
-	for _, r := range results {
-		change, verdict := r.ratio/base[r.name]-1, "ok"
-		if change > margin {
-			slower, verdict = append(slower, r.name), "SLOWER"
-		}
-		table += fmt.Sprintf("%-18s %8.1f %8.1f %6.2f %8.2f %+6.0f%%  %s\n",
-			r.name, r.weir, r.floor, r.ratio, base[r.name], 100*change, verdict)
-	}
-	_, err := io.WriteString(out, table)
-	if len(slower) > 0 {
-		return fmt.Errorf("%w by over %.0f%%: %s", errSlower, 100*margin, strings.Join(slower, ", "))
-	}
-	return err
+	return compare(ctx, base, tree, guarded(), rounds)
 }

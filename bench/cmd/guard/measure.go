@@ -1,141 +1,113 @@
 package main
 
 import (
+	"context"
+	"errors"
 	"fmt"
-	"runtime"
+	"os"
+	"os/exec"
+	"regexp"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
-
-	"github.com/weir/weir"
-	"github.com/weir/weir/bench/internal/impl"
 )
+
+// turnTime is how long a build is timed in one turn, besides filling its tables.
+const turnTime = 200 * time.Millisecond
+
+type benchmark struct {
+	name string
+	// runs split a turn, and the fastest counts. Each fills anew, so large tables have one.
+	runs int
+}
 
 const (
-	// passes is how often each workload is set up anew. That spreads its slices
-	// over the run, and over several hash seeds and places in memory.
-	passes = 3
-	// sliceKeys take a few milliseconds at most, so both slices of a pair meet
-	// much the same load on the machine.
-	sliceKeys = 16 * impl.Chunk
+	allow = "BenchmarkKeyed/impl=weir/keys=1K/key=16B/dist=uniform/path=grant"
+	batch = "BenchmarkKeyed/impl=weir-batch/keys=1K/key=16B/dist=uniform/path=grant"
+	take  = "BenchmarkEngine/impl=weir/tenants=1K/plan=tenant"
 )
 
-type workload struct {
-	name   string
-	impl   impl.Impl[string]
-	limit  weir.Limit
-	keys   int
-	key    func(int) string
-	denied bool
-}
-
-func workloads() []workload {
-	one, batch, grant := impl.Weir[string](), impl.WeirBatch[string](), impl.Granting()
-	return []workload{
-		{"allow/1k", one, grant, 1000, impl.Key16, false},
-		{"allow/1M", one, grant, 1e6, impl.Key16, false},
-		{"allow/1M/36-byte", one, grant, 1e6, impl.Key36, false},
-		{"batch/1k", batch, grant, 1000, impl.Key16, false},
-		{"batch/1M", batch, grant, 1e6, impl.Key16, false},
-		{"sliding-window/1M", one, weir.SlidingWindow(1e9, impl.Day, 10), 1e6, impl.Key16, false},
-		{"deny/1k", one, impl.Denying(), 1000, impl.Key16, true},
-		{"single", impl.Impl[string]{New: newSingle}, grant, 1, impl.Key16, false},
+func guarded() []benchmark {
+	return []benchmark{
+		{allow, 5},
+		{"BenchmarkKeyed/impl=weir/keys=1M/key=16B/dist=uniform/path=grant", 1},
+		{batch, 5},
+		{"BenchmarkKeyed/impl=weir-batch/keys=1M/key=16B/dist=uniform/path=grant", 1},
+		{"BenchmarkKeyed/impl=weir/keys=1/key=16B/dist=uniform/path=deny", 5},
+		{"BenchmarkSingle/impl=weir/path=grant", 5},
+		{take, 5},
+		{"BenchmarkEngine/impl=weir/tenants=1K/plan=nested", 5},
+		{"BenchmarkEngine/impl=weir/tenants=1K/plan=spent", 5},
 	}
 }
 
-// single ignores its keys.
-type single struct{ limiter *weir.Single }
+var errMissing = errors.New("no such benchmark")
 
-func newSingle(limit weir.Limit, _ int) impl.Limiter[string] {
-	l, err := weir.NewSingle(limit)
+// program is the path of a compiled test of package bench.
+type program string
+
+func (p program) build(ctx context.Context, module string, flags ...string) error {
+	_, err := output(ctx, "go", append([]string{"test", "-C", module, "-c", "-vet=off", "-o", string(p)}, flags...)...)
+	return err
+}
+
+// turn returns the nanoseconds of a call.
+func (p program) turn(ctx context.Context, b benchmark) (float64, error) {
+	pattern := "^" + strings.ReplaceAll(b.name, "/", "$/^") + "$"
+	out, err := output(ctx, string(p), "-test.run=^$", "-test.bench="+pattern, "-test.cpu=1",
+		fmt.Sprint("-test.count=", b.runs), fmt.Sprint("-test.benchtime=", turnTime/time.Duration(b.runs)))
 	if err != nil {
-		panic(err) // the limit is a constant
+		return 0, err
 	}
-	return single{l}
+	return fastest(out, b.name)
 }
 
-func (s single) Allow(string) bool { return s.limiter.Allow() }
-func (single) Close()              {}
-
-// pair is the nanoseconds a key of two adjacent slices.
-type pair struct{ weir, floor float64 }
-
-// result holds medians over a workload's pairs, so that an interrupted slice
-// counts for nothing.
-type result struct {
-	name               string
-	weir, floor, ratio float64
+func fastest(out, name string) (float64, error) {
+	var times []float64
+	line := regexp.MustCompile(`(?m)^` + regexp.QuoteMeta(name) + `\s.*\s(\S+) ns/op`)
+	for _, found := range line.FindAllStringSubmatch(out, -1) {
+		ns, err := strconv.ParseFloat(found[1], 64)
+		if err != nil {
+			return 0, err
+		}
+		times = append(times, ns)
+	}
+	if len(times) == 0 {
+		return 0, fmt.Errorf("%w: %s", errMissing, name)
+	}
+	return slices.Min(times), nil
 }
 
-func measureAll(budget time.Duration) ([]result, error) {
-	all := workloads()
-	pairs := make([][]pair, len(all))
-	for range passes {
-		for i, w := range all {
-			more, err := w.measure(budget / time.Duration(passes*len(all)))
-			if err != nil {
-				return nil, fmt.Errorf("%s: %w", w.name, err)
+// compare spreads each benchmark's turns over the whole run. The two turns of a round
+// are adjacent, so they meet much the same load, and each build goes first in turn.
+func compare(ctx context.Context, base, tree program, benchmarks []benchmark, rounds int) error {
+	results := make([]result, len(benchmarks))
+	for round := range rounds {
+		for i, b := range benchmarks {
+			r := &results[i]
+			r.name = b.name
+			for turn := range 2 {
+				isBase := (round+turn)%2 == 0
+				p, times := tree, &r.tree
+				if isBase {
+					p, times = base, &r.base
+				}
+				if ns, err := p.turn(ctx, b); err == nil {
+					*times = append(*times, ns)
+				} else if !isBase || !errors.Is(err, errMissing) {
+					return err
+				}
 			}
-			pairs[i] = append(pairs[i], more...)
 		}
 	}
-	results := make([]result, len(all))
-	for i, w := range all {
-		results[i] = summarize(w.name, pairs[i])
-	}
-	return results, nil
+	return judge(os.Stdout, results)
 }
 
-func summarize(name string, pairs []pair) result {
-	median := func(of func(pair) float64) float64 {
-		values := make([]float64, len(pairs))
-		for i, p := range pairs {
-			values[i] = of(p)
-		}
-		slices.Sort(values)
-		return values[len(values)/2]
+func output(ctx context.Context, name string, args ...string) (string, error) {
+	out, err := exec.CommandContext(ctx, name, args...).CombinedOutput()
+	if err != nil {
+		return "", fmt.Errorf("%s %s: %w\n%s", name, strings.Join(args, " "), err, out)
 	}
-	return result{
-		name:  name,
-		weir:  median(func(p pair) float64 { return p.weir }),
-		floor: median(func(p pair) float64 { return p.floor }),
-		ratio: median(func(p pair) float64 { return p.weir / p.floor }),
-	}
-}
-
-// measure alternates slices of the workload and of the floor on the same keys.
-func (w workload) measure(budget time.Duration) ([]pair, error) {
-	ours, floor := w.impl.New(w.limit, w.keys), impl.Floor().New(impl.Granting(), w.keys)
-	defer ours.Close()
-	defer floor.Close()
-	for _, l := range []impl.Limiter[string]{ours, floor} {
-		if err := impl.Fill(l, w.keys, w.key); err != nil {
-			return nil, err
-		}
-	}
-	keys := impl.Lookups(impl.Uniform(w.keys), w.key)
-	runtime.GC()
-
-	want := sliceKeys
-	if w.denied {
-		want = 0
-	}
-	var pairs []pair
-	count := len(keys) / sliceKeys
-	slice := func(i int) []string { return keys[i%count*sliceKeys:][:sliceKeys] }
-	for start := time.Now(); len(pairs) == 0 || time.Since(start) < budget; {
-		// Half a lap apart, so that neither brings the other's keys into the cache.
-		oursNs, granted := timed(ours, slice(len(pairs)))
-		floorNs, floorGranted := timed(floor, slice(len(pairs)+count/2))
-		if granted != want || floorGranted != sliceKeys {
-			return nil, fmt.Errorf("weir granted %d for %d, and the floor %d for %d", granted, want, floorGranted, sliceKeys)
-		}
-		pairs = append(pairs, pair{oursNs, floorNs})
-	}
-	return pairs, nil
-}
-
-func timed(l impl.Limiter[string], keys []string) (nsPerKey float64, granted int) {
-	start := time.Now()
-	granted = impl.Run(l, keys)
-	return float64(time.Since(start)) / float64(len(keys)), granted
+	return string(out), nil
 }

@@ -1,92 +1,62 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
-	"time"
 )
 
-// slowdowns make each of the guarded methods read the clock once more for a key.
-var slowdowns = []struct{ file, method, statement string }{
-	{"limiter.go", "Allow", "time.Now()"},
-	{"limiter.go", "AllowBatch", "for range keys { time.Now() }"},
-	{"single.go", "Allow", "time.Now()"},
-}
+// slowdown is a statement to put first in a method, and the benchmark that must notice.
+type slowdown struct{ file, method, statement, benchmark string }
 
-// demonstrate requires the guard to pass this build and to fail a slowed one.
-func demonstrate(path string, budget time.Duration) error {
-	fmt.Println("This build:")
-	unslowed := check(path, budget)
-	if unslowed != nil && !errors.Is(unslowed, errSlower) {
-		return unslowed
+// demonstrate requires the guard to pass tree against itself, and to fail each slowed copy.
+func demonstrate(ctx context.Context, dir string, tree program, rounds int) error {
+	slowed := program(filepath.Join(dir, "slowed.exe"))
+	for _, s := range []slowdown{
+		{"../limiter.go", "Allow", "time.Now()", allow},
+		{"../limiter.go", "AllowBatch", "for range keys { time.Now() }", batch},
+		{"../engine/take.go", "Take", "for range 3 { time.Now() }", take},
+	} {
+		overlay, err := s.writeOverlay(dir)
+		if err != nil {
+			return err
+		}
+		if err := slowed.build(ctx, ".", "-overlay", overlay); err != nil {
+			return err
+		}
+		only := []benchmark{{s.benchmark, 5}}
+		fmt.Printf("%s against itself:\n", s.method)
+		if err := compare(ctx, tree, tree, only, rounds); err != nil {
+			return err
+		}
+		fmt.Printf("%s with %q added:\n", s.method, s.statement)
+		if err := compare(ctx, tree, slowed, only, rounds); err == nil {
+			return fmt.Errorf("the slowed %s passed", s.method)
+		} else if !errors.Is(err, errSlower) {
+			return err
+		}
 	}
-	dir, err := os.MkdirTemp("", "weir-guard")
-	if err != nil {
-		return err
-	}
-	defer func() { _ = os.RemoveAll(dir) }()
-	overlay, err := writeOverlay("..", dir)
-	if err != nil {
-		return err
-	}
-	slowed := filepath.Join(dir, "guard.exe")
-	if err := run("go", "build", "-overlay", overlay, "-o", slowed, "./cmd/guard"); err != nil {
-		return fmt.Errorf("building the slowed guard: %w", err)
-	}
-
-	fmt.Println("\nWith one more reading of the clock for each key:")
-	err = run(slowed, "-baseline", path, "-time", budget.String())
-	if err == nil {
-		return errors.New("the slowed build passed")
-	}
-	if exit, ok := errors.AsType[*exec.ExitError](err); !ok || exit.ExitCode() != exitSlower {
-		return fmt.Errorf("running the slowed guard: %w", err)
-	}
-	if unslowed != nil {
-		return fmt.Errorf("the slowed build failed, but this one is also %w", unslowed)
-	}
-	fmt.Println("\nThe guard passed this build and failed the slowed one.")
+	fmt.Println("The guard passed the working tree, and failed each slowed copy.")
 	return nil
 }
 
-func run(name string, args ...string) error {
-	cmd := exec.Command(name, args...)
-	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
-	return cmd.Run()
-}
-
-// writeOverlay writes slowed copies of files in root to dir, and returns the
-// path of a file that names them for go build -overlay.
-func writeOverlay(root, dir string) (string, error) {
-	copies := map[string]string{}
-	for _, s := range slowdowns {
-		original := filepath.Join(root, s.file)
-		from, copied := copies[original]
-		if !copied {
-			from = original
-		}
-		source, err := os.ReadFile(from)
-		if err != nil {
-			return "", err
-		}
-		opening := regexp.MustCompile(`(?m)^func \(.+?\) ` + s.method + `\(.*?\{`)
-		if !opening.Match(source) {
-			return "", fmt.Errorf("%s has no method %s to slow", original, s.method)
-		}
-		copies[original] = filepath.Join(dir, s.file)
-		if err := os.WriteFile(copies[original], opening.ReplaceAll(source, []byte("$0 "+s.statement+";")), 0o600); err != nil {
-			return "", err
-		}
-	}
-	data, err := json.Marshal(map[string]any{"Replace": copies})
+// writeOverlay writes the slowed file to dir, and returns a path for go build -overlay.
+func (s slowdown) writeOverlay(dir string) (string, error) {
+	source, err := os.ReadFile(s.file)
 	if err != nil {
 		return "", err
 	}
-	overlay := filepath.Join(dir, "overlay.json")
-	return overlay, os.WriteFile(overlay, data, 0o600)
+	opening := regexp.MustCompile(`(?m)^func \(.+?\) ` + s.method + `\(.*?\{`)
+	if !opening.Match(source) {
+		return "", fmt.Errorf("%s has no method %s to slow", s.file, s.method)
+	}
+	slowed, overlay := filepath.Join(dir, "slowed.go"), filepath.Join(dir, "overlay.json")
+	data, err := json.Marshal(map[string]map[string]string{"Replace": {s.file: slowed}})
+	return overlay, errors.Join(err,
+		os.WriteFile(slowed, opening.ReplaceAll(source, []byte("$0 "+s.statement+";")), 0o600),
+		os.WriteFile(overlay, data, 0o600))
 }

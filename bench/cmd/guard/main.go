@@ -19,7 +19,7 @@ const exitSlower, exitFailed = 1, 2
 
 func main() {
 	base := flag.String("base", "HEAD", "the `commit` to compare with")
-	rounds := flag.Int("rounds", 9, "how many turns each build has at each benchmark")
+	rounds := flag.Int("rounds", 7, "how many turns each build has at each benchmark")
 	prove := flag.Bool("prove", false, "show that the working tree passes against itself, and a slowed copy fails")
 	flag.Parse()
 

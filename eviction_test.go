@@ -68,6 +68,21 @@ func TestFullTableFindsIdleKeysInEveryShard(t *testing.T) {
 	})
 }
 
+func TestFullSmallTableFindsItsOneIdleKeyAtOnce(t *testing.T) {
+	const keys = 10_000
+	for idle := range 10 {
+		l, clock := newKeyed[int](t, weir.TokenBucket(1, sec, 10), weir.WithMaxKeys(keys))
+		for key := range keys {
+			l.Take(key, 1)
+			if key != idle {
+				l.Take(key, 9)
+			}
+		}
+		clock.set(2 * sec)
+		require.True(t, l.Allow(-1))
+	}
+}
+
 func TestFullTableLooksForIdleKeysOnceASecond(t *testing.T) {
 	l, clock := newKeyed[string](t, weir.FixedWindow(1, ms), weir.WithMaxKeys(2))
 	require.True(t, l.Allow("a") && l.Allow("b"))

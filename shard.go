@@ -176,6 +176,13 @@ func (s *shards) reset(key string) {
 		return
 	}
 	k := s.table.Key(key)
+	if vacant := s.vacant.Load(); vacant != nil {
+		// Or a waiter could take an old turn on top of the new allowance.
+		all := &vacant[k.Shard()]
+		all.mu.Lock()
+		defer all.mu.Unlock()
+		delete(all.keys, key)
+	}
 	defer s.table.Lock(k).Unlock(k)
 	if slot := s.table.Find(k); slot.Live() {
 		w := slot.Word(&slot.Array.Words().Rule)

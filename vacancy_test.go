@@ -88,6 +88,31 @@ func TestVacantTurnsReturnToTheBucketAndEndWithTheirLimit(t *testing.T) {
 	})
 }
 
+func TestResetForgetsVacantTurns(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, err := weir.New[string](weir.LeakyBucket(1, time.Minute, 5))
+		require.NoError(t, err)
+		wait := func(patience time.Duration) error {
+			ctx, cancel := context.WithCancel(t.Context())
+			defer time.AfterFunc(patience, cancel).Stop()
+			_, err := l.Wait(ctx, "k", 1)
+			return err
+		}
+		require.True(t, l.Allow("k"))
+		for _, patience := range []time.Duration{sec, 2 * time.Minute} {
+			go wait(patience) //nolint:errcheck // only their turns matter
+			synctest.Wait()
+		}
+		time.Sleep(30 * sec)
+		l.Reset("k")
+		start := time.Now()
+		require.True(t, l.Allow("k"))
+		require.NoError(t, wait(time.Hour))
+		require.Equal(t, time.Minute, time.Since(start))
+		time.Sleep(time.Hour)
+	})
+}
+
 func TestALimiterFromOutsideABubbleStandsStillInside(t *testing.T) {
 	for _, limit := range algorithms(1, sec) {
 		l, err := weir.New[string](limit)

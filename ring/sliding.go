@@ -62,7 +62,7 @@ func Sliding(n int64, per time.Duration, slots int, origin time.Time) (state.Rul
 
 func (r *sliding) Packed(n int64) state.Rule {
 	packed := *r
-	if fields := uint64(r.countBits) / uint64(bits.Len64(uint64(n+n/2+1))); fields > 1 {
+	if fields := uint64(r.countBits) / uint64(bits.Len64(2*uint64(n)+1)); fields > 1 {
 		packed.cells = (r.slots-1)/fields + 1
 		packed.fieldBits = r.countBits / uint8((r.slots-1)/packed.cells+1)
 		packed.maxCount = 1<<packed.fieldBits - 1

@@ -66,7 +66,7 @@ type Growing interface {
 
 // Packing is a Rule that needs fewer cells if its counts may saturate sooner.
 type Packing interface {
-	// Packed returns the same rule, with counts that stop at no less than 1.4 times n.
+	// Packed returns the same rule, with counts that stop above twice n, or as they did.
 	Packed(n int64) Rule
 }
 

@@ -113,24 +113,32 @@ func (a *Array) Find(k Key) Slot {
 		if next == nil {
 			return Slot{a, at, seen}
 		}
-		a, at = next, next.home(k.Hash())
+		if a.stays(at, seen) {
+			a, at = next, next.home(k.Hash())
+		}
 	}
 }
 
 func (a *Array) findLong(k Key) Slot {
-	for at := a.home(k.Hash()); ; at = a.after(at) {
+	for at := a.home(k.Hash()); ; {
 		seen := a.head(at)
 		if seen != state.Empty && (a.words[at-1] != k.last || string(a.longKey(at)) != k.data) {
+			at = a.after(at)
 			continue
 		}
-		if seen < state.First {
-			if next := a.onward(seen); next != nil {
-				return next.findLong(k)
-			}
+		next := a.onward(seen)
+		if seen >= state.First || next == nil {
+			return Slot{a, at, seen}
 		}
-		return Slot{a, at, seen}
+		if a.stays(at, seen) {
+			return next.findLong(k)
+		}
 	}
 }
+
+// stays reports whether a head is still as it was seen before the next array was. If not, the
+// key may have come here since, and its copy there is not in force until this one has Moved.
+func (a *Array) stays(at int, seen uint64) bool { return a.head(at) == seen }
 
 // onward returns the array in which to look for a key whose head is not live in a, or nil.
 // One with other contents is no place to find a key absent: it may have come to a since.

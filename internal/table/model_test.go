@@ -287,7 +287,7 @@ func (c counted) Move(p Piece) {
 func TestNoCallDoesMoreThanAFewPieces(t *testing.T) {
 	const keys = 30_000
 	f, slots := newFixture(t, "fixed-window 1/s"), 0
-	f.shardMask, f.first = 0, counted{f.rule, &slots}
+	f.shardMask, f.first, f.piece = 0, counted{f.rule, &slots}, 16
 	bounded := func(call func()) {
 		slots = 0
 		call()
@@ -300,6 +300,10 @@ func TestNoCallDoesMoreThanAFewPieces(t *testing.T) {
 	}
 	fill()
 	f.time.now += time.Second
+	slots = 0
+	require.True(t, f.FindRoom())
+	require.LessOrEqual(t, slots, firstPieces*f.piece)
+	require.Greater(t, f.Len(), keys/2)
 	for f.Len() > 0 {
 		bounded(func() { require.True(t, f.FindRoom()) })
 	}

@@ -13,10 +13,11 @@ const (
 	// drop it. One that is still in use would only come back, under a lock.
 	restAfterRound = int64(time.Minute)
 	restAfterPiece = int64(time.Millisecond)
-	// fullInterval is how often a full table starts a round.
+	// fullInterval is how long a full table rests between rounds.
 	fullInterval = int64(time.Second)
-	// fullPieces is the most that a new key does to find room.
-	fullPieces = 4
+	// A new key does fullPieces to find room. The one that starts a round does firstPieces,
+	// which is the whole of a table of some 20,000 keys.
+	fullPieces, firstPieces = 4, 256
 )
 
 // rounds is the progress of the sweep that goes round and round a table's arrays.
@@ -73,21 +74,24 @@ func (t *Table) tend(now int64) {
 }
 
 // FindRoom does a few pieces of a round for a new key that the bound has refused, and
-// reports whether it did. Such rounds drop every idle key, and start once in fullInterval.
+// reports whether it did. Such rounds drop every idle key, and are fullInterval apart.
 func (t *Table) FindRoom() bool {
 	r, now := &t.rounds, t.clock.Now()
 	if now < r.fullDue.Load() && !r.urgent.Load() || !r.mu.TryLock() {
 		return false
 	}
 	defer r.mu.Unlock()
-	if now >= r.fullDue.Load() {
+	pieces := fullPieces
+	if !r.urgent.Load() {
+		if now < r.fullDue.Load() {
+			return true // a round has just ended
+		}
 		// One more, since part of the first shard was swept earlier.
-		r.left = len(t.shards) + 1
-		r.fullDue.Store(now + fullInterval)
+		r.left, pieces = len(t.shards)+1, firstPieces
 		r.urgent.Store(true)
 		r.due.Store(now + restAfterPiece)
 	}
-	t.advance(fullPieces*t.piece, now, func(mu *sync.Mutex) bool { mu.Lock(); return true })
+	t.advance(pieces*t.piece, now, func(mu *sync.Mutex) bool { mu.Lock(); return true })
 	return true
 }
 
@@ -106,7 +110,10 @@ func (t *Table) advance(budget int, now int64, lock func(*sync.Mutex) bool) {
 		}
 		r.shard, r.class = (r.shard+1)%len(t.shards), 0
 	}
-	r.urgent.Store(false)
+	if r.urgent.Load() {
+		r.fullDue.Store(now + fullInterval)
+		r.urgent.Store(false)
+	}
 	r.due.Store(now + restAfterRound)
 }
 

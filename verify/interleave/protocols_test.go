@@ -74,6 +74,9 @@ var protocols = []scenario{
 		setup: moving, threads: []ops{{take(9, 1)}, {peek(9, 1), take(9, 1)}}},
 	{name: "a move in pieces against a key's return", algorithms: lockFree, n: 1, pieces: true,
 		setup: slices.Concat(ops{take(12, 1), reset(12)}, crowd, ops{take(6, 1), take(7, 1)}), threads: []ops{{take(12, 1)}, {peek(12, 1), add(12)}}},
+	// A lookup finds the key absent, and goes on once it has been added and is being copied.
+	{name: "a move against a stale absence", algorithms: buckets, n: 3,
+		setup: crowd, threads: []ops{{add(6)}, {take(6, 1), take(6, 1)}}},
 	{name: "a move in pieces against SetLimit", algorithms: buckets, n: 2, pieces: true,
 		setup: moving, threads: []ops{{setLimit(3)}, {take(9, 2), take(9, 1)}}},
 	{name: "a round against a grant", algorithms: lockFree, n: 1, maxKeys: 2, collides: true,

@@ -27,6 +27,7 @@ func mutants() []mutant {
 		{"read the clock first", "shard.go", append(replace("now := s.clock.Now()\n\t\t\tif out", "if out"),
 			after("out.Status == state.Retry; {", "now := s.clock.Now()")...)},
 		{"miss a key added during a move", "internal/table/array.go", replace("next.takesNew || seen == state.Moved", "seen == state.Moved")},
+		{"follow a stale absence", "internal/table/array.go", replace("return a.head(at) == seen", "return true")},
 		{"move a head without retrying", "internal/table/words.go", replace("atomic.CompareAndSwapUint64(s.Head(), s.Seen, state.Moved)",
 			"atomic.SwapUint64(s.Head(), state.Moved) != 0")},
 		{"date a new key before a sweep", "shard.go", replace("max(now, sh.SweptAt())", "now")},

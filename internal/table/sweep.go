@@ -17,7 +17,7 @@ const (
 	fullInterval = int64(time.Second)
 	// A new key does fullPieces to find room. The one that starts a round does firstPieces,
 	// which is the whole of a table of some 20,000 keys.
-	fullPieces, firstPieces = 4, 256
+	fullPieces, firstPieces = 4, 512
 )
 
 // rounds is the progress of the sweep that goes round and round a table's arrays.

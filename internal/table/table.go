@@ -53,7 +53,7 @@ type Shard struct {
 
 // New returns an empty table with 1 shard, or else Shards.
 func New(c *clock.Source, shards int) *Table {
-	t := &Table{secret: newSecret(), clock: c, shardMask: uint64(shards - 1), cachedBytes: 4 << 20, piece: 256}
+	t := &Table{secret: newSecret(), clock: c, shardMask: uint64(shards - 1), cachedBytes: 4 << 20, piece: 128}
 	t.rounds.due.Store(restAfterRound)
 	t.shards = make([]Shard, shards)
 	for i := range t.shards {

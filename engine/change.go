@@ -3,9 +3,11 @@ package engine
 import (
 	"errors"
 	"fmt"
+	"iter"
 	"maps"
 
 	"github.com/weir/weir/engine/internal/plan"
+	"github.com/weir/weir/internal/table"
 )
 
 // Reload replaces the policy. A limit with the same name keeps the units used, unless its
@@ -15,13 +17,16 @@ import (
 // After an error nothing has changed.
 //
 // Reload visits every key. Callers are not held up, but adding a key may be.
-func (e *Engine) Reload(p *Policy) error {
+func (e *Engine) Reload(p *Policy) error { return e.reload(p, false) }
+
+// reload is Reload. If asRestart, a tenant that was set or deleted stays so unless its entry has changed.
+func (e *Engine) reload(p *Policy, asRestart bool) error {
 	e.changing.Lock()
 	defer e.changing.Unlock()
 	next, listed, err := compile(&e.catalog, p, e.records.Policy())
 	var carried map[*plan.Terms]*plan.Terms
 	if err == nil {
-		carried, err = e.carry(next, listed)
+		carried, err = e.carry(next, listed, asRestart)
 	}
 	if err == nil {
 		err = e.askStore(maps.Values(next.Plans), maps.Values(listed), maps.Values(carried))
@@ -30,6 +35,7 @@ func (e *Engine) Reload(p *Policy) error {
 		return fmt.Errorf("engine: policy: %w", err)
 	}
 	e.records.Reload(next, listed, carried)
+	e.lines.Changed(func(string) bool { return true })
 	return nil
 }
 
@@ -38,7 +44,7 @@ func compile(c *plan.Catalog, p *Policy, previous *plan.Policy) (*plan.Policy, m
 	if p == nil {
 		return nil, nil, errors.New("the policy is nil")
 	}
-	src := plan.Source{DefaultPlan: p.DefaultPlan, Global: entries(p.Global), Plans: map[string][]plan.Entry{}}
+	src := plan.Source{DefaultPlan: p.DefaultPlan, Labels: p.Labels, Costs: p.Costs, Global: entries(p.Global), Plans: map[string][]plan.Entry{}}
 	for name, rules := range p.Plans {
 		src.Plans[name] = entries(rules)
 	}
@@ -65,24 +71,27 @@ func entries(rules []Rule) (all []plan.Entry) {
 }
 
 // carry returns the terms under next for those of the tenants that were set and are not listed.
-func (e *Engine) carry(next *plan.Policy, listed map[string]*plan.Terms) (map[*plan.Terms]*plan.Terms, error) {
+// If asRestart, it also puts in listed those that keep what they were set to.
+func (e *Engine) carry(next *plan.Policy, listed map[string]*plan.Terms, asRestart bool) (map[*plan.Terms]*plan.Terms, error) {
 	carried := map[*plan.Terms]*plan.Terms{}
 	for id, old := range e.records.Tenants {
-		if old.Origin != plan.BySetTenant || listed[id] != nil || carried[old] != nil {
-			continue
+		var err error
+		switch listing := listed[id]; {
+		case listing == nil && old.Origin == plan.BySetTenant && carried[old] == nil:
+			carried[old], err = next.Terms(id, old.Settings(), plan.BySetTenant, nil)
+		case listing != nil && asRestart && old.Listing != nil && old.Listing.Settings().Equal(listing.Settings()):
+			listed[id], err = next.Terms(id, old.Settings(), old.Origin, listing)
 		}
-		terms, err := next.Terms(id, old.Settings(), plan.BySetTenant, nil)
 		if err != nil {
 			return nil, fmt.Errorf("it does not suit a tenant set by SetTenant: %w", err)
 		}
-		carried[old] = terms
 	}
 	return carried, nil
 }
 
 // SetTenant replaces a tenant's settings, and keeps its usage as Reload does. Its
-// per-subject limits start afresh if its plan changes. If it has subjects with usage, and
-// their limits change in any other way, SetTenant visits every subject's key.
+// limits per subject or label start afresh if its plan changes. If those have usage, and
+// change in any other way, SetTenant visits every such key.
 func (e *Engine) SetTenant(id string, t Tenant) error { return e.setTerms(id, t, plan.BySetTenant) }
 
 // DeleteTenant puts a tenant back on the default plan, keeping its usage. A Reload
@@ -105,5 +114,40 @@ func (e *Engine) setTerms(id string, t Tenant, origin plan.Origin) error {
 		return fmt.Errorf("engine: %w", err)
 	}
 	e.records.SetTerms(id, terms)
+	e.lines.Changed(func(tenant string) bool { return tenant == id })
 	return nil
+}
+
+// Tenant returns the settings of a tenant that is listed or set. They mean what was given, but
+// overrides are written out in full, and a Zone of UTC and a BillingDay of 1 are left empty.
+func (e *Engine) Tenant(id string) (Tenant, bool) {
+	if len(id) > table.MaxKeyLen {
+		return Tenant{}, false
+	}
+	return tenantOf(e.records.Terms(id))
+}
+
+// Tenants yields every tenant that Tenant finds, in no order. The loop may change them.
+func (e *Engine) Tenants() iter.Seq2[string, Tenant] {
+	return func(yield func(string, Tenant) bool) {
+		for id, terms := range e.records.Tenants {
+			if t, ok := tenantOf(terms); ok && !yield(id, t) {
+				return
+			}
+		}
+	}
+}
+
+func tenantOf(terms *plan.Terms) (Tenant, bool) {
+	if terms.Origin == plan.ByDefault {
+		return Tenant{}, false
+	}
+	t := Tenant(terms.Settings())
+	if t.Zone == "UTC" {
+		t.Zone = ""
+	}
+	if t.BillingDay == 1 {
+		t.BillingDay = 0
+	}
+	return t, true
 }

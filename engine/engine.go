@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/weir/weir"
 	"github.com/weir/weir/engine/internal/count"
+	"github.com/weir/weir/engine/internal/line"
 	"github.com/weir/weir/engine/internal/plan"
 	"github.com/weir/weir/engine/internal/usage"
 	"github.com/weir/weir/internal/clock"
@@ -26,7 +28,12 @@ type Engine struct {
 	options
 	clock   *clock.Source
 	records *usage.Records
-	owing   owing // set with a store
+	alerts  alerts
+	lines   line.Lines
+
+	// Set with a store.
+	features Feature
+	owing    *weir.Limiter[uint64]
 
 	unknownTenant, storeErrors count.Counter
 	denied                     *count.Top
@@ -44,14 +51,14 @@ func New(p *Policy, opts ...Option) (*Engine, error) {
 		return nil, fmt.Errorf("engine: %w", err)
 	}
 	e := &Engine{options: o, clock: clock.New(o.customClock), denied: count.NewTop()}
-	e.records = usage.New(e.clock)
+	e.records, e.alerts.options = usage.New(e.clock), &e.options
 	e.catalog.Rules.Wall, e.catalog.MaxKeys = e.clock.Wall(), o.maxKeys
 	if e.store != nil {
 		call := Call{Op: OpValidate}
 		if err := e.store.Do(context.Background(), &call); err != nil {
 			return nil, fmt.Errorf("engine: %w", err)
 		}
-		e.catalog.Rules.Replicas = int64(call.Replicas)
+		e.catalog.Rules.Replicas, e.features = int64(call.Replicas), call.Features
 		if e.owing, err = newOwing(&o); err != nil {
 			return nil, err
 		}
@@ -67,11 +74,11 @@ func New(p *Policy, opts ...Option) (*Engine, error) {
 	return e, nil
 }
 
-// Close stops the timed saves and makes a last one, whose error it returns. With no
-// snapshot it does nothing. After an error it may be called again, and tries again.
+// Close waits for the alerts so far, stops the timed saves and makes a last one, whose
+// error it returns. After an error it may be called again, and tries again.
 // The Engine goes on deciding afterwards, but saves no more.
 func (e *Engine) Close() error {
-	if e.saver == nil {
+	if e.alerts.wait(); e.saver == nil {
 		return nil
 	}
 	e.saver.stop()

@@ -19,6 +19,7 @@ type options struct {
 	saveEvery    time.Duration
 	store        Store
 	onError      func(error)
+	onAlert      func(Alert)
 }
 
 func newOptions(opts []Option) (options, error) {
@@ -86,6 +87,18 @@ func WithStore(s Store) Option {
 			return errors.New("WithStore needs a store, got nil")
 		}
 		o.store = s
+		return nil
+	}
+}
+
+// WithAlerts sets what is told when usage reaches one of a limit's alert_at percentages. f
+// gets one Alert at a time, on a goroutine of its own. It must not call Close, which waits for it.
+func WithAlerts(f func(Alert)) Option {
+	return func(o *options) error {
+		if f == nil {
+			return errors.New("WithAlerts needs a function, got nil")
+		}
+		o.onAlert = f
 		return nil
 	}
 }

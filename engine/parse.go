@@ -1,11 +1,13 @@
 package engine
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"strconv"
+	"strings"
 
 	"github.com/weir/weir/engine/internal/plan"
 	"github.com/weir/weir/engine/internal/policyfile"
@@ -23,21 +25,28 @@ const (
 
 // LoadPolicy reads the file at path as ParsePolicy does, and names it in errors.
 func LoadPolicy(path string) (*Policy, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, fmt.Errorf("engine: policy: %w", err)
+	var data bytes.Buffer
+	if err := readPolicyFile(path, &data); err != nil {
+		return nil, err
 	}
-	defer func() { _ = file.Close() }()
-	// One byte more shows that the file is too large, even if it is a pipe.
-	data, err := io.ReadAll(io.LimitReader(file, maxPolicyBytes+1))
-	if err != nil {
-		return nil, fmt.Errorf("engine: policy: %w", err)
-	}
-	p, err := parsePolicy(data)
+	p, err := parsePolicy(data.Bytes())
 	if err != nil {
 		return nil, fmt.Errorf("engine: policy %s: %w", path, err)
 	}
 	return p, nil
+}
+
+func readPolicyFile(path string, into *bytes.Buffer) error {
+	file, err := os.Open(path)
+	if err == nil {
+		defer func() { _ = file.Close() }()
+		// One byte more shows that the file is too large, even if it is a pipe.
+		_, err = into.ReadFrom(io.LimitReader(file, maxPolicyBytes+1))
+	}
+	if err != nil {
+		return fmt.Errorf("engine: policy: %w", err)
+	}
+	return nil
 }
 
 // ParsePolicy reads a policy of at most 16 MiB, in YAML or JSON, and checks it as
@@ -100,6 +109,8 @@ func readPolicy(v policyfile.Value) (*Policy, error) {
 	return p, v.Read(
 		policyfile.Into("version", new(string), policyfile.Text),
 		policyfile.Into("default_plan", &p.DefaultPlan, policyfile.Text),
+		policyfile.Into("labels", &p.Labels, readNames),
+		policyfile.Into("costs", &p.Costs, readNames),
 		policyfile.Into("global", &p.Global, readRules),
 		policyfile.Into("plans", &p.Plans, policyfile.MapOf(readPlan)),
 		policyfile.Into("tenants", &p.Tenants, policyfile.MapOf(readTenant)),
@@ -118,10 +129,15 @@ func readRules(v policyfile.Value) ([]Rule, error) {
 		err = v.Read(
 			policyfile.Into("name", &r.Name, policyfile.Text),
 			policyfile.Into("limit", &r.Limit, policyfile.Text),
-			policyfile.Into("per", &r.Per, policyfile.Text),
+			policyfile.Into("per", &r.Per, readPer),
 			policyfile.Into("routes", &r.Routes, readRoutes),
 			policyfile.Into("weighted", &r.Weighted, policyfile.Boolean),
 			policyfile.Into("shadow", &r.Shadow, policyfile.Boolean),
+			policyfile.Into("except_routes", &r.ExceptRoutes, readExceptions),
+			policyfile.Into("when", &r.When, policyfile.MapOf(readValues)),
+			policyfile.Into("cost", &r.Cost, readWord),
+			policyfile.Into("lockout", &r.Lockout, readWord),
+			policyfile.Into("alert_at", &r.AlertAt, readPercentages),
 		)
 		return r, err
 	})
@@ -133,6 +149,48 @@ func readRoutes(v policyfile.Value) ([]string, error) {
 		err = v.Mistake("the list is empty: name a route, or leave routes out to cover every request")
 	}
 	return routes, err
+}
+
+func readExceptions(v policyfile.Value) ([]string, error) {
+	return policyfile.List(v, "a list of routes, such as [/health]", policyfile.Text)
+}
+
+func readNames(v policyfile.Value) ([]string, error) {
+	return policyfile.List(v, "a list of names, such as [ip, model]", policyfile.Text)
+}
+
+// readWord refuses "", which later could not be told from no value at all.
+func readWord(v policyfile.Value) (string, error) {
+	word, err := policyfile.Text(v)
+	if err == nil && word == "" {
+		err = v.Mistake("it is empty: give it a value, or leave it out")
+	}
+	return word, err
+}
+
+// readValues takes one text for a list of one.
+func readValues(v policyfile.Value) ([]string, error) {
+	if text, err := policyfile.Text(v); err == nil {
+		return []string{text}, nil
+	}
+	return policyfile.List(v, "text or a list of it", policyfile.Text)
+}
+
+func readPer(v policyfile.Value) (string, error) {
+	words, err := readValues(v)
+	if err == nil && len(words) == 0 {
+		err = v.Mistake("the list is empty: name tenant, subject or a label")
+	}
+	return strings.Join(words, ","), err
+}
+
+func readPercentages(v policyfile.Value) ([]int, error) {
+	return policyfile.List(v, "a list of percentages, such as [80, 100]", func(v policyfile.Value) (int, error) {
+		if percent, ok := v.Integer(); ok {
+			return percent, nil
+		}
+		return 0, v.Want("a whole number from 1 to 100")
+	})
 }
 
 func readTenant(v policyfile.Value) (t Tenant, err error) {

@@ -163,7 +163,7 @@ func parseMistakes() []parseMistake {
 		{parseRules + "    - {name: b, limit: 1/s, route: /a}", 4, "unknown field"},
 		{parseRules + "    - {name: b, limit: 1/s, routes: []}", 4, "the list is empty"},
 		{parseRules + "    - {name: b, limit: 1/s, routes: /a}", 4, "want a list"},
-		{parseRules + "    - name: b\n      routes:\n      - /a\n      - /b/*", 7, "wildcard"},
+		{parseRules + "    - name: b\n      routes:\n      - /a\n      - /b*", 7, "wildcard"},
 		{parseRules + "    - {name: b, limit: 1/s, shadow: 1}", 4, "true or false"},
 		{parseRules + "    - {name: [b], limit: 1/s}", 4, "want text, got a list"},
 		{parseRules + "    - {name: !!binary YQ==, limit: 1/s}", 4, "tag"},

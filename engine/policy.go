@@ -9,6 +9,9 @@ type Policy struct {
 	Global  []Rule            `json:"global,omitempty" yaml:"global,omitempty"`
 	Plans   map[string][]Rule `json:"plans" yaml:"plans"`
 	Tenants map[string]Tenant `json:"tenants,omitempty" yaml:"tenants,omitempty"`
+	// Labels and Costs name what the rules may use of Request.With and Request.WithCost.
+	Labels []string `json:"labels,omitempty" yaml:"labels,omitempty"`
+	Costs  []string `json:"costs,omitempty" yaml:"costs,omitempty"`
 }
 
 // Rule is one named limit.
@@ -19,16 +22,26 @@ type Rule struct {
 	// Limit is the text form of a weir.Limit other than a warm-up,
 	// "calendar n/day", "calendar n/week", "calendar n/month" or "in-flight n".
 	Limit string `json:"limit" yaml:"limit"`
-	// Per is "tenant", which is the default, or "subject". It is empty for a
-	// global limit.
+	// Per is "tenant", which is the default, "subject", a label, or several of them joined
+	// by commas. A global limit may only be per labels.
 	Per string `json:"per,omitempty" yaml:"per,omitempty"`
-	// Routes are path prefixes, which match whole segments. With none, the limit
-	// applies to every request.
+	// Routes are path prefixes of whole segments, such as "/search" or "POST /users/{id}".
+	// With none, the limit applies to every request.
 	Routes []string `json:"routes,omitempty" yaml:"routes,omitempty"`
 	// Weighted limits charge the request's Cost. The others charge 1.
 	Weighted bool `json:"weighted,omitempty" yaml:"weighted,omitempty"`
 	// Shadow limits never deny, but report when they would have.
 	Shadow bool `json:"shadow,omitempty" yaml:"shadow,omitempty"`
+	// ExceptRoutes are left out of what Routes cover.
+	ExceptRoutes []string `json:"except_routes,omitempty" yaml:"except_routes,omitempty"`
+	// When applies the limit only if each of these labels has one of its values.
+	When map[string][]string `json:"when,omitempty" yaml:"when,omitempty"`
+	// Cost names the cost that the limit is weighted by, in place of the request's Cost.
+	Cost string `json:"cost,omitempty" yaml:"cost,omitempty"`
+	// Lockout, such as "1h", is how long a key is denied once a Take finds it out of units.
+	Lockout string `json:"lockout,omitempty" yaml:"lockout,omitempty"`
+	// AlertAt lists percentages of a calendar or fixed window, for WithAlerts.
+	AlertAt []int `json:"alert_at,omitempty" yaml:"alert_at,omitempty"`
 }
 
 // Tenant holds one tenant's settings.

@@ -1,44 +1,18 @@
 package engine
 
 import (
-	"fmt"
-	"math/bits"
+	"math"
 	"time"
 
-	"github.com/weir/weir"
 	"github.com/weir/weir/engine/internal/plan"
 	"github.com/weir/weir/engine/internal/usage"
 	"github.com/weir/weir/internal/spec"
 	"github.com/weir/weir/internal/state"
-	"github.com/weir/weir/internal/table"
 )
 
 // inFlightHint is the RetryAfter of a full in-flight limit, which cannot know
 // when a request will finish.
 const inFlightHint = 100 * time.Millisecond
-
-// Request is one call to be decided.
-type Request struct {
-	// Subject is a user, API key or address within the tenant. The empty Subject
-	// is one like any other. Tenant and Subject may each be up to 4,096 bytes.
-	Tenant, Subject, Route string
-	// Cost is charged to the weighted limits. 0 means 1.
-	Cost int64
-}
-
-func (r *Request) valid() bool {
-	return r.Cost >= 0 && max(len(r.Tenant), len(r.Subject)) <= table.MaxKeyLen
-}
-
-func checkRequest(r *Request) error {
-	switch {
-	case r.valid():
-		return nil
-	case r.Cost < 0:
-		return fmt.Errorf("engine: the cost is %d: %w", r.Cost, weir.ErrInvalid)
-	}
-	return fmt.Errorf("engine: the tenant has %d bytes and the subject %d: %w", len(r.Tenant), len(r.Subject), weir.ErrInvalid)
-}
 
 // Result is the verdict on a Request, and the state of the limit that binds. For
 // a denial that is the limit with the longest wait, and for a grant the enforced
@@ -69,25 +43,48 @@ type Result struct {
 // Algorithm returns that of the limit that binds, as a policy names it, or "" if Name is empty.
 func (res Result) Algorithm() string { return res.algorithm.String() }
 
-// grant is what Settle and Finish need to know.
+// grant is what Settle, Finish and Cancel need to know.
 type grant struct {
 	engine  *Engine // set for an allowed Peek too
 	terms   *plan.Terms
 	request Request
-	call    *Call // if the store made the grant
+	rare    *rareGrant
 	at      int64
-	// The receipts' marks, by limit or, if there are too many, in the order of those to settle.
-	marks [plan.MaxPlain]uint64
-	// A bit for each limit that applied, set until it is settled or finished.
-	unsettled, unfinished uint32
+	open    plan.Part              // what has not been settled or finished
+	marks   [plan.MaxChecks]uint64 // of the receipts, for the limits that applied
 }
 
-// mark returns the mark of limit i of n, given the limits that can be settled.
-func (g *grant) mark(i, n int, settles uint32) *uint64 {
-	if n > len(g.marks) {
-		i = bits.OnesCount32(settles & (1<<i - 1))
+type rareGrant struct {
+	call  *Call    // if the store made the grant
+	marks []uint64 // those that do not fit in the grant
+}
+
+// uncharged is the mark of a shadow limit that had no room.
+const uncharged = math.MaxUint64
+
+func (g *grant) mark(i int) *uint64 {
+	if i < len(g.marks) {
+		return &g.marks[i]
 	}
-	return &g.marks[i]
+	return &g.rare.marks[i-len(g.marks)]
+}
+
+// note makes g the grant of checks that have been charged.
+func (g *grant) note(checks []usage.Check) {
+	if more := len(checks) - len(g.marks); more > 0 {
+		if g.rare == nil {
+			g.rare = new(rareGrant)
+		}
+		g.rare.marks = make([]uint64, more)
+	}
+	for i := range checks {
+		if c := &checks[i]; c.Charged || c.Probe && !c.Rule.Spec.Holds() && (c.Passed() || c.Rule.Spec.Tallies()) {
+			g.open |= c.Limit.PartUnder(c.Column)
+			*g.mark(i) = c.Mark
+		} else {
+			*g.mark(i) = uncharged
+		}
+	}
 }
 
 // report fills in res from the checks' outcomes, and returns the check that binds, if any.
@@ -97,15 +94,8 @@ func (res *Result) report(checks []usage.Check) (binds *usage.Check) {
 	remaining, quota := uint64(1), uint64(0)
 	for i := range checks {
 		c := &checks[i]
-		if c.Charged && res.Allowed {
-			if c.Rule.Spec.Holds() {
-				g.unfinished |= 1 << (i & 31)
-			} else if c.Limit.Weighted {
-				g.unsettled |= 1 << (i & 31)
-				*g.mark(i, len(checks), g.unsettled) = c.Mark
-			}
-		}
 		switch {
+		case c.Limit.IsLock:
 		case c.Limit.Shadow:
 			if !c.Passed() && res.Shadow == "" {
 				res.Shadow = c.Limit.Name
@@ -114,9 +104,15 @@ func (res *Result) report(checks []usage.Check) (binds *usage.Check) {
 			if r, q := uint64(c.Out.Remaining), uint64(c.Judge().Spec.Quota()); usage.Tighter(r, q, remaining, quota) {
 				binds, remaining, quota = c, r, q
 			}
-		case !c.Passed():
+		default:
 			if c.Rule.Spec.Holds() && c.Out.Status == state.Limited && c.Judge().Spec.N >= c.Cost {
 				c.Out.RetryAfter = int64(inFlightHint)
+			}
+			if c.Limit.HasLock {
+				c.Lock(&checks[i+1], g.at)
+			}
+			if c.Passed() {
+				continue
 			}
 			if binds == nil || c.Out.RetryAfter > binds.Out.RetryAfter {
 				binds = c

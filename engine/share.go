@@ -1,37 +1,23 @@
 package engine
 
 import (
-	"hash/maphash"
 	"math"
 	"time"
 
 	"github.com/weir/weir"
-	"github.com/weir/weir/engine/internal/plan"
 	"github.com/weir/weir/engine/internal/usage"
 	"github.com/weir/weir/internal/ratio"
 	"github.com/weir/weir/internal/state"
 )
 
-// owing holds back the keys of windows that were granted more than their share, since a
-// window forgets its debt when it ends. A unit is a millisecond.
-type owing struct {
-	*weir.Limiter[uint64]
-	seed maphash.Seed
-}
-
-func newOwing(o *options) (owing, error) {
+// newOwing returns what holds back the keys of windows that were granted more than their
+// share, since a window forgets its debt when it ends. A unit is a millisecond.
+func newOwing(o *options) (*weir.Limiter[uint64], error) {
 	var opts []weir.Option
 	if o.customClock != nil {
 		opts = append(opts, weir.WithClock(o.customClock))
 	}
-	l, err := weir.New[uint64](weir.TokenBucket(1, time.Millisecond, 1), opts...)
-	return owing{l, maphash.MakeSeed()}, err
-}
-
-func (o owing) key(who *usage.Caller, l *plan.Ledger) uint64 {
-	id := [...]string{l.ID, who.Tenant, who.Subject}
-	clear(id[1+l.Group.Scope:])
-	return maphash.Comparable(o.seed, id)
+	return weir.New[uint64](weir.TokenBucket(1, time.Millisecond, 1), opts...)
 }
 
 // decideShare decides checks against this replica's share of each limit. A cost that only
@@ -45,7 +31,7 @@ func (e *Engine) decideShare(who *usage.Caller, checks []usage.Check, mode state
 			c.Cost -= rests[i]
 		}
 		if !c.Limit.Shadow && c.Cost > 0 {
-			if waits[i] = e.owing.Peek(e.owing.key(who, c.Ledger), 0).ResetAfter; waits[i] > 0 {
+			if waits[i] = e.owing.Peek(e.records.Hash(c.Ledger, who), 0).ResetAfter; waits[i] > 0 {
 				mode = state.Peek
 			}
 		}
@@ -62,7 +48,7 @@ func (e *Engine) decideShare(who *usage.Caller, checks []usage.Check, mode state
 			if e.records.Correct(who, &rest, state.Receipt{}); !c.Rule.Spec.Books() {
 				hold := ratio.Ceil(uint64(c.Rule.Window(now)), uint64(c.Cost+rests[i]), uint64(c.Cost))
 				// At its bound, owing leaves the key to its window alone.
-				_ = e.owing.Charge(e.owing.key(who, c.Ledger), int64(min(ratio.Ceil(hold, 1, 1e6), math.MaxInt64)))
+				_ = e.owing.Charge(e.records.Hash(c.Ledger, who), int64(min(ratio.Ceil(hold, 1, 1e6), math.MaxInt64)))
 			}
 		}
 	}

@@ -199,7 +199,7 @@ func TestSnapshotTenants(t *testing.T) {
 		for range 3 {
 			require.NoError(t, e.Close())
 			e = snapOpen(t, policy(c.after), path, 0)
-			assert.Equal(t, Usage{"l", c.quota, c.quota - 6, 36 * time.Hour}, snapUsage(t, e, "a"), "%+v", c)
+			assert.Equal(t, Usage{"l", c.quota, c.quota - 6, 36 * time.Hour, 6, 0}, snapUsage(t, e, "a"), "%+v", c)
 		}
 	}
 }
@@ -312,7 +312,7 @@ func TestSnapshotFormat1WithOverrides(t *testing.T) {
 	e := snapOpen(t, &Policy{DefaultPlan: "p", Plans: map[string][]Rule{
 		"p": {{Name: "l", Limit: "calendar 100/day", Weighted: true}, user}, "q": nil,
 	}}, path, time.Minute)
-	assert.Equal(t, Usage{"l", 50, 45, 36*time.Hour - time.Minute}, snapUsage(t, e, "acme"))
+	assert.Equal(t, Usage{"l", 50, 45, 36*time.Hour - time.Minute, 5, 0}, snapUsage(t, e, "acme"))
 	require.NoError(t, e.DeleteTenant("gone"))
 	assert.EqualValues(t, 93, snapUsage(t, e, "gone").Remaining)
 	for tenant, want := range map[string]int64{"acme": 8 - 5, "gone": 20 - 7} {

@@ -79,7 +79,9 @@ func (e *Engine) Stats() Stats {
 		p := plans[name]
 		ps := PlanStats{Name: name, Allowed: p.Counts.Allowed.Value(), Denied: p.Counts.Denied.Value()}
 		for _, l := range p.Limits {
-			ps.Limits = append(ps.Limits, LimitStats{l.Name, l.Shadow, l.Counts.Denied.Value(), l.Counts.ShadowDenied.Value()})
+			if !l.IsLock {
+				ps.Limits = append(ps.Limits, LimitStats{l.Name, l.Shadow, l.Counts.Denied.Value(), l.Counts.ShadowDenied.Value()})
+			}
 		}
 		s.Plans = append(s.Plans, ps)
 	}

@@ -22,9 +22,9 @@ func TestUsage(t *testing.T) {
 		usage, err := s.Usage(t.Context(), "acme")
 		require.NoError(t, err)
 		assert.Equal(t, []engine.Usage{
-			{Name: "site", Quota: 50, Remaining: 49, ResetAfter: time.Second},
-			{Name: "month", Quota: 100, Remaining: 98, ResetAfter: 31*day - time.Second},
-			{Name: "busy", Quota: 3, Remaining: 1},
+			{Name: "site", Quota: 50, Remaining: 49, ResetAfter: time.Second, Used: 1},
+			{Name: "month", Quota: 100, Remaining: 98, ResetAfter: 31*day - time.Second, Used: 2},
+			{Name: "busy", Quota: 3, Remaining: 1, Used: 2},
 			{Name: "search", Quota: 5, Remaining: 5},
 		}, usage)
 	}

@@ -6,8 +6,8 @@ import (
 )
 
 // Store keeps usage outside the process. Package weirredis has one; these types
-// matter only to those who write another. Call and Check may gain fields, and Op
-// values, which a Store that does not know them must refuse.
+// matter only to those who write another. A Store is sent only the fields and operations
+// of the Features that it has, and those that need none.
 type Store interface {
 	// Do carries out call, and fills in its outcome. It must be safe for concurrent
 	// use. If it fails, it sets call.Fallback.
@@ -20,7 +20,7 @@ type Op uint8
 // The operations.
 const (
 	// OpValidate refuses any Check that the store could not enforce exactly, and
-	// sets Replicas. It should not need the network.
+	// sets Replicas and Features. It should not need the network.
 	OpValidate Op = iota + 1
 	// OpTake charges every Check that has room, if all that are not Shadow have.
 	// Otherwise it charges none. A Shadow calendar should be charged even without room.
@@ -31,6 +31,30 @@ const (
 	OpSettle
 	// OpFinish frees the slots of in-flight Checks.
 	OpFinish
+	// OpCharge charges every Check that is not a Probe. One that had room is answered as in OpTake.
+	// One that had none is answered as OpPeek would answer it after the charge.
+	OpCharge
+	// OpReset forgets each Check's usage.
+	OpReset
+	// OpCredit takes each Cost off what is used, the newest units first, down to 0. It is
+	// never for in-flight.
+	OpCredit
+	// OpPeekBatch carries out each OpPeek in Batch, in one round trip to each server. If
+	// any fails, all do.
+	OpPeekBatch
+)
+
+// Feature is a set of things that a Store can do, beyond the first five operations.
+type Feature uint32
+
+// The features.
+const (
+	FeatureLabels Feature = 1 << iota // Check.Labels
+	FeatureProbe                      // Check.Probe
+	FeatureUsed                       // Check.Used
+	FeatureCharge                     // OpCharge
+	FeatureAdmin                      // OpReset and OpCredit
+	FeatureBatch                      // OpPeekBatch
 )
 
 // Scope says who shares an allowance.
@@ -61,9 +85,11 @@ type Call struct {
 	// Now is the Engine's time under WithClock. If it is zero, the store uses its own.
 	Now    time.Time
 	Checks []Check
+	Batch  []*Call
 
 	// Set by the store.
 	Replicas int
+	Features Feature
 	Fallback Fallback
 	// Report is a lasting failure in OpTake or OpPeek, for the Engine's error handler. The
 	// store sets it seldom enough for a log.
@@ -79,6 +105,8 @@ type Check struct {
 	// Period or a Calendar's zone differ. It is printable ASCII, with no spaces or braces.
 	ID    string
 	Scope Scope
+	// Labels are values of any bytes, which divide the usage further. An ID always has as many.
+	Labels []string
 	// Algorithm is one of weir.Limit's, "calendar" or "in-flight". The other
 	// parameters are as weir.Limit's, where the algorithm has them.
 	Algorithm string
@@ -89,11 +117,20 @@ type Check struct {
 	Calendar func(t time.Time) (start, end time.Time)
 	Shadow   bool
 	Cost     int64
+	// A Probe needs room for its Cost as any Check does, but is never charged. Its
+	// Remaining and ResetAfter are those of the balance.
+	Probe bool
+	// Watched is set if its usage sets off a lockout or an alert. A store that charges in
+	// steps should charge it in the last, which is never undone.
+	Watched bool
 
 	// Set by the store for OpTake and OpPeek, as in a weir.Decision on this limit alone.
 	Allowed                bool
 	Remaining              int64
 	RetryAfter, ResetAfter time.Duration
+	// Used is what counts after the operation, rounded up, and is above Burst for a debt. The
+	// store sets it for a balance, and for a calendar or fixed window that it has charged.
+	Used int64
 	// Charged is set by the store in OpTake if it charged a Check that was not Allowed.
 	Charged bool
 	// Receipt is set by the store in OpTake, and handed back in OpSettle and OpFinish.

@@ -2,13 +2,11 @@ package engine
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/engine/internal/plan"
 	"github.com/weir/weir/engine/internal/usage"
-	"github.com/weir/weir/internal/sleep"
 	"github.com/weir/weir/internal/state"
 )
 
@@ -19,14 +17,13 @@ import (
 // If the plan has in-flight limits, pass every allowed Result to Finish.
 func (e *Engine) Take(ctx context.Context, r Request) (res Result, err error) {
 	var who usage.Caller
-	who.Tenant, who.Subject, who.Cost = r.Tenant, r.Subject, r.Cost
-	if !r.valid() {
+	if r.fill(&who); !r.valid() {
 		return res, checkRequest(&r)
 	}
 	e.records.Identify(&who)
 	g, terms, i, remaining := &res.grant, who.Terms, -1, uint64(0)
 	if terms.Plain && e.store == nil {
-		i, remaining = e.records.TakePlain(&who, &g.marks)
+		i, remaining = e.records.TakePlain(&who, (*[plan.MaxPlain]uint64)(g.marks[:]))
 	}
 	if i < 0 {
 		e.decide(ctx, &r, &who, state.Take, nil, &res)
@@ -40,88 +37,33 @@ func (e *Engine) Take(ctx context.Context, r Request) (res Result, err error) {
 	if !rule.Spec.Holds() {
 		res.ResetAfter = time.Duration(state.Until(rule.Gate.Drained(g.marks[i]), who.Now))
 	}
-	g.at, g.unsettled, g.unfinished = who.Now, uint32(terms.Weighted&^terms.Holds), uint32(terms.Holds)
+	g.at, g.open = who.Now, plan.Part(terms.Parts)
 	g.engine, g.terms = e, terms
 	g.request = r
 	return res, nil
 }
 
-// Peek returns what Take would, and charges nothing. Stats does not count it.
+// Peek returns what Take would, charges nothing and starts no lockout. Stats does not count it.
 func (e *Engine) Peek(ctx context.Context, r Request) (res Result, err error) {
-	who, err := e.identify(&r)
-	if err == nil {
+	if err = checkRequest(&r); err == nil {
+		var who usage.Caller
+		e.identify(&r, &who)
 		e.decide(ctx, &r, &who, state.Peek, nil, &res)
 	}
 	return res, err
 }
 
-// Wait repeats Take, sleeping for each RetryAfter, until r is allowed. It books
-// nothing ahead, so waiters are not served in order.
-//
-// It fails at once, charging nothing, if ctx is done, if waiting cannot help, if a
-// limit has no room for a new key, or if the wait would outlast ctx's deadline. The
-// errors are those of weir.Limiter.Wait.
-func (e *Engine) Wait(ctx context.Context, r Request) (Result, error) {
-	if err := ctx.Err(); err != nil {
-		return Result{}, err
-	}
-	for {
-		var res Result
-		var hopeless error
-		final := func(denied Result) bool {
-			hopeless = denied.hopeless(ctx)
-			return hopeless != nil
-		}
-		who, err := e.identify(&r)
-		if err != nil {
-			return res, err
-		}
-		if e.decide(ctx, &r, &who, state.Take, final, &res); res.Allowed || hopeless != nil {
-			return res, hopeless
-		}
-		if err := sleep.For(ctx, res.RetryAfter); err != nil {
-			return res, err
-		}
-	}
-}
-
-// hopeless returns why it is no use waiting after this denial, or nil.
-func (res *Result) hopeless(ctx context.Context) error {
-	switch left := sleep.Left(ctx); {
-	case res.status == state.TooCostly:
-		return fmt.Errorf("engine: limit %q: %w", res.Name, weir.ErrTooCostly)
-	case res.status == state.Full:
-		return fmt.Errorf("engine: limit %q: %w", res.Name, weir.ErrTableFull)
-	case res.RetryAfter == weir.Never && res.Name == "":
-		return fmt.Errorf("engine: the tenant is not listed, and there is no default plan: %w", weir.ErrLimited)
-	case res.RetryAfter == weir.Never:
-		return fmt.Errorf("engine: limit %q: %w", res.Name, weir.ErrLimited)
-	case res.RetryAfter > left:
-		return sleep.TooLate(weir.ErrLimited, res.RetryAfter, left)
-	}
-	return nil
-}
-
-// identify checks r, and looks up its tenant.
-func (e *Engine) identify(r *Request) (who usage.Caller, err error) {
-	if err = checkRequest(r); err == nil {
-		who.Tenant, who.Subject, who.Cost = r.Tenant, r.Subject, r.Cost
-		e.records.Identify(&who)
-	}
-	return who, err
-}
-
-// decide fills in res. A denial is counted unless final is set and says that the
-// caller will try again.
-func (e *Engine) decide(ctx context.Context, r *Request, who *usage.Caller, mode state.Mode, final func(Result) bool, res *Result) {
+// decide fills in res. A waiter sets final, which hears of a denial and of the ledger that
+// binds, if any. The denial counts only if final says that the waiter will not try again.
+func (e *Engine) decide(ctx context.Context, r *Request, who *usage.Caller, mode state.Mode, final func(Result, *plan.Ledger) bool, res *Result) {
 	// Clearing room for the most checks would cost as much as making a few.
 	var few [4]usage.Check
 	var room [plan.MaxChecks]*plan.Limit
 	var checks []usage.Check
-	if p := who.Terms.Plan; p == nil {
+	if who.Terms.Plan == nil {
 		res.RetryAfter = weir.Never
 	} else {
-		limits := p.Select(r.Route, room[:0])
+		limits := r.limits(who.Terms, room[:0])
 		if checks = few[:]; len(limits) > plan.MaxChecks {
 			checks = make([]usage.Check, len(limits))
 		} else if len(limits) > len(few) {
@@ -134,9 +76,26 @@ func (e *Engine) decide(ctx context.Context, r *Request, who *usage.Caller, mode
 		e.records.Tend(res.grant.at)
 	}
 	if g := &res.grant; res.Allowed {
-		g.engine, g.terms, g.request = e, who.Terms, *r
+		if g.engine, g.terms, g.request = e, who.Terms, *r; mode == state.Take {
+			g.note(checks)
+		}
 	}
-	if binds := res.report(checks); mode != state.Peek && (res.Allowed || final == nil || final(*res)) {
+	if mode == state.Take && res.StoreErr == nil && who.Terms.Plan != nil && who.Terms.Plan.Watched {
+		if res.Allowed {
+			e.alerts.check(who, checks)
+		} else if final == nil {
+			e.lockOut(ctx, who, checks)
+		}
+	}
+	binds, counts := res.report(checks), mode == state.Take
+	if !res.Allowed && final != nil {
+		var by *plan.Ledger
+		if binds != nil {
+			by = binds.Ledger
+		}
+		counts = final(*res, by)
+	}
+	if counts {
 		e.count(who, checks, binds, res)
 	}
 }
@@ -144,19 +103,39 @@ func (e *Engine) decide(ctx context.Context, r *Request, who *usage.Caller, mode
 // judge decides checks, in the store or here, and returns those that have an outcome.
 func (e *Engine) judge(ctx context.Context, who *usage.Caller, checks []usage.Check, mode state.Mode, res *Result) []usage.Check {
 	if e.store != nil && len(checks) > 0 {
-		switch fallback := e.judgeInStore(ctx, who, checks, mode, res); {
-		case res.StoreErr == nil:
-			return checks
-		case fallback == FallbackAllow:
-			res.Allowed = true
-			return nil
-		case fallback != FallbackLocal:
-			res.RetryAfter = storeDownHint
-			return nil
+		call := e.callFor(opOf[mode], who, checks)
+		if e.askFor(ctx, call, checks, res); res.StoreErr != nil {
+			return e.fallBack(call.Fallback, who, checks, mode, res)
 		}
-		res.Allowed, res.grant.at = e.decideShare(who, checks, mode)
+		if res.Allowed && mode == state.Take {
+			res.grant.rare = &rareGrant{call: call}
+		}
 		return checks
 	}
 	res.Allowed, res.grant.at = e.records.Decide(who, checks, mode)
 	return checks
+}
+
+// lockOut starts the lockouts of the limits that a denied Take has found out of units. Filling
+// a lock is a Take that passes only if the lock is empty, so none is ever extended.
+func (e *Engine) lockOut(ctx context.Context, who *usage.Caller, checks []usage.Check) {
+	for i := range checks {
+		c := &checks[i]
+		if !c.Limit.HasLock || c.Raced || !checks[i+1].Passed() || !c.OutOfUnits() {
+			continue
+		}
+		lock := &checks[i+1]
+		var fill [1]usage.Check
+		var res Result
+		e.records.Gather(fill[:], []*plan.Limit{lock.Limit}, who)
+		if fill[0].Cost, fill[0].Probe = lock.Rule.Spec.Burst, false; e.store != nil {
+			// The caller must not get out of it by hanging up.
+			e.askFor(context.WithoutCancel(ctx), e.callFor(OpTake, who, fill[:]), fill[:], &res)
+		} else {
+			_, res.grant.at = e.records.Decide(who, fill[:], state.Take)
+		}
+		if res.StoreErr == nil && fill[0].Out.Status != state.Full {
+			lock.Answer(state.Outcome{Status: state.Limited, RetryAfter: fill[0].ResetAfter(res.grant.at)})
+		}
+	}
 }

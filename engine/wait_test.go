@@ -77,13 +77,13 @@ func TestWaitBooksNothingAhead(t *testing.T) {
 	})
 }
 
-func TestWaitPollsForAnInFlightSlot(t *testing.T) {
+func TestFinishWakesAWaiterForItsSlot(t *testing.T) {
 	inBubble(t, onePlan(rule("busy", "in-flight 1")), func(t *testing.T, s *scene, start time.Time) {
 		held := s.allow(acme(1))
 		time.AfterFunc(250*time.Millisecond, func() { assert.NoError(t, s.Finish(t.Context(), held)) })
 		res, err := s.Wait(t.Context(), acme(1))
 		require.NoError(t, err)
-		assert.Equal(t, 300*time.Millisecond, time.Since(start))
+		assert.Equal(t, 250*time.Millisecond, time.Since(start))
 		s.left(0)
 		require.NoError(t, s.Finish(t.Context(), &res))
 		s.left(1)

@@ -73,7 +73,7 @@ func warmupOption() option {
 	return option{
 		name:   "warmup",
 		format: func(s Spec) string { return formatDuration(s.Warmup) },
-		parse:  func(s *Spec, value string) (err error) { s.Warmup, err = parseDuration("warmup", value); return err },
+		parse:  func(s *Spec, value string) (err error) { s.Warmup, err = ParseDuration("warmup", value); return err },
 		absent: func(*Spec) error { return errors.New("warm-up needs its length, such as warmup=5s") },
 	}
 }
@@ -153,7 +153,7 @@ func parseFields(fields []string, use Use) (s Spec, err error) {
 	}
 	switch k.per {
 	case perPeriod:
-		s.Period, err = parseDuration("period", per)
+		s.Period, err = ParseDuration("period", per)
 	case perUnit:
 		if s.Unit = calendar.ParseUnit(per); s.Unit == 0 {
 			err = fmt.Errorf("want %s n/day, n/week or n/month", s.Algorithm)
@@ -212,7 +212,8 @@ func parseCount(name, text string) (int64, error) {
 	return int64(n), nil
 }
 
-func parseDuration(name, text string) (time.Duration, error) {
+// ParseDuration reads a period, and calls it name in an error.
+func ParseDuration(name, text string) (time.Duration, error) {
 	suffix := strings.TrimLeft(text, "0123456789")
 	if u := unit(suffix); u != 0 {
 		if suffix == text {

@@ -12,6 +12,8 @@ package state
 import (
 	"math"
 	"time"
+
+	"github.com/weir/weir/internal/ratio"
 )
 
 // Times are nanoseconds since the clock's origin.
@@ -160,6 +162,28 @@ type Refund struct {
 type Entry struct {
 	At       int64
 	Num, Den uint64
+}
+
+// Less takes units off usage, the newest first.
+func Less(usage []Entry, units uint64) []Entry {
+	for ; units > 0 && len(usage) > 0; usage = usage[:len(usage)-1] {
+		e := &usage[len(usage)-1]
+		if part := ratio.Mul(units, e.Den); part < e.Num {
+			e.Num -= part
+			break
+		}
+		units -= e.Num / e.Den
+	}
+	return usage
+}
+
+// Units returns the sum of usage, rounded up.
+func Units(usage []Entry) int64 {
+	var sum uint64
+	for _, e := range usage {
+		sum = ratio.Add(sum, ratio.Ceil(e.Num, 1, e.Den))
+	}
+	return int64(min(sum, math.MaxInt64))
 }
 
 // Rule is one limit's arithmetic. It is immutable and comparable. Each method

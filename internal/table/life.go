@@ -150,8 +150,9 @@ func (w *Word) Export(buf []state.Entry) []state.Entry {
 	}
 }
 
-// MoveTo carries a live word to one that has never been live, whose rule is of the same family.
-func (w *Word) MoveTo(to *Word, b *Bound) {
+// MoveTo carries a live word to one that has never been live, whose rule is of the same
+// family. It leaves behind its newest units, up to less.
+func (w *Word) MoveTo(to *Word, b *Bound, less uint64) {
 	if w.Rule.Grows {
 		to.allot(w.extent().Len())
 		w.a.Litter(w.extent().Len())
@@ -159,7 +160,7 @@ func (w *Word) MoveTo(to *Word, b *Bound) {
 	// A grant made during the copy fails the CAS, and the copy is made again.
 	for moved := false; !moved; {
 		w.hold()
-		atomic.StoreUint64(to.head, w.copyTo(to))
+		atomic.StoreUint64(to.head, w.copyTo(to, less))
 		moved = w.retire(state.Moved)
 	}
 	if w.Rule.Width != to.Rule.Width {
@@ -168,9 +169,9 @@ func (w *Word) MoveTo(to *Word, b *Bound) {
 }
 
 // copyTo fills to's cells with the held word's state, and returns the head for it.
-func (w *Word) copyTo(to *Word) uint64 {
+func (w *Word) copyTo(to *Word, less uint64) uint64 {
 	old, cells := w.state(), to.state().Cells
-	if w.Rule.Same(to.Rule) {
+	if w.Rule.Same(to.Rule) && less == 0 {
 		for i := range old.Cells {
 			cells[i] = atomic.LoadUint64(&old.Cells[i])
 		}
@@ -178,7 +179,7 @@ func (w *Word) copyTo(to *Word) uint64 {
 	}
 	// The old rate holds up to this instant, and the new one from it.
 	now := w.a.shard.table.clock.Now()
-	head := to.Rule.Import(cells, now, w.Rule.Export(old, w.Seen, now, nil))
+	head := to.Rule.Import(cells, now, state.Less(w.Rule.Export(old, w.Seen, now, nil), less))
 	if w.Rule.Locked {
 		return w.Seen
 	}

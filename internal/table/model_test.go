@@ -280,7 +280,7 @@ func (c counted) Move(p Piece) {
 	*c.slots += (p.to - p.from) / int(p.a.stride)
 	for s := range p.Slots() {
 		from, to := s.Word(&c.Rule), s.Successor().Word(&c.Rule)
-		from.MoveTo(&to, c.Bound)
+		from.MoveTo(&to, c.Bound, 0)
 	}
 }
 

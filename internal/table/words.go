@@ -47,7 +47,7 @@ func (c *Words) Move(p Piece) {
 			}
 		}
 		from, w := s.Word(&c.Rule), to.Word(&next.Rule)
-		from.MoveTo(&w, c.Bound)
+		from.MoveTo(&w, c.Bound, 0)
 	}
 }
 

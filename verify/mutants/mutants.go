@@ -39,7 +39,7 @@ func mutants() []mutant {
 		{"wait for the sealer", sliding, replace("if seen&sealed == 0 && !atomic", "if seen&sealed != 0 || !atomic")},
 		{"refund to a cell without the lock", sliding, replace("if !f.Exclusive {", "if false {")},
 
-		{"record: forward set after Moved", usage + "record.go", delay("old.setHeader(old.header | head&forward)", "old.moveTo(r)")},
+		{"record: forward set after Moved", usage + "record.go", delay("old.setHeader(old.header | head&forward)", "old.moveTo(r, less)")},
 		{"record: left set before the move", usage + "record.go", replace("old.header | head&forward", "old.header | head")},
 		{"record: reshaped in place", usage + "record.go", before("if n := len(base.Columns);", `
 			fits := len(columns) == len(base.Columns) && len(parked) == 0
@@ -54,7 +54,7 @@ func mutants() []mutant {
 				columns = base.Columns
 			}`)},
 		{"record: wait for the mover", usage + "record.go", replace("if !r.follow(k) {", "if t.Lock(k).Unlock(k); true {")},
-		{"record: slot Moved before its words", usage + "layouts.go", before("r.moveTo(&to)", "atomic.StoreUint64(s.Head(), state.Moved)")},
+		{"record: slot Moved before its words", usage + "layouts.go", before("r.moveTo(&to, nil)", "atomic.StoreUint64(s.Head(), state.Moved)")},
 		{"record: dead with a live word", usage + "layouts.go", replace("if !stays {", "if goes || !stays {")},
 		{"record: parked word left by a rebuild", usage + "layouts.go", replace("parked = r.layout.Parked()", "w := r.word(c); w.Drop(r.account(c))")},
 		{"record: no undo on the plain path", usage + "plain.go", replace("for i++; i < len(columns); i++ {", "for false {")},

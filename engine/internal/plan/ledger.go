@@ -22,16 +22,16 @@ const (
 	Subject
 )
 
-var scopeTexts = [...]string{Global: "g", Tenant: "t", Subject: "s:"}
+const scopeLetters = "gts"
 
-// Ledger is the identity under which a limit's usage is kept: its name, family and scope.
-// A tenant's limits keep theirs from plan to plan. Subjects' do not, or a change of plan
-// would have to visit them all.
+// Ledger is the identity under which a limit's usage is kept: its name, family, scope and
+// labels. A limit keeps it from plan to plan, unless a tenant has Many keys in it: a change
+// of plan would have to visit them all.
 type Ledger struct {
 	ID    string // kept in snapshots and in stores, so its form must never change
 	Group *Group
 	name  string // in lower case
-	plan  string // if it is per subject
+	plan  string // if its group has Many
 
 	Keys table.Bound
 	// Forgot is just after the last time that usage was dropped while it still counted.
@@ -40,10 +40,14 @@ type Ledger struct {
 
 // Group is a set of ledgers whose words share a record.
 type Group struct {
-	Scope Scope
+	Scope  Scope
+	Labels []string // whose values end its keys, in order of name
+	// Many is set if one tenant may have many records in it.
+	Many bool
 	// Prefix starts the keys of its records. It is empty for tenants' own records.
 	Prefix string
 	empty  Layout
+	labels string // as labelsText gives them
 }
 
 // Catalog holds what outlasts a policy. It is not safe for concurrent use.
@@ -59,14 +63,27 @@ type Catalog struct {
 // groupID has a name if the group is for one limit, which is too wide or too rarely
 // used to share a record.
 type groupID struct {
-	scope Scope
-	name  string
+	scope        Scope
+	labels, name string
+}
+
+// labelsText returns what follows the scope's letter in an ID.
+func labelsText(labels []string) (text string) {
+	for _, label := range labels {
+		text += "," + url.QueryEscape(label)
+	}
+	return text
 }
 
 func (c *Catalog) group(id groupID) *Group {
 	g := c.groups.get(id)
 	if g == nil {
-		g = &Group{Scope: id.scope}
+		g = &Group{Scope: id.scope, Many: id.scope == Subject || id.scope == Tenant && id.labels != ""}
+		for _, escaped := range strings.Split(id.labels, ",")[1:] {
+			label, _ := url.QueryUnescape(escaped)
+			g.Labels = append(g.Labels, label)
+		}
+		g.labels = labelsText(g.Labels)
 		if c.made++; id != (groupID{scope: Tenant}) {
 			g.Prefix = string(binary.AppendUvarint(nil, c.made))
 		}
@@ -78,10 +95,12 @@ func (c *Catalog) group(id groupID) *Group {
 
 // ledger returns the one Ledger for a limit. If it is new, it joins g.
 func (c *Catalog) ledger(name, plan string, s spec.Spec, g *Group) *Ledger {
-	if g.Scope != Subject {
+	id := url.QueryEscape(name) + ":" + s.Family() + ":" + scopeLetters[g.Scope:][:1] + g.labels
+	if g.Many {
+		id += ":" + url.QueryEscape(plan)
+	} else {
 		plan = ""
 	}
-	id := url.QueryEscape(name) + ":" + s.Family() + ":" + scopeTexts[g.Scope] + url.QueryEscape(plan)
 	l := c.ledgers.get(id)
 	if l == nil {
 		l = &Ledger{ID: id, Group: g, name: name, plan: plan}
@@ -98,15 +117,15 @@ func (c *Catalog) Knows(id string) bool { return c.ledgers.get(id) != nil }
 func (c *Catalog) Ledger(id string, s spec.Spec) *Ledger {
 	name, rest, _ := strings.Cut(id, ":")
 	_, rest, _ = strings.Cut(rest, ":")
-	for scope, text := range scopeTexts {
-		if plan, ok := strings.CutPrefix(rest, text); ok {
-			// What does not unescape gives another ID.
-			name, _ = url.QueryUnescape(name)
-			plan, _ = url.QueryUnescape(plan)
-			if l := c.ledger(name, plan, s, c.group(groupID{scope: Scope(scope)})); l.ID == id {
-				return l
-			}
-		}
+	per, plan, _ := strings.Cut(rest, ":")
+	if per == "" || !strings.Contains(scopeLetters, per[:1]) || strings.Count(per, ",") > MaxLabels {
+		return nil
+	}
+	// What does not unescape gives another ID.
+	name, _ = url.QueryUnescape(name)
+	plan, _ = url.QueryUnescape(plan)
+	if l := c.ledger(name, plan, s, c.group(groupID{scope: Scope(strings.Index(scopeLetters, per[:1])), labels: per[1:]})); l.ID == id {
+		return l
 	}
 	return nil
 }

@@ -46,10 +46,11 @@ type Terms struct {
 	overridden int32  // how many of the changes are by overrides, which come first
 
 	Origin Origin
-	// Plain terms have only limits that always apply, are enforced, have a Gate and are in the
-	// tenant's own record. Weighted and Holds then have a bit for each limit that is or does.
+	// Plain terms have only limits that always apply, are enforced, are not Watched, have no named
+	// cost, have a Gate and are in the tenant's own record. Weighted then has a bit for each
+	// limit that is, and Parts are a grant's.
 	Plain           bool
-	Weighted, Holds uint8
+	Weighted, Parts uint8
 	billingDay      uint8
 	followsDefault  bool // its Settings named no plan
 }
@@ -126,13 +127,17 @@ func (p *Policy) changes(path []string, id termsID, overrides map[string]string)
 		i, ok := id.plan.named(strings.ToLower(name))
 		switch {
 		case !ok:
-			return nil, Mistaken(path, "the plan %q has no limit %q", id.plan.Name, name)
+			_, hint := id.plan.Find(name)
+			return nil, Mistaken(path, "the plan %q has no limit %q%s", id.plan.Name, name, hint)
 		case id.plan.Limits[i].Ledger.Group.Scope == Global:
 			return nil, Mistaken(path, "%q is a global limit, which a tenant cannot override", name)
 		case changed[i]:
 			return nil, Mistaken(path, "%q is overridden twice", name)
 		}
 		rule, err := p.catalog.Rule(overrides[name], id.cycle)
+		if err == nil {
+			err = id.plan.Limits[i].checkAlerts(rule)
+		}
 		if err != nil {
 			return nil, &Mistake{path, err}
 		}
@@ -171,12 +176,10 @@ func (p *Policy) newTerms(id termsID, changes []Column) *Terms {
 	t.Plain = n > 0 && n <= MaxPlain && n == len(t.Plan.Limits) && n == len(t.Plan.always)
 	for i := 0; t.Plain && i < n; i++ {
 		l, rule := &t.Plan.Limits[i], t.Own.Columns[i].Rule
-		if t.Plain = !l.Shadow && rule.Gate != nil; l.Weighted {
+		if t.Plain = !l.Shadow && !l.Watched && l.cost == "" && rule.Gate != nil; l.Part == Weighted {
 			t.Weighted |= 1 << i
 		}
-		if rule.Spec.Holds() {
-			t.Holds |= 1 << i
-		}
+		t.Parts |= uint8(l.PartUnder(&t.Own.Columns[i]))
 	}
 	return t
 }
@@ -233,9 +236,9 @@ func (t *Terms) Overridden(yield func(*Limit, *Column) bool) {
 	}
 }
 
-// SameSubjects reports whether t and o change the same per-subject limits, in the same way.
+// SameSubjects reports whether t and o change the same limits with Many keys, in the same way.
 func (t *Terms) SameSubjects(o *Terms) bool {
-	other := func(c Column) bool { return c.Ledger.Group.Scope != Subject }
+	other := func(c Column) bool { return !c.Ledger.Group.Many }
 	return Same(slices.DeleteFunc(slices.Clone(t.changes), other), slices.DeleteFunc(slices.Clone(o.changes), other))
 }
 

@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/weir/weir/internal/nearest"
 )
 
 // Field is a key that a mapping may have.
@@ -41,7 +43,11 @@ func (e Value) unknown(fields []Field) error {
 		names = append(names, f.name)
 	}
 	last := len(names) - 1
-	return e.Mistake("unknown field: want " + strings.Join(names[:last], ", ") + " or " + names[last])
+	cause := "unknown field: want " + strings.Join(names[:last], ", ") + " or " + names[last]
+	if _, edits := nearest.Name(e.Key, names); edits <= len(e.Key)/2 {
+		cause += nearest.Hint(e.Key, names)
+	}
+	return e.Mistake(cause)
 }
 
 // List reads each item of a list. want describes it, for an error.

@@ -13,8 +13,8 @@ const (
 	prefixSize   = len(magic) + 4
 	checksumSize = 8
 
-	maxText    = 16 << 10
-	maxEntries = 100_000 // the longest sliding log
+	maxText    = 48 << 10 // a key of a tenant, a subject and 8 labels fits
+	maxEntries = 100_000  // the longest sliding log
 	bufferSize = 64 << 10
 )
 

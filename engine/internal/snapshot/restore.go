@@ -82,7 +82,7 @@ func (r *restorer) addKey(key []byte, number int, entries []state.Entry) error {
 	if entries = r.age(a.rule, entries); len(entries) == 0 || a.rule.Spec.Holds() {
 		return nil
 	}
-	if !r.records.Import(&who, plan.Column{Ledger: r.ledger, Rule: a.rule}, r.now, entries) {
+	if !r.records.Import(&who, key, plan.Column{Ledger: r.ledger, Rule: a.rule}, r.now, entries) {
 		return Damaged("a key of the limit %s is repeated", r.ledgerID)
 	}
 	return nil

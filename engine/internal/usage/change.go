@@ -50,7 +50,9 @@ func (u *Records) spare(who *Caller, l *plan.Ledger) int64 {
 	switch {
 	case who.Terms.Origin == plan.ByDefault || !l.Keys.Full(0):
 		return 0
-	case l.Group.Scope != plan.Subject:
+	case l.Group.Scope == plan.Global && len(l.Group.Labels) > 0:
+		return l.Keys.Max() / 8
+	case !l.Group.Many:
 		return table.Unbounded
 	}
 	return max(l.Keys.Max()/8-2*u.holds(who.Tenant, 0), 0)
@@ -61,7 +63,7 @@ func (u *Records) wordFor(sh *table.Shard, t *table.Table, k table.Key, who *Cal
 	var r record
 	g := c.Ledger.Group
 	// Counted before the terms are read, or SetTerms might see no reason to look for it.
-	if !r.find(t, k) && g.Scope == plan.Subject {
+	if !r.find(t, k) && g.Many {
 		u.holds(who.Tenant, 1)
 	}
 	terms := u.Terms(who.Tenant)
@@ -110,7 +112,7 @@ func (u *Records) reshape(r *record, terms *plan.Terms, base *plan.Layout, extra
 		park(extra)
 	}
 	if r.header&dead != 0 || r.layout.Base != base || !plan.Same(r.layout.Parked(), parked) {
-		r.become(base, parked)
+		r.become(base, parked, nil)
 	}
 }
 
@@ -153,13 +155,13 @@ func (u *Records) SetTerms(tenant string, terms *plan.Terms) {
 	old := u.Terms(tenant)
 	u.put(tenant, terms)
 	for g := range terms.Groups {
-		if g.Scope == plan.Tenant && g != terms.Own.Group {
+		if g.Scope == plan.Tenant && !g.Many && g != terms.Own.Group {
 			u.reshapeApart(g, &Caller{Tenant: tenant}, terms)
 		}
 	}
 	if !old.SameSubjects(terms) && u.holds(tenant, 0) > 0 {
 		walk(u.others, func(r *record, who *Caller) {
-			if who.Tenant == tenant {
+			if who.Tenant == tenant && r.layout.Group.Scope != plan.Global {
 				u.reshape(r, terms, u.layout(terms, r.layout.Group), nil)
 			}
 		})

@@ -12,18 +12,27 @@ type Check struct {
 	Limit        *plan.Limit
 	*plan.Column // as the caller's terms have it
 	Cost         int64
+	Probe        bool // it needs room for its Cost, which is 1, but is not charged
 
 	// word is as it was before the decision read the clock. Its Rule is the one that judged,
 	// which during a change may not be the caller's.
 	word    table.Word
 	Out     state.Outcome
 	Mark    uint64 // of the charge's receipt, under the caller's rule
+	Used    int64  // after the charge, for a limit with alerts
 	Charged bool
+	Raced   bool // the request had room, until another caller took it
 	gated   bool // the Gate passed it, and Out lacks its ResetAfter
 }
 
 // Passed reports whether the limit had room.
 func (c *Check) Passed() bool { return c.Out.Status == state.Granted }
+
+// OutOfUnits reports whether the limit denied a cost that it will have room for again.
+func (c *Check) OutOfUnits() bool {
+	s := &c.word.Rule.Spec
+	return (c.Out.Status == state.Limited || c.Out.Status == state.Overflow) && s.N > 0 && c.Cost <= s.Quota()
+}
 
 // Judge returns the rule that Out is of.
 func (c *Check) Judge() *spec.Rule { return c.word.Rule }
@@ -42,12 +51,28 @@ func (c *Check) ResetAfter(now int64) int64 {
 	return c.Out.ResetAfter
 }
 
+// Lock makes c a denial, if the check of its lock is one.
+func (c *Check) Lock(lock *Check, now int64) {
+	if lock.Passed() {
+		return
+	}
+	wait := lock.Out.RetryAfter
+	if c.Out.ResetAfter, c.gated = max(c.ResetAfter(now), wait), false; c.Passed() {
+		// Its answer was for after a charge that is not made.
+		c.Out = state.Outcome{Status: state.Limited, ResetAfter: wait}
+	}
+	c.Out.Remaining, c.Out.RetryAfter = 0, max(c.Out.RetryAfter, wait)
+}
+
 // Gather fills in a check for each limit. It finds each record once, and loads the words.
 func (u *Records) Gather(checks []Check, limits []*plan.Limit, who *Caller) {
 	var other record
 	for i, l := range limits {
 		c, r := &checks[i], &who.own
-		c.Limit, c.Column, c.Cost = l, who.Terms.Column(l.Index), l.CostOf(who.Cost)
+		c.Limit, c.Column, c.Cost = l, who.Terms.Column(l.Index), l.CostOf(who.Cost, who.Extras)
+		if c.Cost == 0 {
+			c.Cost, c.Probe = 1, true
+		}
 		if g := c.Ledger.Group; g.Prefix != "" {
 			if r = &other; r.layout == nil || r.layout.Group != g {
 				u.find(r, g, who)
@@ -73,11 +98,11 @@ func (u *Records) Decide(who *Caller, checks []Check, mode state.Mode) (allowed 
 	usual := true
 	for i := range checks {
 		c := &checks[i]
-		if !c.pass(now) {
-			u.run(who, c, now, state.Peek)
+		if c.Probe || !c.pass(now) {
+			u.peek(who, c, now)
 			allowed = allowed && (c.Passed() || c.Limit.Shadow)
 		}
-		usual = usual && !c.Limit.Shadow && c.word.Rule == c.Rule
+		usual = usual && !c.Limit.Shadow && !c.Limit.Watched && c.word.Rule == c.Rule
 	}
 	if !allowed || mode == state.Peek {
 		return allowed, now
@@ -85,24 +110,61 @@ func (u *Records) Decide(who *Caller, checks []Check, mode state.Mode) (allowed 
 	// The global limits come last, since an undone charge there troubles the most callers.
 	for i := len(checks) - 1; i >= 0; i-- {
 		switch c := &checks[i]; {
-		case c.Limit.Shadow:
+		case c.Limit.Shadow || c.Limit.Watched || c.Probe:
 		case c.gated && c.word.Swap(c.Mark):
 			c.Charged = true
 		case u.take(who, c, now):
 			usual = usual && c.word.Rule == c.Rule
 		default:
-			for _, c := range checks[i+1:] {
-				if c.Charged {
-					u.undo(who, c.Ledger, c.word.Rule, c.Cost, state.Receipt{At: now, Mark: c.Mark})
-				}
-			}
-			return false, now
+			return u.undoAll(who, checks, now), now
 		}
 	}
-	for i := 0; !usual && i < len(checks); i++ {
-		u.finishUnusual(who, &checks[i], now)
+	if usual {
+		return true, now
+	}
+	// Later still come those for which an undone charge could start a lockout, or hide an alert.
+	for i := len(checks) - 1; i >= 0; i-- {
+		if c := &checks[i]; c.Limit.Watched && !c.Limit.Shadow && !c.Probe && !u.take(who, c, now) {
+			return u.undoAll(who, checks, now), now
+		}
+	}
+	for i := range checks {
+		if c := &checks[i]; !c.Probe {
+			u.finishUnusual(who, c, now)
+		}
 	}
 	return true, now
+}
+
+// undoAll returns the verdict on a request that has lost a race.
+func (u *Records) undoAll(who *Caller, checks []Check, now int64) bool {
+	for i := range checks {
+		c := &checks[i]
+		if c.Raced = true; c.Charged {
+			u.undo(who, c.Ledger, c.word.Rule, c.Cost, state.Receipt{At: now, Mark: c.Mark})
+		}
+	}
+	return false
+}
+
+// peek answers a check that no Gate has passed. A probe with room is left with its balance.
+func (u *Records) peek(who *Caller, c *Check, now int64) {
+	if u.run(who, c, now, state.Peek); !c.Probe || !c.Passed() || c.Limit.IsLock {
+		return
+	}
+	if c.Cost = 0; c.word.Live() {
+		u.run(who, c, now, state.Peek)
+	} else {
+		u.lookAndRun(who, c, state.Op{Mode: state.Peek})
+	}
+	c.Cost = 1
+}
+
+// tally sets Used after a charge, while Mark is still under the rule that judged.
+func (c *Check) tally() {
+	if len(c.Limit.AlertAt) > 0 && c.Charged {
+		c.Used = int64(c.Mark % c.word.Rule.Gate.Scale)
+	}
 }
 
 // pass reports whether the Gate of c's word has room, and if so works out the next head.
@@ -148,6 +210,7 @@ func (u *Records) finishUnusual(who *Caller, c *Check, now int64) {
 		u.run(who, c, now, state.Charge)
 		c.Charged, c.Out = c.Passed(), verdict
 	}
+	c.tally()
 	from, to := c.word.Rule, c.Rule
 	if from.Gate == nil || from.Same(to) {
 		return
@@ -169,6 +232,8 @@ func (u *Records) undo(who *Caller, ledger *plan.Ledger, under *spec.Rule, units
 func (u *Records) Correct(who *Caller, c *Check, receipt state.Receipt) {
 	if c.Cost > 0 {
 		u.lookAndRun(who, c, state.Op{Cost: c.Cost, Mode: state.Charge, Brief: true})
+		c.Charged = c.Passed()
+		c.tally()
 	} else if receipt.At >= c.Ledger.Forgot.Load() {
 		u.refund(who, c.Ledger, state.Refund{Units: -c.Cost, Receipt: receipt, Under: c.Rule.Rule})
 	}
@@ -190,7 +255,7 @@ func (u *Records) run(who *Caller, c *Check, now int64, mode state.Mode) {
 		if c.Out, c.Mark = out, receipt.Mark; out.Status < state.Retry {
 			return
 		}
-	case c.word.Seen != state.Moved && mode == state.Peek && !c.Ledger.Keys.Full(0):
+	case c.word.Seen != state.Moved && mode == state.Peek && !c.crowded():
 		c.unused(now, op)
 		return
 	}
@@ -209,7 +274,7 @@ func (u *Records) lookAndRun(who *Caller, c *Check, op state.Op) {
 			c.unused(u.clock.Now(), op)
 		}
 		needsRoom := c.Out.Status == state.NeedsCells || !c.word.Live() && op.Cost > 0 && (c.Passed() || op.Mode == state.Charge)
-		if needsRoom && (op.Mode != state.Peek || c.Ledger.Keys.Full(0)) {
+		if needsRoom && (op.Mode != state.Peek || c.crowded()) {
 			c.Out, receipt = u.start(t, k, who, c, op)
 		}
 		if c.Out.Status == state.Full && !swept && t.FindRoom() {
@@ -220,6 +285,9 @@ func (u *Records) lookAndRun(who *Caller, c *Check, op state.Op) {
 	c.word.Seen, c.Mark = state.Empty, receipt.Mark
 	u.free(&room)
 }
+
+// crowded reports whether a Peek must ask the bound. A lock needs no word until a lockout starts.
+func (c *Check) crowded() bool { return c.Ledger.Keys.Full(0) && !c.Limit.IsLock }
 
 // unused answers op as a word with no usage would.
 func (c *Check) unused(now int64, op state.Op) {

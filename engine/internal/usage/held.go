@@ -3,11 +3,9 @@ package usage
 import (
 	"maps"
 	"sync"
-
-	"github.com/weir/weir/engine/internal/plan"
 )
 
-// held counts the records of each tenant's subjects, by the tenant's hash. Two tenants
+// held counts the records of each tenant's subjects and labels, by the tenant's hash. Two tenants
 // with one hash only seem to hold more than they do. Its locks come last in any order.
 type held [32]struct {
 	mu     sync.Mutex
@@ -37,7 +35,7 @@ func (u *Records) holds(tenant string, delta int32) int64 {
 
 // count notes that a record has come alive, or died.
 func (u *Records) count(r *record, delta int32) {
-	if g := r.layout.Group; g.Scope == plan.Subject {
+	if g := r.layout.Group; g.Many {
 		var room [96]byte
 		who, _ := Whose(g, r.slot.AppendKey(room[:0])[len(g.Prefix):])
 		u.holds(who.Tenant, delta)

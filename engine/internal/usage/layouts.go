@@ -162,5 +162,5 @@ func move(s table.Slot) {
 	next := s.Successor()
 	to, head := place(next, r.layout.Base, parked)
 	atomic.StoreUint64(next.Head(), head)
-	r.moveTo(&to)
+	r.moveTo(&to, nil)
 }

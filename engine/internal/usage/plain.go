@@ -37,6 +37,16 @@ func (u *Records) TakePlain(who *Caller, marks *[plan.MaxPlain]uint64) (binds in
 	}
 }
 
+// PeekPlain reports whether plain terms are seen to have room at who.Now. If not, they still may.
+func (who *Caller) PeekPlain() bool {
+	if !who.own.alive() {
+		return false
+	}
+	var seen, marks [plan.MaxPlain]uint64
+	binds, _ := who.passPlain(who.own.words[1:], &seen, &marks)
+	return binds >= 0
+}
+
 // passPlain works out every next head. who.Now is older than the heads, so it can justify a
 // grant, though not a denial. The loop makes no calls, and so keeps its variables in registers.
 func (who *Caller) passPlain(heads []uint64, seen, marks *[plan.MaxPlain]uint64) (binds int, remaining uint64) {
@@ -74,10 +84,10 @@ func (u *Records) takeRest(who *Caller, lost int, marks *[plan.MaxPlain]uint64) 
 	columns, limits := who.Terms.Own.Columns, who.Terms.Plan.Limits
 	remaining, quota := 1, uint64(0)
 	for i := len(columns) - 1; i >= 0; i-- {
-		c := Check{Cost: limits[i].CostOf(who.Cost), word: who.own.word(&columns[i]), Mark: marks[i]}
+		c := Check{Cost: limits[i].CostOf(who.Cost, ""), word: who.own.word(&columns[i]), Mark: marks[i]}
 		if i <= lost && (!c.pass(who.Now) || !c.swap(who.Now)) {
 			for i++; i < len(columns); i++ {
-				u.undo(who, columns[i].Ledger, columns[i].Rule, limits[i].CostOf(who.Cost), state.Receipt{At: who.Now, Mark: marks[i]})
+				u.undo(who, columns[i].Ledger, columns[i].Rule, limits[i].CostOf(who.Cost, ""), state.Receipt{At: who.Now, Mark: marks[i]})
 			}
 			return -1, 0
 		}

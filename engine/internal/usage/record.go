@@ -133,18 +133,21 @@ func place(s table.Slot, base *plan.Layout, parked []plan.Column) (r record, hea
 	return r, head
 }
 
+// credit is units that a move leaves behind, by ledger.
+type credit map[*plan.Ledger]uint64
+
 // moveTo carries each live word to its column in to.
-func (r *record) moveTo(to *record) {
+func (r *record) moveTo(to *record, less credit) {
 	for w, c := range r.live {
 		next := to.word(to.layout.Find(c.Ledger))
-		w.MoveTo(&next, &c.Ledger.Keys)
+		w.MoveTo(&next, &c.Ledger.Keys, less[c.Ledger])
 	}
 }
 
 // become gives r another layout, which has a column for each live word.
-func (r *record) become(base *plan.Layout, parked []plan.Column) {
+func (r *record) become(base *plan.Layout, parked []plan.Column, less credit) {
 	a, old, columns := r.slot.Array, *r, r.layout.Columns
-	if n := len(base.Columns); n <= len(columns) && plan.Same(columns[:n], base.Columns) && plan.Same(columns[n:], parked) {
+	if n := len(base.Columns); less == nil && n <= len(columns) && plan.Same(columns[:n], base.Columns) && plan.Same(columns[n:], parked) {
 		var tag int
 		tag, r.layout = layoutsOf(a).hold(base, parked)
 		r.setHeader(uint64(tag) << tagShift)
@@ -152,7 +155,7 @@ func (r *record) become(base *plan.Layout, parked []plan.Column) {
 		var head uint64
 		*r, head = place(old.slot, base, parked)
 		old.setHeader(old.header | head&forward)
-		old.moveTo(r)
+		old.moveTo(r, less)
 		// Arrivals skip the old copy, and any before it.
 		old.setHeader(old.header | left)
 		atomic.StoreUint64(old.slot.Head(), head)

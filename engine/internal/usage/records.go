@@ -16,14 +16,13 @@
 package usage
 
 import (
-	"encoding/binary"
+	"hash/maphash"
 	"sync"
 	"sync/atomic"
 
 	"github.com/weir/weir/engine/internal/plan"
 	"github.com/weir/weir/internal/clock"
 	"github.com/weir/weir/internal/table"
-	"github.com/weir/weir/internal/view"
 )
 
 // Records holds an engine's records. Changes of policy and terms must not overlap each
@@ -34,12 +33,13 @@ type Records struct {
 	tenants *table.Table // tenants' own records
 	others  *table.Table // those of every other group
 	held    held
+	seed    maphash.Seed
 	longKey sync.Pool // of *[]byte
 }
 
 // New returns Records that need a Reload before any other call.
 func New(c *clock.Source) *Records {
-	u := &Records{clock: c, tenants: table.New(c, table.Shards), others: table.New(c, table.Shards)}
+	u := &Records{clock: c, seed: maphash.MakeSeed(), tenants: table.New(c, table.Shards), others: table.New(c, table.Shards)}
 	u.longKey.New = func() any { return new([]byte) }
 	return u
 }
@@ -60,17 +60,18 @@ func (u *Records) Tend(now int64) {
 type Caller struct {
 	Tenant, Subject string
 	Cost            int64
+	Extras          plan.Extras
 	// Set by Identify.
 	Terms *plan.Terms
 	Now   int64 // 0 if the clock has not been read
 	own   record
 }
 
-// Identify looks up who's tenant.
+// Identify looks up who's tenant. who.Now is 0, or else Prefetch has been called.
 func (u *Records) Identify(who *Caller) {
 	k := u.tenants.Key(who.Tenant)
 	if a := u.tenants.Array(k); a != nil {
-		if a.Large() {
+		if a.Large() && who.Now == 0 {
 			// The clock is read while the records are on their way.
 			a.Prefetch(k)
 			u.prefetch(u.Policy().Subjects, who)
@@ -85,6 +86,15 @@ func (u *Records) Identify(who *Caller) {
 		}
 	}
 	who.Terms = u.findTerms(&who.own, who.Tenant)
+}
+
+// Prefetch starts loading the records that Identify and Gather are most likely to need.
+func (u *Records) Prefetch(who *Caller) {
+	k := u.tenants.Key(who.Tenant)
+	if a := u.tenants.Array(k); a != nil && a.Large() {
+		a.Prefetch(k)
+	}
+	u.prefetch(u.Policy().Subjects, who)
 }
 
 // Terms returns a tenant's present terms.
@@ -113,57 +123,4 @@ func (u *Records) prefetch(g *plan.Group, who *Caller) {
 		a.Prefetch(k)
 	}
 	u.free(&room)
-}
-
-// keyRoom is where a key is built, so that it stays off the heap.
-type keyRoom struct {
-	short [96]byte
-	long  *[]byte
-}
-
-// key returns the key of who's record in g. It lasts until room is freed.
-//
-// After the group's prefix comes the key that a snapshot has. There, the tenant's length
-// comes before a subject's tenant, so that no two pairs run together.
-func (u *Records) key(room *keyRoom, g *plan.Group, who *Caller) (*table.Table, table.Key) {
-	if g.Prefix == "" {
-		return u.tenants, u.tenants.Key(who.Tenant)
-	}
-	b := room.short[:0]
-	if size := len(g.Prefix) + 2 + len(who.Tenant) + len(who.Subject); size > cap(b) {
-		if room.long = u.longKey.Get().(*[]byte); cap(*room.long) < size {
-			*room.long = make([]byte, 0, size)
-		}
-		b = *room.long
-	}
-	switch b = append(b, g.Prefix...); g.Scope {
-	case plan.Tenant:
-		b = append(b, who.Tenant...)
-	case plan.Subject:
-		b = append(append(binary.BigEndian.AppendUint16(b, uint16(len(who.Tenant))), who.Tenant...), who.Subject...)
-	}
-	return u.others, u.others.Key(view.String(b))
-}
-
-func (u *Records) free(room *keyRoom) {
-	if room.long != nil {
-		u.longKey.Put(room.long)
-	}
-}
-
-// Whose reads a key as a snapshot has it, and reports whether it suits g. The Caller
-// refers to key's bytes.
-func Whose(g *plan.Group, key []byte) (who Caller, ok bool) {
-	switch text := view.String(key); {
-	case g.Scope == plan.Global:
-		return who, len(key) == 0
-	case g.Scope == plan.Tenant:
-		who.Tenant = text
-	case len(key) < 2 || int(binary.BigEndian.Uint16(key)) > len(key)-2:
-		return who, false
-	default:
-		end := 2 + int(binary.BigEndian.Uint16(key))
-		who.Tenant, who.Subject = text[2:end], text[end:]
-	}
-	return who, max(len(who.Tenant), len(who.Subject)) <= table.MaxKeyLen
 }

@@ -4,6 +4,7 @@ import (
 	"github.com/weir/weir/engine/internal/plan"
 	"github.com/weir/weir/internal/state"
 	"github.com/weir/weir/internal/table"
+	"github.com/weir/weir/internal/view"
 )
 
 // Tenants yields each tenant whose terms are not the default. It holds no lock while the
@@ -50,12 +51,15 @@ func (u *Records) Export(each func(c *plan.Column, key []byte, usage []state.Ent
 	return nil
 }
 
-// Import starts who's word in c's ledger with this usage, even past the bound, and reports
-// whether it had none. c's rule is kept only if no limit reads the ledger.
-func (u *Records) Import(who *Caller, c plan.Column, now int64, usage []state.Entry) bool {
-	var room keyRoom
-	defer u.free(&room)
-	t, k := u.key(&room, c.Ledger.Group, who)
+// Import starts the word in c's ledger of who's key with this usage, even past the bound, and
+// reports whether it had none. c's rule is kept only if no limit reads the ledger.
+func (u *Records) Import(who *Caller, key []byte, c plan.Column, now int64, usage []state.Entry) bool {
+	t := u.tenants
+	if prefix := c.Ledger.Group.Prefix; prefix != "" {
+		var room keyRoom
+		t, key = u.others, append(append(room.short[:0], prefix...), key...)
+	}
+	k := t.Key(view.String(key))
 	sh := t.Lock(k)
 	defer sh.Unlock(k)
 	w, account := u.wordFor(sh, t, k, who, &c)

@@ -1,0 +1,92 @@
+package usage
+
+import (
+	"encoding/binary"
+	"hash/maphash"
+
+	"github.com/weir/weir/engine/internal/plan"
+	"github.com/weir/weir/internal/table"
+	"github.com/weir/weir/internal/view"
+)
+
+// A record's key is its group's prefix, and then the key that a snapshot has. That is made
+// of the tenant, the subject and the labels' values, as far as the group is per each. All but
+// the last come after their lengths, so that no two keys run together.
+
+// keyRoom is where a key is built, so that it stays off the heap.
+type keyRoom struct {
+	short [96]byte
+	long  *[]byte
+}
+
+// key returns the key of who's record in g. It lasts until room is freed.
+func (u *Records) key(room *keyRoom, g *plan.Group, who *Caller) (*table.Table, table.Key) {
+	if g.Prefix == "" {
+		return u.tenants, u.tenants.Key(who.Tenant)
+	}
+	return u.others, u.others.Key(u.keyText(room, g, who))
+}
+
+func (u *Records) keyText(room *keyRoom, g *plan.Group, who *Caller) string {
+	b, size := room.short[:0], len(g.Prefix)+2+len(who.Tenant)+len(who.Subject)
+	if len(g.Labels) > 0 {
+		size += 2*len(g.Labels) + len(who.Extras)
+	}
+	if size > cap(b) {
+		if room.long = u.longKey.Get().(*[]byte); cap(*room.long) < size {
+			*room.long = make([]byte, 0, size)
+		}
+		b = *room.long
+	}
+	b = append(b, g.Prefix...)
+	for i, last := 0, parts(g)-1; i <= last; i++ {
+		part := who.Tenant
+		if i >= int(g.Scope) {
+			part = who.Extras.Label(g.Labels[i-int(g.Scope)])
+		} else if i == 1 {
+			part = who.Subject
+		}
+		if i < last {
+			b = binary.BigEndian.AppendUint16(b, uint16(len(part)))
+		}
+		b = append(b, part...)
+	}
+	return view.String(b)
+}
+
+// parts counts those of g's keys. A scope's number is how many it has.
+func parts(g *plan.Group) int { return int(g.Scope) + len(g.Labels) }
+
+func (u *Records) free(room *keyRoom) {
+	if room.long != nil {
+		u.longKey.Put(room.long)
+	}
+}
+
+// Hash stands for who's key in a ledger.
+func (u *Records) Hash(l *plan.Ledger, who *Caller) uint64 {
+	var room keyRoom
+	defer u.free(&room)
+	return maphash.Comparable(u.seed, [...]uint64{maphash.String(u.seed, l.ID), maphash.String(u.seed, u.keyText(&room, l.Group, who))})
+}
+
+// Whose reads the tenant from a key as a snapshot has it, and reports whether the key suits g.
+// The Caller refers to key's bytes.
+func Whose(g *plan.Group, key []byte) (who Caller, ok bool) {
+	for i, last := 0, parts(g)-1; i <= last; i++ {
+		size := len(key)
+		if i < last && len(key) < 2 {
+			return who, false
+		} else if i < last {
+			size, key = int(binary.BigEndian.Uint16(key)), key[2:]
+		}
+		if size > min(len(key), table.MaxKeyLen) {
+			return who, false
+		}
+		if i == 0 && g.Scope != plan.Global {
+			who.Tenant = view.String(key[:size])
+		}
+		key = key[size:]
+	}
+	return who, len(key) == 0
+}

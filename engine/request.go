@@ -1,0 +1,71 @@
+package engine
+
+import (
+	"fmt"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/engine/internal/plan"
+	"github.com/weir/weir/engine/internal/usage"
+	"github.com/weir/weir/internal/table"
+)
+
+// Request is one call to be decided. Requests built by the same calls are equal.
+type Request struct {
+	// Subject is a user, API key or address within the tenant. The empty Subject
+	// is one like any other. Tenant and Subject may each be up to 4,096 bytes.
+	// Route is a path, which may follow a method as in "GET /users".
+	Tenant, Subject, Route string
+	// Cost is charged to the weighted limits that name no cost. 0 means 1.
+	Cost int64
+	// Method is the request's, unless Route has one. With none, every method in a
+	// limit's routes matches, and none in its except_routes.
+	Method string
+
+	extras plan.Extras
+}
+
+// With returns r with a label, or with a new value for one. A ninth label, or one over
+// 4,096 bytes, makes every call with the Request return weir.ErrInvalid. Each new value
+// of a label that a limit is per is a new allowance, so pass only values that you have checked.
+func (r Request) With(label, value string) Request {
+	r.extras = r.extras.WithLabel(label, value)
+	return r
+}
+
+// WithCost returns r with a named cost, or with a new value for one. A fifth, or a negative
+// one, makes every call with the Request return weir.ErrInvalid.
+func (r Request) WithCost(name string, n int64) Request {
+	r.extras = r.extras.WithCost(name, n)
+	return r
+}
+
+func (r *Request) valid() bool {
+	return r.Cost >= 0 && max(len(r.Tenant), len(r.Subject)) <= table.MaxKeyLen && r.extras.Valid()
+}
+
+func checkRequest(r *Request) error {
+	switch {
+	case r.valid():
+		return nil
+	case r.Cost < 0:
+		return fmt.Errorf("engine: the cost is %d: %w", r.Cost, weir.ErrInvalid)
+	case !r.extras.Valid():
+		return fmt.Errorf("engine: %w: %w", r.extras.Err(), weir.ErrInvalid)
+	}
+	return fmt.Errorf("engine: the tenant has %d bytes and the subject %d: %w", len(r.Tenant), len(r.Subject), weir.ErrInvalid)
+}
+
+func (r *Request) fill(who *usage.Caller) {
+	who.Tenant, who.Subject, who.Cost, who.Extras = r.Tenant, r.Subject, r.Cost, r.extras
+}
+
+// limits returns those that apply to r, under terms that have a plan. It may use room.
+func (r *Request) limits(terms *plan.Terms, room []*plan.Limit) []*plan.Limit {
+	return terms.Plan.Select(r.Method, r.Route, r.extras, room)
+}
+
+// identify looks up the tenant of a valid request.
+func (e *Engine) identify(r *Request, who *usage.Caller) {
+	r.fill(who)
+	e.records.Identify(who)
+}

@@ -71,10 +71,10 @@ func (t *Tree) literal(segment string) *Tree {
 	return t.children[segment]
 }
 
-// cutMethod splits "GET /users". A word in lower case is a method only before a path.
+// cutMethod splits "GET /users" or "M-SEARCH /". A word in lower case is a method only before a path.
 func cutMethod(route string) (method, rest string) {
 	i, upper := 0, true
-	for ; i < len(route) && route[i]|0x20 >= 'a' && route[i]|0x20 <= 'z'; i++ {
+	for ; i < len(route) && (route[i]|0x20 >= 'a' && route[i]|0x20 <= 'z' || i > 0 && route[i] == '-'); i++ {
 		upper = upper && route[i] < 'a'
 	}
 	if i == 0 {

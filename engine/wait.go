@@ -15,7 +15,8 @@ import (
 )
 
 // The first in a line asks a store again after a tenth of its wait, within these bounds,
-// since it does not hear of other replicas' refunds.
+// since it does not hear of other replicas' refunds. Without a store it looks every maxPoll,
+// since a Take that loses a race gives its units back without a word.
 const minPoll, maxPoll = 100 * time.Millisecond, time.Second
 
 // Wait is Take, once r's turn has come. In this process, a tenant's waiters that are held by
@@ -49,9 +50,11 @@ func (e *Engine) Wait(ctx context.Context, r Request) (res Result, err error) {
 		if w == nil {
 			w = e.lines.Arrive(r.Tenant)
 		}
-		// What happened before it joined has not woken it. If it is behind another, that one will.
-		if held.byKey && w.Join(held.key) && (!w.Behind(held.key) || e.records.Terms(r.Tenant) != held.terms) {
-			continue
+		if held.byKey {
+			// What happened before it joined has not woken it. If it is behind another, that one will.
+			if moved, first := w.Join(held.key); moved && (first || e.records.Terms(r.Tenant) != held.terms) {
+				continue
+			}
 		}
 		if err = e.rest(ctx, w, &res, held); err != nil {
 			return res, err
@@ -97,10 +100,14 @@ func (e *Engine) firstBehind(r *Request, who *usage.Caller, w *line.Waiter) *pla
 		return nil
 	}
 	var room [plan.MaxChecks]*plan.Limit
+	limits, keys := make([]*plan.Limit, 0, plan.MaxChecks), make([]line.Key, 0, plan.MaxChecks)
 	for _, l := range r.limits(who.Terms, room[:0]) {
-		if !l.Shadow && !l.IsLock && w.Behind(e.lineKey(who.Terms.Column(l.Index).Ledger, who)) {
-			return l
+		if !l.Shadow && !l.IsLock {
+			limits, keys = append(limits, l), append(keys, e.lineKey(who.Terms.Column(l.Index).Ledger, who))
 		}
+	}
+	if i := w.Behind(keys); i >= 0 {
+		return limits[i]
 	}
 	return nil
 }
@@ -111,8 +118,12 @@ func (e *Engine) lineKey(l *plan.Ledger, who *usage.Caller) line.Key {
 
 // wake is for a key that has got units back.
 func (e *Engine) wake(l *plan.Ledger, who *usage.Caller) {
-	if e.lines.Any() {
-		e.lines.Wake(e.lineKey(l, who))
+	switch {
+	case !e.lines.Any():
+	case l.Group.Scope == plan.Global:
+		e.lines.WakeAll(e.lineKey(l, who))
+	default:
+		e.lines.Wake(who.Tenant, e.lineKey(l, who))
 	}
 }
 
@@ -121,8 +132,8 @@ func (e *Engine) rest(ctx context.Context, w *line.Waiter, res *Result, held hol
 	var timer <-chan time.Time
 	start, wait := time.Now(), weir.Never
 	if w.Rest() || !held.byKey {
-		if wait = res.RetryAfter; e.store != nil && held.byKey {
-			wait = min(wait, max(wait/10, minPoll), maxPoll)
+		if wait = min(res.RetryAfter, maxPoll); e.store != nil && held.byKey {
+			wait = min(wait, max(res.RetryAfter/10, minPoll))
 		}
 		t := time.NewTimer(wait)
 		defer t.Stop()

@@ -47,6 +47,10 @@ func (l modelLimit) family() string {
 	return fmt.Sprint(l.Algorithm, l.Period, l.Slots, l.unit)
 }
 
+func (l modelLimit) mayAlert() bool {
+	return l.Algorithm == modelCalendar || l.Algorithm == model.FixedWindow
+}
+
 // period walks the days to either side of now. The zones in use all have one
 // midnight a day.
 func (l modelLimit) period(now time.Time) (start, end time.Time) {
@@ -93,6 +97,7 @@ type modelCounter struct {
 // modelCharge is one limit's share of a grant.
 type modelCharge struct {
 	id      modelID
+	rule    modelRule // as it was at the grant
 	counter *modelCounter
 	cost    int64
 	grant   model.Grant
@@ -147,14 +152,40 @@ func (c *modelCounter) peek(now time.Time, cost int64) model.Decision {
 	return d
 }
 
-func (c *modelCounter) take(id modelID, now time.Time, cost int64) modelCharge {
-	charge := modelCharge{id: id, counter: c, cost: cost, at: now, end: c.end}
+// ask is peek for a request, which needs a unit even if it costs nothing.
+func (c *modelCounter) ask(now time.Time, cost int64) model.Decision {
+	if d := c.peek(now, max(cost, 1)); d.Verdict != model.Allowed {
+		return d
+	}
+	return c.peek(now, cost)
+}
+
+func (c *modelCounter) units(now time.Time) int64 {
 	if c.key != nil {
-		_, charge.grant = c.key.Take(now, cost)
+		return c.key.Units(now)
+	}
+	c.advance(now)
+	return c.used
+}
+
+// take charges cost whether or not there is room.
+func (c *modelCounter) take(now time.Time, cost int64) modelCharge {
+	c.advance(now)
+	charge := modelCharge{counter: c, cost: cost, at: now, end: c.end}
+	if c.key != nil {
+		charge.grant = c.key.Book(now, cost, 0)
 	} else {
 		c.used += cost
 	}
 	return charge
+}
+
+func (c *modelCounter) credit(now time.Time, units int64) {
+	if c.key != nil {
+		c.key.Credit(now, units)
+		return
+	}
+	c.used = max(c.units(now)-units, 0)
 }
 
 func (ch *modelCharge) settle(now time.Time, actual int64) {

@@ -2,6 +2,7 @@ package engine_test
 
 import (
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -12,15 +13,21 @@ import (
 
 type modelRule struct {
 	engine.Rule
-	limit  modelLimit
-	global bool
+	limit   modelLimit
+	global  bool
+	lockout time.Duration
 }
 
-func (r modelRule) applies(route string) bool {
-	return len(r.Routes) == 0 || slices.ContainsFunc(r.Routes, func(prefix string) bool {
-		return strings.HasPrefix(route+"/", strings.TrimSuffix(prefix, "/")+"/")
-	})
+// per returns whether r is per subject, and the labels that it is per, in order of name.
+func (r modelRule) per() (subject bool, labels []string) {
+	words := strings.FieldsFunc(r.Per, func(c rune) bool { return c == ',' || c == ' ' })
+	subject = slices.Contains(words, "subject")
+	labels = slices.DeleteFunc(words, func(w string) bool { return w == "subject" || w == "tenant" })
+	slices.Sort(labels)
+	return subject, labels
 }
+
+func (r modelRule) locks() bool { return r.lockout > 0 && !r.Shadow }
 
 type modelTenant struct {
 	plan       string
@@ -32,6 +39,7 @@ type modelTenant struct {
 
 type modelPolicy struct {
 	defaultPlan string
+	costs       []string
 	global      []modelRule
 	plans       map[string][]modelRule
 	tenants     map[string]modelTenant
@@ -60,30 +68,45 @@ func (p *modelPolicy) rules(t modelTenant) (plan string, rules []modelRule, ok b
 func (p *modelPolicy) suits(t modelTenant) bool {
 	_, rules, ok := p.rules(t)
 	for name := range t.overrides {
-		ok = ok && slices.ContainsFunc(rules, func(r modelRule) bool { return !r.global && strings.EqualFold(r.Name, name) })
+		ok = ok && slices.ContainsFunc(rules, func(r modelRule) bool {
+			return !r.global && strings.EqualFold(r.Name, name) && (len(r.AlertAt) == 0 || r.limit.mayAlert())
+		})
 	}
 	return ok
 }
 
-// modelLedger names a limit whose usage is kept, and modelID one key of it.
-type modelLedger struct{ name, family, scope, plan string }
+// modelLedger names a limit whose usage is kept, and modelID one key of it. The plan is
+// set for a limit that starts afresh with each.
+type modelLedger struct{ name, family, scope, per, plan string }
 
 type modelID struct {
 	modelLedger
-	tenant, subject string
+	tenant, subject, labels string
 }
 
-func (r modelRule) id(plan, tenant, subject string) modelID {
-	l := modelLedger{name: strings.ToLower(r.Name), family: r.limit.family()}
-	switch {
-	case r.global:
-		l.scope, tenant, subject = "global", "", ""
-	case r.Per == "subject":
-		l.scope, l.plan = "subject", plan
-	default:
-		l.scope, subject = "tenant", ""
+// lock names the key's lockout, which outlasts a change of algorithm.
+func (id modelID) lock() modelID {
+	id.family = ""
+	return id
+}
+
+func (r modelRule) id(plan string, req modelRequest) modelID {
+	subject, labels := r.per()
+	id := modelID{modelLedger: modelLedger{name: strings.ToLower(r.Name), family: r.limit.family(), per: strings.Join(labels, ",")}}
+	for i, label := range labels {
+		labels[i] += "=" + req.labels[label]
 	}
-	return modelID{l, tenant, subject}
+	switch id.labels = strings.Join(labels, ","); {
+	case r.global:
+		id.scope = "global"
+	case subject:
+		id.scope, id.plan, id.tenant, id.subject = "subject", plan, req.Tenant, req.Subject
+	case len(labels) > 0:
+		id.scope, id.plan, id.tenant = "tenant", plan, req.Tenant
+	default:
+		id.scope, id.tenant = "tenant", req.Tenant
+	}
+	return id
 }
 
 // modelEngine is what an Engine must answer, one call at a time.
@@ -91,6 +114,10 @@ type modelEngine struct {
 	modelPolicy
 	now      time.Time
 	counters map[modelID]*modelCounter
+	locks    map[modelID]time.Time  // when each lockout ends
+	listed   map[string]modelTenant // by the policy itself
+	alerts   []engine.Alert         // since they were last compared
+	seen     map[string]int         // the kinds of event, over all seeds
 
 	planStats  map[string]engine.PlanStats
 	limitStats map[[2]string]engine.LimitStats // by plan and lower-case name
@@ -98,54 +125,18 @@ type modelEngine struct {
 	unknown    int64
 }
 
-// modelGrant is what an allowed Take leaves to settle and to finish.
-type modelGrant struct{ weighted, inFlight []modelCharge }
+// saw counts an event, if it happened.
+func (m *modelEngine) saw(event string, happened bool) {
+	if happened {
+		m.seen[event]++
+	}
+}
 
 func (m *modelEngine) counter(id modelID, l modelLimit) *modelCounter {
 	if m.counters[id] == nil {
 		m.counters[id] = modelNewCounter(l, m.now)
 	}
 	return m.counters[id]
-}
-
-func (m *modelEngine) decide(r engine.Request, take bool) (res engine.Result, g modelGrant) {
-	plan, rules, ok := m.rules(m.tenants[r.Tenant])
-	if !ok {
-		if take {
-			m.unknown++
-			m.denied[r.Tenant]++
-		}
-		return engine.Result{RetryAfter: model.Never}, g
-	}
-	rules = slices.DeleteFunc(rules, func(rule modelRule) bool { return !rule.applies(r.Route) })
-	cost := func(rule modelRule) int64 {
-		if rule.Weighted {
-			return max(r.Cost, 1)
-		}
-		return 1
-	}
-	answers := make([]model.Decision, len(rules))
-	for i, rule := range rules {
-		answers[i] = m.counter(rule.id(plan, r.Tenant, r.Subject), rule.limit).peek(m.now, cost(rule))
-	}
-	res = m.verdict(rules, answers)
-	if !take {
-		return res, g
-	}
-	m.count(plan, r.Tenant, rules, answers, res)
-	for i, rule := range rules {
-		// For a shadow calendar, what passed is what counts.
-		if !res.Allowed || answers[i].Verdict != model.Allowed && rule.limit.Algorithm != modelCalendar {
-			continue
-		}
-		id := rule.id(plan, r.Tenant, r.Subject)
-		if charge := m.counters[id].take(id, m.now, cost(rule)); rule.limit.Algorithm == modelInFlight {
-			g.inFlight = append(g.inFlight, charge)
-		} else if rule.Weighted {
-			g.weighted = append(g.weighted, charge)
-		}
-	}
-	return res, g
 }
 
 func (m *modelEngine) verdict(rules []modelRule, answers []model.Decision) engine.Result {
@@ -209,20 +200,6 @@ func (m *modelEngine) stats() (plans []engine.PlanStats) {
 	return plans
 }
 
-func (m *modelEngine) usage(tenant string) (usage []engine.Usage, ok bool) {
-	plan, rules, ok := m.rules(m.tenants[tenant])
-	if !ok {
-		return nil, false
-	}
-	for _, rule := range rules {
-		if rule.Per != "subject" {
-			d := m.counter(rule.id(plan, tenant, ""), rule.limit).peek(m.now, 0)
-			usage = append(usage, engine.Usage{Name: rule.Name, Quota: rule.limit.Largest(), Remaining: d.Remaining, ResetAfter: d.ResetAfter})
-		}
-	}
-	return usage, true
-}
-
 // successor returns the limit that now reads id's usage, if there is one.
 func (m *modelEngine) successor(id modelID) (l modelLimit, ok bool) {
 	plan, rules, ok := m.rules(m.tenants[id.tenant])
@@ -230,14 +207,14 @@ func (m *modelEngine) successor(id modelID) (l modelLimit, ok bool) {
 	case id.scope == "global":
 		_, rules, _ = m.rules(modelTenant{})
 		rules, ok = rules[:len(m.global)], true
-	case id.scope == "subject" && plan != id.plan:
+	case id.plan != "" && plan != id.plan:
 		plan, rules, ok = m.rules(modelTenant{plan: id.plan})
 	}
 	i := slices.IndexFunc(rules, func(r modelRule) bool { return strings.EqualFold(r.Name, id.name) })
 	if !ok || i < 0 {
 		return l, false
 	}
-	return rules[i].limit, rules[i].id(plan, id.tenant, id.subject) == id
+	return rules[i].limit, rules[i].id(plan, modelRequest{}).modelLedger == id.modelLedger
 }
 
 // convert carries the usage over a change. What no limit reads goes on as it was.
@@ -260,13 +237,43 @@ func (m *modelEngine) setTenant(id string, t modelTenant) bool {
 }
 
 func (m *modelEngine) reload(p modelPolicy) bool {
-	p.tenants = maps.Clone(p.tenants)
+	tenants := maps.Clone(p.tenants)
 	for id, t := range m.tenants {
 		if _, listed := p.tenants[id]; t.set && !listed {
-			p.tenants[id] = t
+			tenants[id] = t
 		}
 	}
-	holders := slices.Collect(maps.Values(p.tenants))
+	return m.apply(p, tenants)
+}
+
+// restart keeps what SetTenant and DeleteTenant did, unless p lists the tenant in a new way.
+func (m *modelEngine) restart(p modelPolicy) bool {
+	tenants := maps.Clone(p.tenants)
+	for _, id := range slices.Concat(slices.Collect(maps.Keys(m.tenants)), slices.Collect(maps.Keys(m.listed))) {
+		before, was := m.listed[id]
+		if after, is := p.tenants[id]; is && (!was || !reflect.DeepEqual(before.canonical(), after.canonical())) {
+			continue
+		}
+		if t, ok := m.tenants[id]; !ok {
+			delete(tenants, id)
+		} else if t.set {
+			tenants[id] = t
+		}
+	}
+	if !m.apply(p, tenants) {
+		return false
+	}
+	maps.DeleteFunc(m.counters, func(_ modelID, c *modelCounter) bool { return c.limit.Algorithm == modelInFlight })
+	clear(m.planStats)
+	clear(m.limitStats)
+	clear(m.denied)
+	m.unknown = 0
+	return true
+}
+
+// apply puts p in force with these tenants, if it suits them and its own.
+func (m *modelEngine) apply(p modelPolicy, tenants map[string]modelTenant) bool {
+	holders := slices.AppendSeq(slices.Collect(maps.Values(p.tenants)), maps.Values(tenants))
 	for name := range p.plans {
 		holders = append(holders, modelTenant{plan: name})
 	}
@@ -280,7 +287,8 @@ func (m *modelEngine) reload(p modelPolicy) bool {
 			names[[2]string{plan, strings.ToLower(rule.Name)}] = true
 		}
 	}
-	m.modelPolicy = p
+	m.modelPolicy, m.listed = p, p.tenants
+	m.tenants = tenants
 	maps.DeleteFunc(m.limitStats, func(key [2]string, _ engine.LimitStats) bool { return !names[key] })
 	maps.DeleteFunc(m.planStats, func(name string, _ engine.PlanStats) bool { _, ok := p.plans[name]; return !ok })
 	m.convert()

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/weir/weir"
 	"github.com/weir/weir/engine"
 	"github.com/weir/weir/internal/testing/model"
 )
@@ -17,6 +18,8 @@ type modelGenerator struct {
 	*rand.Rand
 	zones []*time.Location
 	usual map[string]modelRule
+	// plain keeps to the oldest fields, for which the engine has a path of its own.
+	plain bool
 }
 
 func modelPick[T any](g *modelGenerator, from ...T) T { return from[g.IntN(len(from))] }
@@ -27,13 +30,28 @@ func (g *modelGenerator) tenantID() string {
 	return modelPick(g, "a", "a", "ab", "", strings.Repeat("t", 200))
 }
 
-func (g *modelGenerator) request() engine.Request {
-	return engine.Request{
+func (g *modelGenerator) request() modelRequest {
+	r := modelRequest{labels: map[string]string{}, costs: map[string]int64{}, Request: engine.Request{
 		Tenant: g.tenantID(), Subject: modelPick(g, "", "c", "bc"),
-		Route: modelPick(g, "", "/", "/x", "/x/y", "/x/y/z", "/xy", "/z"),
+		Route: modelPick(g, "", "/", "/x", "/x/y", "/x/y/z", "/xy", "/z", "x//w/", "/%78/w/z", "/x/y/../w", "/z/../x/y"),
 		Cost:  modelPick[int64](g, 0, 1, 1, 2, 3, 5, 14),
+	}}
+	if r.Method = modelPick(g, "", "GET", "HEAD", "POST"); r.Method != "HEAD" && g.oneIn(4) {
+		r.Route = modelPick(g, "GET ", "POST ") + r.Route
 	}
+	// No policy uses "other". A name may come twice, and the values could run together.
+	for range g.IntN(4) {
+		label, value := modelPick(g, "ip", "model", "model", "other"), modelPick(g, "", "c", "c", "C")
+		r.Request, r.labels[label] = r.With(label, value), value
+	}
+	for range g.IntN(4) {
+		name, n := g.costName(), modelPick[int64](g, 0, 1, 2, 5, 14)
+		r.Request, r.costs[name] = r.WithCost(name, n), n
+	}
+	return r
 }
+
+func (g *modelGenerator) costName() string { return modelPick(g, "in", "in", "out", "out", "other") }
 
 func (g *modelGenerator) kind() (l modelLimit) {
 	l.Algorithm = modelPick(g, model.TokenBucket, model.LeakyBucket, model.FixedWindow, model.SlidingWindow,
@@ -68,22 +86,65 @@ func (g *modelGenerator) sized(l modelLimit) modelLimit {
 func (g *modelGenerator) rule(name string, global bool) modelRule {
 	r, ok := g.usual[name]
 	if !ok || g.oneIn(8) {
-		r = modelRule{Rule: engine.Rule{Per: modelPick(g, "", "tenant", "subject")}, limit: g.kind()}
+		r = modelRule{Rule: engine.Rule{Per: g.per(global)}, limit: g.kind()}
+		if !g.plain && g.oneIn(3) {
+			r.lockout = time.Second
+		}
 	}
 	if !ok {
 		g.usual[name] = r
 	}
-	if r.global = global; global {
-		r.Per = ""
-	}
+	r.global = global
 	r.Name, r.limit = modelPick(g, name, name, strings.ToUpper(name)), g.sized(r.limit)
 	r.Limit = r.limit.String()
-	// Only four names can be weighted, which is the most for one request.
-	r.Weighted, r.Shadow = name != "h" && name != "s" && !g.oneIn(3), g.oneIn(6)
+	r.Weighted, r.Shadow = g.oneIn(2), g.oneIn(6)
 	if g.oneIn(4) {
 		r.Routes = modelPick(g, []string{"/x"}, []string{"/x/y/", "/z"}, []string{"/x", "/x/y"})
 	}
+	if !g.plain {
+		g.embellish(&r)
+	}
 	return r
+}
+
+func (g *modelGenerator) per(global bool) string {
+	switch {
+	case global && (g.plain || g.oneIn(2)):
+		return ""
+	case global:
+		return modelPick(g, "ip", "model,ip")
+	case g.plain || g.oneIn(2):
+		return modelPick(g, "", "tenant", "subject")
+	}
+	return modelPick(g, "ip", "tenant,model", "subject,ip", "ip,model", "model, ip", "model,subject,ip")
+}
+
+func (g *modelGenerator) embellish(r *modelRule) {
+	if g.oneIn(4) {
+		r.Routes = []string{g.route(), g.route()}
+	}
+	if g.oneIn(5) {
+		r.ExceptRoutes = []string{g.route()}
+	}
+	if g.oneIn(5) {
+		r.When = modelPick(g, map[string][]string{"model": {"c"}}, map[string][]string{"model": {"", "C"}, "ip": {"", "c"}})
+	}
+	if g.oneIn(3) {
+		r.Weighted, r.Cost = false, modelPick(g, "in", "out")
+	}
+	if r.lockout > 0 {
+		if r.lockout = modelPick(g, 0, 250*time.Millisecond, 3*time.Second, 20*time.Second, time.Hour); r.lockout > 0 {
+			r.Lockout = r.lockout.String()
+		}
+	}
+	if r.limit.mayAlert() && !g.oneIn(3) {
+		r.AlertAt = modelPick(g, []int{100}, []int{80, 10, 50}, []int{1, 33, 34, 100})
+	}
+}
+
+func (g *modelGenerator) route() string {
+	return modelPick(g, "", "", "GET ", "POST ", "HEAD ") +
+		modelPick(g, "/", "/{$}", "x", "/x/{$}", "/x/{id}", "/x/:id/z", "/*/y", "/x/y", "//%7A")
 }
 
 func (g *modelGenerator) rules(global bool, outOfFour int, names ...string) (rules []modelRule) {
@@ -98,6 +159,7 @@ func (g *modelGenerator) rules(global bool, outOfFour int, names ...string) (rul
 func (g *modelGenerator) policy() modelPolicy {
 	p := modelPolicy{
 		defaultPlan: modelPick(g, "free", "free", "free", "pro", ""),
+		costs:       modelPick(g, []string{"in", "out"}, []string{"out", "spare", "in"}),
 		global:      g.rules(true, 1, "g", "h"),
 		plans:       map[string][]modelRule{},
 		tenants:     map[string]modelTenant{},
@@ -154,6 +216,23 @@ func (t modelTenant) build() engine.Tenant {
 	return built
 }
 
+// canonical is t as Engine.Tenant gives it, but for the letter case of its overrides.
+func (t modelTenant) canonical() engine.Tenant {
+	c := t.build()
+	if c.Zone == "UTC" {
+		c.Zone = ""
+	}
+	if c.BillingDay == 1 {
+		c.BillingDay = 0
+	}
+	for name, text := range c.Overrides {
+		if l, err := weir.ParseLimit(text); err == nil {
+			c.Overrides[name] = l.String()
+		}
+	}
+	return c
+}
+
 func (p *modelPolicy) build() *engine.Policy {
 	plain := func(rules []modelRule) (built []engine.Rule) {
 		for _, r := range rules {
@@ -162,7 +241,7 @@ func (p *modelPolicy) build() *engine.Policy {
 		return built
 	}
 	built := &engine.Policy{
-		DefaultPlan: p.defaultPlan, Global: plain(p.global),
+		DefaultPlan: p.defaultPlan, Global: plain(p.global), Labels: []string{"model", "ip"}, Costs: p.costs,
 		Plans: map[string][]engine.Rule{}, Tenants: map[string]engine.Tenant{},
 	}
 	for name, rules := range p.plans {
@@ -194,9 +273,14 @@ func (g *modelGenerator) spoilTenant(t engine.Tenant) engine.Tenant {
 // spoilPolicy puts a mistake in p, after parts that are sound.
 func (g *modelGenerator) spoilPolicy(p *engine.Policy, t engine.Tenant) *engine.Policy {
 	last := slices.Max(slices.Collect(maps.Keys(p.Plans)))
-	switch g.IntN(4) {
+	switch g.IntN(6) {
 	case 0:
 		p.DefaultPlan = "missing"
+	case 3, 4:
+		bad := modelPick(g, engine.Rule{Per: "other"}, engine.Rule{Cost: "other"}, engine.Rule{When: map[string][]string{"other": {"c"}}},
+			engine.Rule{AlertAt: []int{50}}, engine.Rule{Lockout: "-1s"}, engine.Rule{ExceptRoutes: []string{"/x*"}})
+		bad.Name, bad.Limit = "z", "1/s"
+		p.Plans[last] = append(p.Plans[last], bad)
 	case 1:
 		p.Plans[last] = append(p.Plans[last], engine.Rule{Name: "z", Limit: "1/s"}, engine.Rule{Name: "Z", Limit: "1/s"})
 	case 2:

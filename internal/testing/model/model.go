@@ -215,6 +215,19 @@ func (k *Key) Reset(now time.Time) {
 	k.used, k.entries, k.drift = whole(0), nil, nil
 }
 
+// Credit takes units off what counts, the newest first, down to 0.
+func (k *Key) Credit(now time.Time, units int64) {
+	k.advance(now)
+	keep := positive(sub(k.used, whole(units)))
+	for len(k.entries) > 0 && k.used.Cmp(keep) > 0 {
+		k.erase(k.entries[len(k.entries)-1].expires, sub(k.used, keep))
+	}
+	k.used = keep
+}
+
+// Units returns Used, rounded up.
+func (k *Key) Units(now time.Time) int64 { return ceil(k.Used(now)).Int64() }
+
 func (k *Key) advance(now time.Time) {
 	if !now.After(k.now) {
 		return

@@ -1,0 +1,208 @@
+package engine_test
+
+import (
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/engine"
+	"github.com/weir/weir/internal/testing/model"
+)
+
+type modelMode string
+
+const (
+	modelPeek  modelMode = "Peek"
+	modelTake  modelMode = "Take"
+	modelSpend modelMode = "Charge"
+)
+
+func (r modelRule) holds() bool { return r.limit.Algorithm == modelInFlight }
+
+// decide returns the verdict, and what an allowed Take leaves to settle, finish or cancel.
+func (m *modelEngine) decide(req modelRequest, mode modelMode) (res engine.Result, grant []modelCharge) {
+	plan, rules, ok := m.rules(m.tenants[req.Tenant])
+	if !ok {
+		if mode == modelTake {
+			m.unknown++
+			m.denied[req.Tenant]++
+		}
+		return engine.Result{RetryAfter: model.Never}, nil
+	}
+	rules = slices.DeleteFunc(rules, func(rule modelRule) bool {
+		skipped := mode == modelSpend && rule.holds()
+		m.saw("charged past in-flight", skipped)
+		return skipped || !m.applies(rule, req)
+	})
+	answers := make([]model.Decision, len(rules))
+	for i, rule := range rules {
+		answers[i] = m.answer(rule, rule.id(plan, req), rule.cost(req), mode)
+	}
+	if res = m.verdict(rules, answers); mode != modelTake {
+		return res, nil
+	}
+	m.count(plan, req.Tenant, rules, answers, res)
+	for i, rule := range rules {
+		// For a shadow calendar, what passed is what counts.
+		if res.Allowed && (answers[i].Verdict == model.Allowed || rule.limit.Algorithm == modelCalendar) {
+			grant = append(grant, m.charge(rule, rule.id(plan, req), rule.cost(req), mode))
+		}
+	}
+	return res, grant
+}
+
+// answer is one limit's verdict. It makes a Charge's charge, and starts a Take's lockout.
+func (m *modelEngine) answer(rule modelRule, id modelID, cost int64, mode modelMode) model.Decision {
+	c := m.counter(id, rule.limit)
+	d := c.ask(m.now, cost)
+	room := d.Verdict == model.Allowed
+	if mode == modelSpend {
+		m.saw("charged with room", room && cost > 0)
+		m.saw("charged without room", !room && cost > 0)
+		if m.charge(rule, id, cost, mode); !room {
+			d = c.ask(m.now, cost)
+		}
+	}
+	if !room && !rule.Shadow {
+		m.saw("denied per label", id.scope == "tenant" && id.per != "")
+		m.saw("denied per list", id.scope == "subject" && id.per != "")
+		m.saw("denied globally per label", id.scope == "global" && id.per != "")
+		m.saw("denied at no cost", cost == 0)
+		m.saw("denied by a named cost", cost > 0 && rule.Cost != "")
+	}
+	if !room && rule.locks() {
+		switch {
+		case m.lockout(rule, id) > 0:
+			m.saw("lockout not extended", mode == modelTake)
+		case mode != modelTake:
+			m.seen["no lockout for a Peek or Charge"]++
+		case rule.limit.N == 0 || cost > rule.limit.Largest():
+			m.seen["no lockout for too large a cost"]++
+		default:
+			m.seen["lockout started"]++
+			m.locks[id.lock()] = m.now.Add(rule.lockout)
+		}
+	}
+	if left := m.lockout(rule, id); left > 0 {
+		m.saw("lockout alone denies", room)
+		m.saw("lockout of another length", left > rule.lockout)
+		if room {
+			d = model.Decision{} // only the lockout is reported
+		}
+		d.Verdict, d.Remaining, d.RetryAfter = model.Limited, 0, max(d.RetryAfter, left)
+		if !rule.holds() {
+			d.ResetAfter = max(d.ResetAfter, left)
+		}
+	}
+	return d
+}
+
+// lockout returns what is left of one. It is dormant while its limit has none.
+func (m *modelEngine) lockout(rule modelRule, id modelID) time.Duration {
+	if end := m.locks[id.lock()]; rule.locks() && end.After(m.now) {
+		return end.Sub(m.now)
+	}
+	return 0
+}
+
+func (m *modelEngine) charge(rule modelRule, id modelID, cost int64, mode modelMode) modelCharge {
+	before := m.counters[id].units(m.now)
+	ch := m.counters[id].take(m.now, cost)
+	ch.id, ch.rule = id, rule
+	m.alert(ch, before, string(mode))
+	return ch
+}
+
+// mayBeForgotten reports whether ch's key is parked and idle, under another limit than ch's.
+// An engine may have dropped it, so an extra cost could count under either limit.
+func (m *modelEngine) mayBeForgotten(ch modelCharge) bool {
+	_, read := m.successor(ch.id)
+	return !read && ch.counter.limit != ch.rule.limit && ch.counter.units(m.now) == 0
+}
+
+func (m *modelEngine) correct(ch modelCharge, actual int64) {
+	if ch.rule.holds() {
+		ch.counter.credit(m.now, ch.cost)
+		return
+	}
+	before := ch.counter.units(m.now)
+	ch.settle(m.now, actual)
+	m.alert(ch, before, "Settle")
+}
+
+func (m *modelEngine) alert(ch modelCharge, before int64, call string) {
+	used, quota := ch.counter.units(m.now), ch.counter.limit.N
+	for _, percent := range slices.Sorted(slices.Values(ch.rule.AlertAt)) {
+		reached := func(units int64) bool { return units > 0 && units*100 >= quota*int64(percent) }
+		if reached(used) && !reached(before) {
+			m.alerts = append(m.alerts, engine.Alert{
+				Tenant: ch.id.tenant, Subject: ch.id.subject, Labels: ch.id.labels,
+				Name: ch.rule.Name, Percent: percent, Used: used, Quota: quota,
+			})
+			m.seen["alert in "+call]++
+			m.saw("alert per label", ch.id.labels != "")
+		}
+	}
+}
+
+func (m *modelEngine) inspect(req modelRequest, wanted func(modelRule) bool) (all []engine.Usage, ok bool) {
+	plan, rules, ok := m.rules(m.tenants[req.Tenant])
+	for _, rule := range rules {
+		if !ok || !wanted(rule) {
+			continue
+		}
+		id := rule.id(plan, req)
+		c := m.counter(id, rule.limit)
+		d := c.peek(m.now, 0)
+		u := engine.Usage{Name: rule.Name, Quota: rule.limit.Largest(), Remaining: d.Remaining, ResetAfter: d.ResetAfter, Used: c.units(m.now)}
+		if u.Lockout = m.lockout(rule, id); u.Lockout > 0 {
+			u.Remaining, u.ResetAfter = 0, max(u.ResetAfter, u.Lockout)
+		}
+		all = append(all, u)
+	}
+	return all, ok
+}
+
+// find returns the limit and key that Reset and Credit address.
+func (m *modelEngine) find(req modelRequest, name string) (rule modelRule, id modelID, err error) {
+	plan, rules, ok := m.rules(m.tenants[req.Tenant])
+	i := slices.IndexFunc(rules, func(r modelRule) bool { return strings.EqualFold(r.Name, name) })
+	switch {
+	case !ok:
+		return rule, id, errors.New("unknown tenant")
+	case i < 0:
+		return rule, id, weir.ErrInvalid
+	}
+	return rules[i], rules[i].id(plan, req), nil
+}
+
+func (m *modelEngine) reset(req modelRequest, name string) error {
+	rule, id, err := m.find(req, name)
+	if err != nil {
+		return err
+	}
+	c := m.counter(id, rule.limit)
+	m.saw("reset", c.units(m.now) > 0)
+	m.saw("lockout lifted", m.lockout(rule, id) > 0)
+	if c.credit(m.now, c.units(m.now)); rule.locks() {
+		delete(m.locks, id.lock())
+	}
+	return nil
+}
+
+func (m *modelEngine) credit(req modelRequest, name string, units int64) error {
+	rule, id, err := m.find(req, name)
+	if units < 0 || err == nil && rule.holds() {
+		return weir.ErrInvalid
+	} else if err != nil {
+		return err
+	}
+	c := m.counter(id, rule.limit)
+	used := c.units(m.now)
+	m.saw("credited in part", units > 0 && units < used)
+	m.saw("credited to 0", used > 0 && units > used)
+	c.credit(m.now, units)
+	return nil
+}

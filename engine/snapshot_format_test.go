@@ -86,6 +86,135 @@ func TestSnapshotFormat1(t *testing.T) {
 	}
 }
 
+// snapFormat1Labels was saved after snapLabelledUse. It too must never be rewritten.
+const snapFormat1Labels = "testdata/format1-labels.snap"
+
+func snapLabelled() *Policy {
+	return &Policy{
+		DefaultPlan: "free", Labels: []string{"ip", "model: é"}, Costs: []string{"input"},
+		Global: []Rule{{Name: "address", Limit: "fixed-window 9/h", Per: "ip"}},
+		Plans: map[string][]Rule{"free": {
+			{Name: "in", Limit: "calendar 100/day", Per: "model: é,ip", Cost: "input"},
+			{Name: "Login", Limit: "sliding-log 2/m", Per: "subject,ip", Lockout: "1h"},
+		}},
+	}
+}
+
+func snapLabelledRequest(ip string) Request {
+	return Request{Tenant: "acme", Subject: "ann"}.With("ip", ip).With("model: é", "\x00\xff").WithCost("input", 7)
+}
+
+// snapLabelledUse locks out the address "locked", and charges "" once.
+func snapLabelledUse(t *testing.T, path string) {
+	e := snapOpen(t, snapLabelled(), path, 0)
+	snapTake(t, e, snapLabelledRequest(""))
+	snapLockOut(t, e, snapLabelledRequest("locked"))
+	require.NoError(t, e.Close())
+}
+
+// snapLockOut takes twice, and is then locked out for an hour.
+func snapLockOut(t *testing.T, e *Engine, r Request) {
+	t.Helper()
+	snapTake(t, e, r)
+	snapTake(t, e, r)
+	res, err := e.Take(t.Context(), r)
+	require.NoError(t, err)
+	require.Equal(t, time.Hour, res.RetryAfter)
+}
+
+// snapInspect returns what r has used of each limit, and the last one's lockout.
+func snapInspect(t *testing.T, e *Engine, r Request) (used []int64, lockout time.Duration) {
+	t.Helper()
+	all, err := e.Inspect(t.Context(), r)
+	require.NoError(t, err)
+	for _, u := range all {
+		used, lockout = append(used, u.Used), u.Lockout
+	}
+	return used, lockout
+}
+
+// snapCheckLabelled opens what snapLabelledUse left, 20 s later.
+func snapCheckLabelled(t *testing.T, path string) {
+	t.Helper()
+	e := snapOpen(t, snapLabelled(), path, 20*time.Second)
+	for ip, want := range map[string]struct {
+		used    []int64
+		lockout time.Duration
+	}{
+		"":       {[]int64{1, 7, 1}, 0},
+		"locked": {[]int64{2, 14, 2}, time.Hour - 20*time.Second},
+		"other":  {[]int64{0, 0, 0}, 0},
+	} {
+		used, lockout := snapInspect(t, e, snapLabelledRequest(ip))
+		assert.Equal(t, want.used, used, ip)
+		assert.Equal(t, want.lockout, lockout, ip)
+	}
+	for at, allowed := range map[time.Duration]bool{time.Hour - 1: false, time.Hour: true} {
+		res, err := snapOpen(t, snapLabelled(), path, at).Take(t.Context(), snapLabelledRequest("locked"))
+		require.NoError(t, err)
+		assert.Equal(t, allowed, res.Allowed, at)
+	}
+}
+
+func TestSnapshotFormat1Labels(t *testing.T) {
+	fresh, kept := snapPath(t), snapPath(t)
+	snapLabelledUse(t, fresh)
+	snapCheckLabelled(t, fresh)
+	require.NoError(t, os.WriteFile(kept, snapBytes(t, snapFormat1Labels), 0o600))
+	snapCheckLabelled(t, kept)
+}
+
+func TestSnapshotKeepsParkedLabelsAndLockouts(t *testing.T) {
+	for name, change := range map[string]func(*Policy){
+		"no labels":  func(p *Policy) { *p = *snapPolicy("1/s") },
+		"no lockout": func(p *Policy) { p.Plans["free"][1].Lockout = "" },
+		"shadow":     func(p *Policy) { p.Plans["free"][1].Shadow = true },
+		"other per":  func(p *Policy) { p.Global[0].Per, p.Plans["free"][1].Per = "model: é", "ip" },
+		"other plan": func(p *Policy) { p.DefaultPlan, p.Plans["pro"] = "pro", p.Plans["free"] },
+	} {
+		t.Run(name, func(t *testing.T) {
+			path, other := snapPath(t), snapLabelled()
+			change(other)
+			snapLabelledUse(t, path)
+			// They are parked first by a Reload, and then by a restart.
+			e := snapOpen(t, snapLabelled(), path, 5*time.Second)
+			require.NoError(t, e.Reload(other))
+			require.NoError(t, e.Close())
+			e = snapOpen(t, other, path, 10*time.Second)
+			_, lockout := snapInspect(t, e, snapLabelledRequest("locked"))
+			assert.Zero(t, lockout)
+			require.NoError(t, e.Close())
+			snapCheckLabelled(t, path)
+		})
+	}
+}
+
+func TestSnapshotLongestKey(t *testing.T) {
+	long := strings.Repeat("x", 4096)
+	p, r := &Policy{DefaultPlan: "p"}, Request{Tenant: long, Subject: long}
+	for i := range 8 {
+		// Each byte of these names takes three in a ledger's ID.
+		p.Labels = append(p.Labels, strings.Repeat("?", 255)+strconv.Itoa(i))
+		r = r.With(p.Labels[i], long)
+	}
+	per := strings.Join(p.Labels, ",")
+	p.Global = []Rule{{Name: "all", Limit: "calendar 9/day", Per: per}}
+	p.Plans = map[string][]Rule{"p": {{Name: "each", Limit: "sliding-log 2/m", Per: "subject," + per, Lockout: "1h"}}}
+	path := snapPath(t)
+	e := snapOpen(t, p, path, 0)
+	snapLockOut(t, e, r)
+	require.NoError(t, e.Close())
+	require.NoError(t, snapOpen(t, snapPolicy("1/s"), path, 0).Close())
+
+	e = snapOpen(t, p, path, time.Second)
+	used, lockout := snapInspect(t, e, r)
+	assert.Equal(t, []int64{2, 2}, used)
+	assert.Equal(t, time.Hour-time.Second, lockout)
+	used, lockout = snapInspect(t, e, r.With(p.Labels[7], long[1:]+"y"))
+	assert.Equal(t, []int64{0, 0}, used)
+	assert.Zero(t, lockout)
+}
+
 func snapSeal(unsealed []byte) []byte {
 	return binary.LittleEndian.AppendUint64(slices.Clip(unsealed), xxhash.Sum64(unsealed))
 }
@@ -214,6 +343,8 @@ func snapAllocated(f func()) uint64 {
 func FuzzSnapshot(f *testing.F) {
 	good := snapBytes(f, snapFormat1)
 	f.Add(good[:len(good)-8])
+	labelled := snapBytes(f, snapFormat1Labels)
+	f.Add(labelled[:len(labelled)-8])
 	f.Add([]byte("weirsnap\x01\x00\x00\x00\x00\x00E"))
 	f.Fuzz(func(t *testing.T, unsealed []byte) {
 		e, err := snapRead(t, snapEveryKind(), snapSeal(unsealed))

@@ -55,3 +55,85 @@ func ExampleQuota() {
 	// 900
 	// 650
 }
+
+// Every attempt is charged before its password is checked, so parallel guesses cannot
+// pass the limit. One that succeeds is given back.
+func ExampleResultFrom() {
+	e, err := engine.New(&engine.Policy{
+		DefaultPlan: "site",
+		Plans: map[string][]engine.Rule{"site": {
+			{Name: "login", Limit: "sliding-log 2/15m", Per: "subject", Routes: []string{"POST /login"}, Lockout: "1h"},
+		}},
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	client := weirhttp.ClientIP()
+	attempt := func(r *http.Request) engine.Request { return engine.Request{Subject: client(r), Route: r.URL.Path} }
+	handler := weirhttp.Quota(e, attempt)(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if _, password, _ := r.BasicAuth(); password != "right" {
+			w.WriteHeader(http.StatusUnauthorized)
+		} else if res, ok := weirhttp.ResultFrom(r.Context()); ok {
+			if err := e.Cancel(r.Context(), res); err != nil {
+				log.Print(err)
+			}
+		}
+	}))
+
+	for _, password := range []string{"right", "right", "wrong", "wrong", "right"} {
+		w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/login", nil)
+		r.SetBasicAuth("user", password)
+		handler.ServeHTTP(w, r)
+		fmt.Println(password, w.Code)
+	}
+	// Output:
+	// right 200
+	// right 200
+	// wrong 401
+	// wrong 401
+	// right 429
+}
+
+func ExampleReportNamedCost() {
+	e, err := engine.New(&engine.Policy{
+		DefaultPlan: "free",
+		Costs:       []string{"output"},
+		Plans:       map[string][]engine.Rule{"free": {{Name: "out", Limit: "sliding-window 1000/h", Cost: "output"}}},
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	byHost := func(r *http.Request) engine.Request { return engine.Request{Tenant: r.Host} }
+	handler := weirhttp.Quota(e, byHost, weirhttp.WithXRateLimit())(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		weirhttp.ReportNamedCost(r.Context(), "output", 600)
+	}))
+
+	for range 3 {
+		w := httptest.NewRecorder()
+		handler.ServeHTTP(w, httptest.NewRequest(http.MethodPost, "/complete", nil))
+		fmt.Println(w.Code, w.Header().Get("X-RateLimit-Remaining"))
+	}
+	// Output:
+	// 200 1000
+	// 200 400
+	// 429 0
+}
+
+func ExampleWithSkip() {
+	l, err := weir.New[string](weir.TokenBucket(1, time.Hour, 1))
+	if err != nil {
+		log.Fatal(err)
+	}
+	health := func(r *http.Request) bool { return r.URL.Path == "/healthz" }
+	handler := weirhttp.Limit(l, weirhttp.ClientIP(), weirhttp.WithSkip(health))(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+
+	for _, path := range []string{"/", "/", "/healthz"} {
+		w := httptest.NewRecorder()
+		handler.ServeHTTP(w, httptest.NewRequest(http.MethodGet, path, nil))
+		fmt.Println(path, w.Code)
+	}
+	// Output:
+	// / 200
+	// / 429
+	// /healthz 200
+}

@@ -9,7 +9,6 @@ package weirhttp
 import (
 	"cmp"
 	"errors"
-	"log/slog"
 	"net/http"
 	"time"
 
@@ -23,7 +22,7 @@ import (
 func Limit(l *weir.Limiter[string], key func(*http.Request) string, opts ...Option) func(http.Handler) http.Handler {
 	o := newOptions(opts)
 	return func(next http.Handler) http.Handler {
-		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		return o.skipping(next, func(w http.ResponseWriter, r *http.Request) {
 			k := key(r)
 			d := l.Take(k, 1)
 			if !d.Allowed && errors.Is(d.Err(), weir.ErrInvalid) {
@@ -32,12 +31,13 @@ func Limit(l *weir.Limiter[string], key func(*http.Request) string, opts ...Opti
 			}
 			limit := l.Limit()
 			v := verdict{
-				allowed: d.Allowed, name: o.name, algorithm: limit.Algorithm(), cost: 1,
+				allowed: d.Allowed, name: o.name, algorithm: limit.Algorithm(),
 				quota: limit.Burst(), remaining: d.Remaining,
 				window: window(limit), retryAfter: d.RetryAfter, resetAfter: d.ResetAfter,
 			}
 			if !v.allowed {
-				o.deny(w, r, &v)
+				v.remaining = 0 // not even one unit has passed
+				o.deny(w, r, &v, new(refusal))
 				return
 			}
 			if v.needsPeek() {
@@ -57,16 +57,20 @@ func window(l weir.Limit) time.Duration {
 }
 
 // Quota decides each request with e. When the handler returns or panics, Quota
-// settles the cost that it gave to ReportCost, and frees its in-flight slots. A
-// request that e finds invalid gets a 400.
+// settles the costs that it gave to ReportCost and ReportNamedCost, and frees its
+// in-flight slots. If req leaves Method empty, it is the request's. A request that e
+// finds invalid gets a 400.
 //
 // The handler gets a copy of the request. When it ends, the original is given the
 // copy's Pattern, path values and parsed forms.
 func Quota(e *engine.Engine, req func(*http.Request) engine.Request, opts ...Option) func(http.Handler) http.Handler {
 	o := newOptions(opts)
 	return func(next http.Handler) http.Handler {
-		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		return o.skipping(next, func(w http.ResponseWriter, r *http.Request) {
 			request := req(r)
+			if request.Method == "" {
+				request.Method = r.Method
+			}
 			res, err := e.Take(r.Context(), request)
 			if err != nil {
 				badRequest(w)
@@ -74,16 +78,17 @@ func Quota(e *engine.Engine, req func(*http.Request) engine.Request, opts ...Opt
 			}
 			v := verdict{
 				allowed: res.Allowed, storeFailed: res.StoreErr != nil,
-				name: res.Name, algorithm: res.Algorithm(), cost: max(request.Cost, 1),
+				name: res.Name, algorithm: res.Algorithm(),
 				quota: res.Quota, remaining: res.Remaining,
 				window: res.Window, retryAfter: res.RetryAfter, resetAfter: res.ResetAfter,
 			}
 			if !v.allowed {
-				o.deny(w, r, &v)
+				o.denyWithResult(w, r, &v, &res)
 				return
 			}
-			inner, ctx := withCost(r)
-			defer finish(ctx, e, &res)
+			ctx := new(scope)
+			inner := ctx.enter(r, &res)
+			defer ctx.finish(e)
 			defer handBack(r, inner)
 			if v.needsPeek() {
 				v.retryAfter = v.resetAfter
@@ -98,6 +103,20 @@ func Quota(e *engine.Engine, req func(*http.Request) engine.Request, opts ...Opt
 	}
 }
 
+// skipping returns decide, or a handler that passes it by as WithSkip says.
+func (o *options) skipping(next http.Handler, decide http.HandlerFunc) http.Handler {
+	if o.skip == nil {
+		return decide
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if o.skip(r) {
+			next.ServeHTTP(w, r)
+		} else {
+			decide(w, r)
+		}
+	})
+}
+
 // serve runs the handler of a request that was granted.
 func (o *options) serve(next http.Handler, w http.ResponseWriter, r *http.Request, v *verdict) {
 	if v.name == "" {
@@ -110,15 +129,4 @@ func (o *options) serve(next http.Handler, w http.ResponseWriter, r *http.Reques
 	out.sent.merge(w.Header(), tighter)
 	next.ServeHTTP(out.forHandler(), r)
 	out.beforeHeader(http.StatusOK)
-}
-
-func finish(ctx *costContext, e *engine.Engine, res *engine.Result) {
-	var err error
-	if cost := ctx.cost.Load(); cost >= 0 {
-		err = e.Settle(ctx, res, cost)
-	}
-	// Only a store can fail here, and the response may be gone already.
-	if err = errors.Join(err, e.Finish(ctx, res)); err != nil {
-		slog.WarnContext(ctx, "weirhttp: could not settle or finish a request", "error", err)
-	}
 }

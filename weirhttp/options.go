@@ -12,17 +12,18 @@ type options struct {
 	name    string
 	legacy  bool
 	refused http.Handler
-	*byName // apart, so that options stays comparable
+	*incomparable
 }
 
-// byName goes by limits' names, which no client chooses.
-type byName struct {
+// incomparable is apart, so that options stays comparable.
+type incomparable struct {
+	skip    func(*http.Request) bool
 	inBytes []string
-	bodies  sync.Map // of denials
+	bodies  sync.Map // of denials, by limits' names, which no client chooses
 }
 
 func newOptions(opts []Option) *options {
-	o := &options{name: "default", byName: new(byName)}
+	o := &options{name: "default", incomparable: new(incomparable)}
 	for _, opt := range opts {
 		if opt != nil {
 			opt(o)
@@ -55,3 +56,7 @@ func WithContentBytes(names ...string) Option {
 // RateLimit fields are set before it runs. It is not called for the 503 of a store
 // that has failed.
 func WithDenied(h http.Handler) Option { return func(o *options) { o.refused = h } }
+
+// WithSkip passes the requests for which skip returns true straight to the handler. They
+// are charged nothing, and get no fields. Go by nothing that a client can forge.
+func WithSkip(skip func(*http.Request) bool) Option { return func(o *options) { o.skip = skip } }

@@ -2,50 +2,102 @@ package weirhttp
 
 import (
 	"context"
+	"errors"
+	"log/slog"
 	"net/http"
 	"strings"
+	"sync"
 	"sync/atomic"
+
+	"github.com/weir/weir/engine"
 )
 
-// costContext holds the cost that a handler reports, or -1.
-type costContext struct {
+// scope is the context of a request that a Quota has decided. It holds the handler's copy
+// of the request too, so that both take one allocation.
+type scope struct {
 	context.Context
-	cost  atomic.Int64
-	outer *costContext // of a Quota further out
+	outer   *scope                   // of a Quota further out
+	cost    atomic.Int64             // as reported, or -1
+	named   atomic.Pointer[sync.Map] // of int64 by name, from the first report on
+	request http.Request
+	result  engine.Result
 }
 
-type costKey struct{}
+type scopeKey struct{}
 
-func (c *costContext) Value(key any) any {
-	if key == (costKey{}) {
-		return c
+func (s *scope) Value(key any) any {
+	if key == (scopeKey{}) {
+		return s
 	}
-	return c.Context.Value(key)
+	return s.Context.Value(key)
+}
+
+func scopeOf(ctx context.Context) *scope {
+	s, _ := ctx.Value(scopeKey{}).(*scope)
+	return s
+}
+
+// enter returns a copy of r that has s as its context.
+func (s *scope) enter(r *http.Request, res *engine.Result) *http.Request {
+	s.Context, s.result = r.Context(), *res
+	s.outer = scopeOf(s.Context)
+	s.cost.Store(-1)
+	s.request = *r.WithContext(s)
+	return &s.request
+}
+
+// ResultFrom returns the Result of the innermost Quota that decided the request whose
+// context is ctx. The handler of WithDenied gets the denial.
+//
+// It is the very Result that Quota settles and finishes, so what a handler does to it with
+// Engine.Cancel or Settle is not done again. Do not copy it, nor use it from two goroutines
+// or once Quota has returned: put http.TimeoutHandler outside Quota.
+func ResultFrom(ctx context.Context) (*engine.Result, bool) {
+	if s := scopeOf(ctx); s != nil {
+		return &s.result, true
+	}
+	return nil, false
 }
 
 // ReportCost gives the true cost of the request whose context is ctx, to every Quota
 // in front of its handler. The last report before the handler ends counts. It
-// returns false, and does nothing, if cost is negative or there is no Quota.
-func ReportCost(ctx context.Context, cost int64) bool {
-	c, ok := ctx.Value(costKey{}).(*costContext)
-	for ; c != nil && cost >= 0; c = c.outer {
-		c.cost.Store(cost)
+// returns false, and does nothing, if cost is negative or no Quota granted the request.
+func ReportCost(ctx context.Context, cost int64) (heard bool) {
+	for s := scopeOf(ctx); s != nil && cost >= 0; s = s.outer {
+		s.cost.Store(cost)
+		heard = heard || s.result.Allowed
 	}
-	return ok && cost >= 0
+	return heard
 }
 
-// withCost returns a copy of r that ReportCost can reach, in one allocation.
-func withCost(r *http.Request) (*http.Request, *costContext) {
-	both := new(struct {
-		request http.Request
-		ctx     costContext
-	})
-	c := &both.ctx
-	c.Context = r.Context()
-	c.outer, _ = c.Context.Value(costKey{}).(*costContext)
-	c.cost.Store(-1)
-	both.request = *r.WithContext(c)
-	return &both.request, c
+// ReportNamedCost is ReportCost for one of a policy's named costs, also one that the
+// request did not give. A Quota whose policy does not use the name ignores it.
+func ReportNamedCost(ctx context.Context, name string, cost int64) (heard bool) {
+	for s := scopeOf(ctx); s != nil && cost >= 0; s = s.outer {
+		if s.named.Load() == nil {
+			s.named.CompareAndSwap(nil, new(sync.Map))
+		}
+		s.named.Load().Store(name, cost)
+		heard = heard || s.result.Allowed
+	}
+	return heard
+}
+
+// finish settles what was reported, and frees the slots. The engine does each only once.
+func (s *scope) finish(e *engine.Engine) {
+	var err error
+	if cost := s.cost.Load(); cost >= 0 {
+		err = e.Settle(s, &s.result, cost)
+	}
+	if named := s.named.Load(); named != nil {
+		for name, cost := range named.Range {
+			err = errors.Join(err, e.SettleCost(s, &s.result, name.(string), cost.(int64)))
+		}
+	}
+	// Only a store can fail here, and the response may be gone already.
+	if err = errors.Join(err, e.Finish(s, &s.result)); err != nil {
+		slog.WarnContext(s, "weirhttp: could not settle or finish a request", "error", err)
+	}
 }
 
 // handBack gives r what net/http has recorded on its copy: outer middleware reads

@@ -22,7 +22,6 @@ type verdict struct {
 	storeFailed      bool
 	name, algorithm  string
 	quota, remaining int64
-	cost             int64
 	// window is the time that quota is for, and 0 for in-flight.
 	window, retryAfter, resetAfter time.Duration
 }
@@ -36,7 +35,7 @@ func (v *verdict) needsPeek() bool {
 // atOnce returns the units that would pass now. A leaky bucket's Remaining is room
 // in its queue, which the middleware never joins.
 func (v *verdict) atOnce() int64 {
-	if v.algorithm == leakyBucket || !v.allowed && v.remaining >= v.cost {
+	if v.algorithm == leakyBucket {
 		return 0
 	}
 	return v.remaining

@@ -24,9 +24,12 @@ type call struct {
 	outer  *call // of an interceptor further out
 	told   *told // shared by all the interceptors of the RPC
 
-	mu      sync.Mutex // a stream may be read by a goroutine that outlives its handler
-	grant   engine.Result
-	cost    int64 // as reported, or -1
+	mu      sync.Mutex     // a stream may be read by a goroutine that outlives its handler
+	grant   *engine.Result // the latest, and nil before the first
+	first   engine.Result  // backs grant, until that is lent
+	lent    bool           // ResultFrom has given grant out, so the next message needs another
+	cost    int64          // as reported, or -1
+	named   map[string]int64
 	refusal error
 	ended   bool
 }
@@ -47,7 +50,7 @@ type standing struct {
 }
 
 func (t *told) record(g *gate, res *engine.Result) {
-	s := standing{g, res.Allowed, res.Name != "", res.Quota, res.Remaining, res.RetryAfter, res.ResetAfter}
+	s := standing{g, res.Allowed, res.Name != "", res.Quota, atOnce(res.Algorithm(), res.Remaining), res.RetryAfter, res.ResetAfter}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.latest = append(slices.DeleteFunc(t.latest, func(old standing) bool { return old.gate == g }), s)
@@ -93,6 +96,45 @@ func ReportCost(ctx context.Context, cost int64) (heard bool) {
 	return heard
 }
 
+// ReportNamedCost is ReportCost for one of a policy's named costs, also one that the
+// request did not give. A quota whose policy does not use the name ignores it.
+func ReportNamedCost(ctx context.Context, name string, cost int64) (heard bool) {
+	for c, _ := ctx.Value(callKey{}).(*call); c != nil && cost >= 0; c = c.outer {
+		if c.gate.engine == nil {
+			continue
+		}
+		c.mu.Lock()
+		if c.named == nil {
+			c.named = map[string]int64{}
+		}
+		c.named[name], heard = cost, true
+		c.mu.Unlock()
+	}
+	return heard
+}
+
+// ResultFrom returns the Result of the innermost quota that the call went through. Under
+// WithPerMessage it is the latest message's, and there is none before the first.
+//
+// It is the very Result that the interceptor settles and finishes, so what a handler does to
+// it with Engine.Cancel or Settle is not done again. Do not copy it, nor use it from two
+// goroutines, after the handler returns, or under WithPerMessage during a RecvMsg.
+func ResultFrom(ctx context.Context) (*engine.Result, bool) {
+	for c, _ := ctx.Value(callKey{}).(*call); c != nil; c = c.outer {
+		if c.gate.engine != nil {
+			return c.lend()
+		}
+	}
+	return nil, false
+}
+
+func (c *call) lend() (*engine.Result, bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.lent = c.grant != nil
+	return c.grant, c.lent
+}
+
 // admit charges the call or its next message, and returns the refusal if any.
 func (c *call) admit() error {
 	c.mu.Lock()
@@ -102,11 +144,16 @@ func (c *call) admit() error {
 	}
 	res, err := c.gate.take(c.ctx, c.method)
 	if err != nil {
-		c.refusal = status.Error(codes.InvalidArgument, "the rate-limit key is over 4096 bytes, or the cost is negative")
+		c.refusal = status.Error(codes.InvalidArgument, "the rate-limit key or a label is over 4096 bytes, a cost is negative, or there are too many labels or costs")
 		return c.refusal
 	}
 	c.told.record(c.gate, &res)
-	if c.grant, c.cost = res, -1; !res.Allowed {
+	if c.grant == nil {
+		c.grant = &c.first
+	} else if c.lent {
+		c.grant, c.lent = new(engine.Result), false
+	}
+	if *c.grant, c.cost, c.named = res, -1, nil; !res.Allowed {
 		c.refusal = refusal(&res)
 	}
 	return c.refusal
@@ -126,11 +173,17 @@ func (c *call) finish() {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if c.grant == nil {
+		return
+	}
 	var err error
 	if c.cost >= 0 {
-		err = e.Settle(c.ctx, &c.grant, c.cost)
+		err = e.Settle(c.ctx, c.grant, c.cost)
 	}
-	if err = errors.Join(err, e.Finish(c.ctx, &c.grant)); err != nil {
+	for name, cost := range c.named {
+		err = errors.Join(err, e.SettleCost(c.ctx, c.grant, name, cost))
+	}
+	if err = errors.Join(err, e.Finish(c.ctx, c.grant)); err != nil {
 		slog.WarnContext(c.ctx, "weirgrpc: could not settle or finish a call", "error", err)
 	}
 }

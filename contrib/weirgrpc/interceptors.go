@@ -3,7 +3,7 @@
 // A refusal is ResourceExhausted, with RetryInfo and QuotaFailure details and a
 // grpc-retry-pushback-ms trailer, which a client with a retry policy obeys. The
 // pushback is -1 if the wait outlasts the call's deadline. A store that has failed
-// closed gives Unavailable, and a key over 4,096 bytes or a negative cost InvalidArgument.
+// closed gives Unavailable, and a request that is invalid, such as a key over 4,096 bytes, InvalidArgument.
 //
 // A call that a limit decided ends with the trailers x-ratelimit-limit,
 // x-ratelimit-remaining and, unless that is never, x-ratelimit-reset (seconds from
@@ -28,6 +28,23 @@ type StreamOption func(*gate)
 // have its cost reported, until the handler asks for the next.
 func WithPerMessage() StreamOption { return func(g *gate) { g.perMessage = true } }
 
+// WithSkip passes the streams for which skip returns true straight to the handler. They
+// and their messages are charged nothing. Go by nothing that a client can forge.
+func WithSkip(skip func(ctx context.Context, method string) bool) StreamOption {
+	return func(g *gate) { g.skip = skip }
+}
+
+// UnarySkip is WithSkip for UnaryLimit and UnaryQuota. It returns an interceptor that
+// runs limit, except on the calls for which skip returns true.
+func UnarySkip(limit grpc.UnaryServerInterceptor, skip func(ctx context.Context, method string) bool) grpc.UnaryServerInterceptor {
+	return func(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+		if skip != nil && skip(ctx, info.FullMethod) {
+			return handler(ctx, req)
+		}
+		return limit(ctx, req, info, handler)
+	}
+}
+
 // UnaryLimit charges each call one unit under its key. method is the full name,
 // such as /pkg.Service/Method.
 func UnaryLimit(l *weir.Limiter[string], key func(ctx context.Context, method string) string) grpc.UnaryServerInterceptor {
@@ -40,7 +57,9 @@ func StreamLimit(l *weir.Limiter[string], key func(ctx context.Context, method s
 }
 
 // UnaryQuota decides each call with e. When the handler returns or panics, it
-// settles the cost given to ReportCost, and frees the call's in-flight slots.
+// settles the costs given to ReportCost and ReportNamedCost, and frees the call's
+// in-flight slots. If req leaves Method empty it is POST, as in every gRPC call's HTTP
+// request. The full name, such as /pkg.Service/Method, is the path: give it as Route.
 func UnaryQuota(e *engine.Engine, req func(ctx context.Context, method string) engine.Request) grpc.UnaryServerInterceptor {
 	return quotaGate(e, req).unary
 }
@@ -55,6 +74,7 @@ type gate struct {
 	take       func(ctx context.Context, method string) (engine.Result, error)
 	engine     *engine.Engine // nil for a Limiter, which has nothing to finish
 	perMessage bool
+	skip       func(ctx context.Context, method string) bool
 }
 
 func (g *gate) with(opts []StreamOption) *gate {
@@ -82,9 +102,11 @@ func limitGate(l *weir.Limiter[string], key func(context.Context, string) string
 
 func quotaGate(e *engine.Engine, req func(context.Context, string) engine.Request) *gate {
 	return &gate{engine: e, take: func(ctx context.Context, method string) (engine.Result, error) {
-		res, err := e.Take(ctx, req(ctx, method))
-		res.Remaining = atOnce(res.Algorithm(), res.Remaining)
-		return res, err
+		r := req(ctx, method)
+		if r.Method == "" {
+			r.Method = "POST"
+		}
+		return e.Take(ctx, r)
 	}}
 }
 
@@ -107,6 +129,9 @@ func (g *gate) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, h
 }
 
 func (g *gate) stream(srv any, ss grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+	if g.skip != nil && g.skip(ss.Context(), info.FullMethod) {
+		return handler(srv, ss)
+	}
 	c := g.begin(ss.Context(), info.FullMethod)
 	defer c.end()
 	if !g.perMessage {

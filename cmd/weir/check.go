@@ -8,6 +8,7 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"text/tabwriter"
 
@@ -56,6 +57,15 @@ func describePolicy(p *engine.Policy) string {
 		}
 	}
 	var b strings.Builder
+	if len(p.Labels) > 0 {
+		fmt.Fprintf(&b, "labels: %s\n", joined(p.Labels, ", "))
+	}
+	if len(p.Costs) > 0 {
+		fmt.Fprintf(&b, "costs: %s\n", joined(p.Costs, ", "))
+	}
+	if b.Len() > 0 {
+		b.WriteString("\n")
+	}
 	if len(p.Global) > 0 {
 		b.WriteString("global\n")
 		describeRules(&b, p.Global, "shared")
@@ -81,21 +91,63 @@ func describeRules(b *strings.Builder, rules []engine.Rule, scope string) {
 		b.WriteString("  no limits of its own\n")
 	}
 	for _, r := range rules {
-		notes := []string{scope}
-		if r.Per != "" {
-			notes[0] = "per " + strings.ToLower(r.Per)
-		}
-		if r.Weighted {
-			notes = append(notes, "weighted")
-		}
-		if r.Shadow {
-			notes = append(notes, "shadow")
-		}
-		for _, route := range r.Routes {
-			notes = append(notes, "on "+safe.Text(route))
-		}
 		limit := strings.Join(strings.Fields(r.Limit), " ")
-		fmt.Fprintf(b, "  %s\t%s\t%s\n", safe.Text(r.Name), safe.Text(limit), strings.Join(notes, ", "))
+		fmt.Fprintf(b, "  %s\t%s\t%s\n", safe.Text(r.Name), safe.Text(limit), strings.Join(ruleNotes(&r, scope), ", "))
 	}
 	b.WriteString("\n")
+}
+
+// ruleNotes describes all of a rule but its name and limit.
+func ruleNotes(r *engine.Rule, scope string) []string {
+	notes := []string{scope}
+	if r.Per != "" {
+		notes[0] = "per " + joined(perWords(r), " and ")
+	}
+	if r.Cost != "" {
+		notes = append(notes, "weighted by "+safe.Text(r.Cost))
+	} else if r.Weighted {
+		notes = append(notes, "weighted")
+	}
+	if r.Shadow {
+		notes = append(notes, "shadow")
+	}
+	for _, route := range r.Routes {
+		notes = append(notes, "on "+safe.Text(route))
+	}
+	for _, route := range r.ExceptRoutes {
+		notes = append(notes, "not on "+safe.Text(route))
+	}
+	for _, label := range slices.Sorted(maps.Keys(r.When)) {
+		notes = append(notes, "when "+safe.Text(label)+" is "+joined(r.When[label], " or "))
+	}
+	if r.Lockout != "" {
+		notes = append(notes, "lockout "+safe.Text(strings.TrimSpace(r.Lockout)))
+	}
+	for _, percent := range slices.Compact(slices.Sorted(slices.Values(r.AlertAt))) {
+		notes = append(notes, fmt.Sprintf("alert at %d%%", percent))
+	}
+	return notes
+}
+
+// perWords returns what r is per. Only tenant and subject may be in any letter case.
+func perWords(r *engine.Rule) []string {
+	words := strings.Split(r.Per, ",")
+	for i, word := range words {
+		words[i] = strings.TrimSpace(word)
+		if lower := strings.ToLower(words[i]); lower == "tenant" || lower == "subject" {
+			words[i] = lower
+		}
+	}
+	return words
+}
+
+// joined quotes the words that have a space or a comma too, so that each reads as one.
+func joined(words []string, sep string) string {
+	shown := make([]string, len(words))
+	for i, word := range words {
+		if shown[i] = safe.Text(word); strings.ContainsAny(word, " ,") {
+			shown[i] = strconv.Quote(word)
+		}
+	}
+	return strings.Join(shown, sep)
 }

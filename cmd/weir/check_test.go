@@ -41,3 +41,30 @@ func TestCheckEscapesText(t *testing.T) {
 		assert.Regexp(t, `^[ -~\n]+$`, stdout+stderr)
 	}
 }
+
+func TestCheckPrintsEveryField(t *testing.T) {
+	status, stdout, stderr := command("check", file(t, `
+labels: [IP, model]
+costs: [input]
+global: [{name: a, limit: 3/m, per: IP}]
+plans:
+  p:
+    - {name: b, limit: 5/m, per: [Subject, IP], routes: [POST /a], except_routes: ["/a/\e"], lockout: 1h}
+    - {name: c, limit: 9/m, cost: input, when: {model: [big, "a or b", "", "\e[2J\t"], IP: [x]}}
+    - {name: d, limit: calendar 9/day, alert_at: [100, 80]}
+`))
+	require.Zero(t, status, stderr)
+	assert.Equal(t, `labels: IP, model
+costs: input
+
+global
+  a  3/m  per IP
+
+plan p (listed tenants: 0)
+  b  5/m             per subject and IP, on POST /a, not on "/a/\x1b", lockout 1h
+  c  9/m             per tenant, weighted by input, when IP is x, when model is big or "a or b" or "" or "\x1b[2J\t"
+  d  calendar 9/day  per tenant, alert at 80%, alert at 100%
+
+The policy is valid. Tenants that are not listed are denied.
+`, stdout)
+}

@@ -26,6 +26,9 @@ func replayCommand(args []string, stdin io.Reader, stdout io.Writer, status *sta
 		if f.config.Policy, err = engine.LoadPolicy(f.config.PolicyName); err != nil {
 			return err
 		}
+		if err := f.fitPolicy(); err != nil {
+			return usageError{err}
+		}
 	}
 
 	var sources []input.Source

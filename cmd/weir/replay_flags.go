@@ -66,6 +66,9 @@ func (f *replayFlags) flagSet() *flag.FlagSet {
 	set.StringVar(&f.tenant, "tenant", "", "the `column` of a policy's tenants (default: as for -key)")
 	set.StringVar(&f.columns.Subject, "subject", "", "the `column` of a policy's subjects (default: one for each tenant)")
 	set.StringVar(&f.columns.Route, "route", "", "the `column` of a policy's routes (default: an access log's path)")
+	set.StringVar(&f.columns.Method, "method", "", "the `column` of a policy's HTTP methods (default: an access log's method)")
+	set.Func("label", "`NAME=COLUMN`: the column of a policy's label; repeat it for each", addNamed(&f.columns.Labels))
+	set.Func("named-cost", "`NAME=COLUMN`: the column of a policy's named cost; repeat it for each", addNamed(&f.columns.Costs))
 	set.StringVar(&f.columns.Time, "time", "", "the `column` of times (default: time or timestamp)")
 	set.StringVar(&f.columns.Cost, "cost", "", "the `column` of costs (default: 1 a row)")
 	set.Func("time-unit", "the `unit` of numeric times: s (default), ms, us or ns", f.setTimeUnit)
@@ -109,6 +112,8 @@ func (f *replayFlags) checkJudges() error {
 		return errors.New("give -limit or -policy, not both")
 	case limits && f.tenant+f.columns.Subject+f.columns.Route != "":
 		return errors.New("-tenant, -subject and -route are for -policy: a -limit takes -key")
+	case limits && len(f.columns.Method)+len(f.columns.Labels)+len(f.columns.Costs) > 0:
+		return errors.New("-method, -label and -named-cost are for -policy: a -limit takes -key and -cost")
 	case !limits && f.columns.Key != "":
 		return errors.New("-key is for -limit: a -policy takes -tenant and -subject")
 	}

@@ -17,7 +17,8 @@ const (
 	costColumn
 	subjectColumn
 	routeColumn
-	columnCount
+	methodColumn
+	namedColumns // the labels start here, and the named costs follow them
 )
 
 const absent = -1
@@ -26,13 +27,18 @@ const absent = -1
 type header struct {
 	sep   byte // between a table's cells
 	names []string
-	index [columnCount]int // into names, or absent
-	found int              // how many of the wanted columns are there
-	err   error            // why it cannot serve
+	index []int // by column: into names, or absent
+	found int   // how many of the wanted columns are there
+	err   error // why it cannot serve
 }
 
 func newHeader(names []string, sep byte, opts Options) header {
-	h := header{sep: sep, names: names}
+	return newSparseHeader(names, sep, opts, false)
+}
+
+// newSparseHeader lets the columns from the subject on be absent, if sparse is set.
+func newSparseHeader(names []string, sep byte, opts Options, sparse bool) header {
+	h := header{sep: sep, names: names, index: make([]int, 0, int(namedColumns)+len(opts.Labels)+len(opts.Costs))}
 	times, keyFlag := []string{opts.Time}, "-key"
 	if opts.Time == "" {
 		times = []string{"time", "timestamp"}
@@ -40,12 +46,25 @@ func newHeader(names []string, sep byte, opts Options) header {
 	if opts.Policy {
 		keyFlag = "-tenant"
 	}
-	h.index = [...]int{
-		timeColumn:    h.find("-time", times...),
-		keyColumn:     h.find(keyFlag, opts.Key),
-		costColumn:    h.find("-cost", opts.Cost),
-		subjectColumn: h.find("-subject", opts.Subject),
-		routeColumn:   h.find("-route", opts.Route),
+	add := func(flag string, names ...string) {
+		i := h.find(flag, names...)
+		optional := sparse && column(len(h.index)) >= subjectColumn
+		if i == absent && names[0] != "" && !optional && h.err == nil {
+			h.err = fmt.Errorf("no column %s for %s", strings.ReplaceAll(list(names), `", "`, `" or "`), flag)
+		}
+		h.index = append(h.index, i)
+	}
+	add("-time", times...)
+	add(keyFlag, opts.Key)
+	add("-cost", opts.Cost)
+	add("-subject", opts.Subject)
+	add("-route", opts.Route)
+	add("-method", opts.Method)
+	for _, n := range opts.Labels {
+		add("-label "+safe.Text(n.Name), n.Column)
+	}
+	for _, n := range opts.Costs {
+		add("-named-cost "+safe.Text(n.Name), n.Column)
 	}
 	return h
 }
@@ -78,9 +97,6 @@ func (h *header) find(flag string, names ...string) int {
 			h.err = fmt.Errorf("columns %d and %d could both be %s: name one, or rename the other", matches[0]+1, matches[1]+1, flag)
 		}
 		return matches[0]
-	}
-	if h.err == nil {
-		h.err = fmt.Errorf("no column %s for %s", strings.ReplaceAll(list(names), `", "`, `" or "`), flag)
 	}
 	return absent
 }

@@ -25,13 +25,24 @@ type Position struct {
 
 func (p Position) String() string { return fmt.Sprintf("%s:%d", safe.Text(p.File), p.Line) }
 
-// Row is one request. Its bytes are valid until the next call of Next.
+// Row is one request. Its bytes and Extras are valid until the next call of Next.
 type Row struct {
 	Position
 	Time                int64 // Unix nanoseconds, not negative
 	Key, Subject, Route []byte
 	Cost                int64
+	Extras              *Extras // nil unless Options ask for any
 }
+
+// Extras are a row's method, and its labels and named costs in the order of Options.
+type Extras struct {
+	Method []byte
+	Labels [][]byte
+	Costs  []int64
+}
+
+// Named is the column of a policy's label or cost.
+type Named struct{ Name, Column string }
 
 // Source yields rows in file order.
 type Source interface {
@@ -54,14 +65,17 @@ var errAmbiguous = errors.New("is ambiguous")
 
 // Options say which columns to read, and how.
 type Options struct {
-	Key        string        // empty: an access log's ip, or else one key for all rows
-	Time       string        // empty: the column named time or timestamp
-	Cost       string        // empty: 1 a row
-	Policy     bool          // Key is a policy's tenant
-	Subject    string        // empty: one subject for all rows
-	Route      string        // empty: under Policy an access log's path, or else none
-	TimeUnit   time.Duration // of numeric times, a power of ten; 0: seconds are assumed
-	TimeLayout string        // empty: numbers and the common layouts
+	Key           string // empty: an access log's ip, or else one key for all rows
+	Time          string // empty: the column named time or timestamp
+	Cost          string // empty: 1 a row
+	Policy        bool   // Key is a policy's tenant
+	Subject       string // empty: one subject for all rows
+	Route         string // empty: under Policy an access log's path, or else none
+	Method        string // empty: under Methods an access log's method, or else none
+	Methods       bool   // the policy's routes name methods
+	Labels, Costs []Named
+	TimeUnit      time.Duration // of numeric times, a power of ten; 0: seconds are assumed
+	TimeLayout    string        // empty: numbers and the common layouts
 }
 
 // Format names a kind of file.

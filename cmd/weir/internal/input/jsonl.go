@@ -24,8 +24,8 @@ type jsonLines struct {
 	rows
 	object  object
 	started bool
-	seen    [columnCount]bool // in some line
-	names   []string          // of any line
+	seen    []bool   // by column: in some line
+	names   []string // of any line
 }
 
 func (j *jsonLines) Next() (Row, error) {
@@ -67,10 +67,15 @@ func (j *jsonLines) Next() (Row, error) {
 			j.cells[i] = quantityOf(j.object.values[i])
 		}
 	}
+	for _, i := range j.header.index[int(namedColumns)+len(j.opts.Labels):] {
+		if i != absent {
+			j.cells[i] = quantityOf(j.object.values[i])
+		}
+	}
 	return j.row(at)
 }
 
-// readHeader finds the columns of a line. It may leave out its subject or route.
+// readHeader finds the columns of a line. It may leave out all but its time, key and cost.
 func (j *jsonLines) readHeader() {
 	names := j.object.nameList()
 	for _, name := range names {
@@ -78,23 +83,28 @@ func (j *jsonLines) readHeader() {
 			j.names = append(j.names, name)
 		}
 	}
-	j.header = newHeader(names, 0, j.opts)
-	opts := j.opts
+	j.header = newSparseHeader(names, 0, j.opts, true)
+	if j.seen == nil {
+		j.seen = make([]bool, len(j.header.index))
+	}
 	for c, i := range j.header.index {
 		j.seen[c] = j.seen[c] || i != absent
 	}
-	if j.header.index[subjectColumn] == absent {
-		opts.Subject = ""
-	}
-	if j.header.index[routeColumn] == absent {
-		opts.Route = ""
-	}
-	j.header = newHeader(names, 0, opts)
 }
 
-// end reports a subject or route that no line had, since that is a mistake in a flag.
+// end reports a column that no line had, since that is a mistake in a flag.
 func (j *jsonLines) end() error {
-	if j.started && (j.opts.Subject != "" && !j.seen[subjectColumn] || j.opts.Route != "" && !j.seen[routeColumn]) {
+	if !j.started {
+		return io.EOF
+	}
+	wanted := []string{j.opts.Subject, j.opts.Route, j.opts.Method}
+	for _, n := range slices.Concat(j.opts.Labels, j.opts.Costs) {
+		wanted = append(wanted, n.Column)
+	}
+	for i, name := range wanted {
+		if name == "" || j.seen[int(subjectColumn)+i] {
+			continue
+		}
 		if h := newHeader(j.names, 0, j.opts); h.err != nil {
 			return fmt.Errorf("%s: %w", safe.Text(j.name), h.explain())
 		}

@@ -41,13 +41,16 @@ func newAccessLog(r rows) (*accessLog, error) {
 	if opts.Key = cmp.Or(opts.Key, "ip"); opts.Policy {
 		opts.Route = cmp.Or(opts.Route, "path")
 	}
+	if opts.Methods {
+		opts.Method = cmp.Or(opts.Method, "method")
+	}
 	names := []string{ipCell: "ip", userCell: "user", timeCell: "time", methodCell: "method", pathCell: "path", statusCell: "status", bytesCell: "bytes"}
 	if r.header = newHeader(names, 0, opts); r.header.err != nil {
 		return nil, errors.New("read as an access log (see -format): " + r.header.explain().Error())
 	}
 	r.cells = make(record, len(names))
 	r.plainPaths = r.header.index[routeColumn] == pathCell
-	return &accessLog{r, slices.Contains(r.header.index[:], pathCell)}, nil
+	return &accessLog{r, slices.Contains(r.header.index, pathCell)}, nil
 }
 
 func (l *accessLog) Next() (Row, error) {

@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 
 	"github.com/weir/weir/cmd/weir/internal/safe"
+	"github.com/weir/weir/internal/view"
 )
 
 // rows is what the formats share. Each splits a line into cells under a header, and
@@ -18,6 +20,7 @@ type rows struct {
 	times  timeParser
 	header header
 	cells  record
+	extras Extras
 
 	plainPaths bool // the route column has been through pathOf
 }
@@ -66,8 +69,8 @@ func (r *rows) row(at Position) (row Row, err error) {
 		}
 	}
 	row = Row{Position: at, Key: r.cell(keyColumn), Subject: r.cell(subjectColumn), Route: r.cell(routeColumn), Cost: 1}
-	if !r.plainPaths && (bytes.HasPrefix(row.Route, []byte("/")) || bytes.Contains(row.Route, []byte("://"))) {
-		row.Route = pathOf(row.Route)
+	if !r.plainPaths && len(row.Route) > 0 {
+		row.Route = routeOf(row.Route)
 	}
 	if row.Time, err = r.times.parse(r.cell(timeColumn), h.sep); err != nil {
 		return row, badValue(at, "time", r.cell(timeColumn), err)
@@ -80,7 +83,59 @@ func (r *rows) row(at Position) (row Row, err error) {
 	if n := max(len(row.Key), len(row.Subject)); n > maxKey {
 		return row, &RowError{at, fmt.Errorf("the key has %d bytes, and a limiter takes at most %d", n, maxKey)}
 	}
-	return row, nil
+	if h.index[methodColumn] != absent || len(h.index) > int(namedColumns) {
+		row.Extras, err = &r.extras, r.readExtras(at)
+	}
+	return row, err
+}
+
+// readExtras takes an empty label as a value like any other, and an empty cost as 0.
+func (r *rows) readExtras(at Position) (err error) {
+	x, c := &r.extras, namedColumns
+	x.Method, x.Labels, x.Costs = r.cell(methodColumn), x.Labels[:0], x.Costs[:0]
+	for _, label := range r.opts.Labels {
+		if n := len(r.cell(c)); n > maxKey {
+			return &RowError{at, fmt.Errorf("the label %s has %d bytes, and the most is %d", safe.Excerpt(label.Name), n, maxKey)}
+		}
+		x.Labels, c = append(x.Labels, r.cell(c)), c+1
+	}
+	for _, cost := range r.opts.Costs {
+		var n int64
+		if cell := r.cell(c); len(cell) > 0 {
+			if n, err = parseCost(cell, r.header.sep); err != nil {
+				return badValue(at, safe.Text(cost.Name)+" cost", cell, err)
+			}
+		}
+		x.Costs, c = append(x.Costs, n), c+1
+	}
+	return nil
+}
+
+// routeOf makes a path of a URL, also after a method. Any other text is a route as it is.
+func routeOf(cell []byte) []byte {
+	start := 0
+	if cell[0] != '/' {
+		start = MethodLen(view.String(cell))
+	}
+	switch target := cell[start:]; {
+	case !bytes.HasPrefix(target, []byte("/")) && !bytes.Contains(target, []byte("://")):
+		return cell
+	case start == 0:
+		return pathOf(target)
+	default:
+		return append(cell[:start:start], pathOf(target)...)
+	}
+}
+
+// MethodLen returns the length of the method that starts a route, with the space after it, or 0.
+// As for the engine, a word that is not in capitals is a method only before a path.
+func MethodLen(route string) int {
+	after := strings.TrimLeftFunc(route, func(c rune) bool { return c|0x20 >= 'a' && c|0x20 <= 'z' })
+	word, path := route[:len(route)-len(after)], strings.TrimLeft(after, " \t")
+	if word == "" || path == after || word != strings.ToUpper(word) && !strings.HasPrefix(path, "/") {
+		return 0
+	}
+	return len(route) - len(path)
 }
 
 func badValue(at Position, what string, cell []byte, cause error) error {

@@ -38,9 +38,9 @@ func newLimitJudge(limit weir.Limit, c weir.Clock) (*limitJudge, error) {
 func (j *limitJudge) allows(req *request) bool {
 	var d weir.Decision
 	if j.queue != nil {
-		d = j.limiter.Reserve(req.key, req.cost, weir.Never)
+		d = j.limiter.Reserve(int(req.key), req.cost, weir.Never)
 	} else {
-		d = j.limiter.Take(req.key, req.cost)
+		d = j.limiter.Take(int(req.key), req.cost)
 	}
 	switch {
 	case d.Allowed:
@@ -49,7 +49,7 @@ func (j *limitJudge) allows(req *request) bool {
 			j.queue.MaxDelay = max(j.queue.MaxDelay, d.Delay.Seconds())
 			j.waited += d.Delay.Seconds()
 		}
-		j.trackPeak(grant{req.time, req.key, req.cost})
+		j.trackPeak(grant{req.time, int(req.key), req.cost})
 	case errors.Is(d.Err(), weir.ErrTooCostly):
 		j.tooCostly++
 	case errors.Is(d.Err(), weir.ErrTableFull):

@@ -48,7 +48,7 @@ func (m *merger) position(req request) input.Position {
 func (m *merger) next() (request, error) {
 	for {
 		// No row that is in time can come before this one any more.
-		bound := request{time: m.files[m.behind].newest, file: m.behind, line: math.MaxInt}
+		bound := request{time: m.files[m.behind].newest, file: int32(m.behind), line: math.MaxInt}
 		ended := bound.time == math.MaxInt64
 		if !ended {
 			bound.time -= int64(m.Reorder)
@@ -94,7 +94,11 @@ func (m *merger) read() error {
 			m.worst.by, m.worst.at = late, row.Position
 		}
 	}
-	m.order.push(request{row.Time, m.behind, row.Line, m.keys.id(row.Key, row.Subject), row.Cost, string(row.Route)})
+	req := request{row.Time, row.Line, int32(m.behind), int32(m.keys.id(row.Key, row.Subject)), row.Cost, string(row.Route), nil}
+	if row.Extras != nil {
+		req.extras = m.newExtras(row.Extras)
+	}
+	m.order.push(req)
 	return nil
 }
 

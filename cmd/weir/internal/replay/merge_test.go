@@ -34,7 +34,7 @@ func TestMergeIsAStableSortInBoundedMemory(t *testing.T) {
 			for line, start := 0, random.Int64N(3)*300; line < 1000; line++ {
 				at := start + int64(line/2) + random.Int64N(window+1)
 				rows = append(rows, input.Row{Position: input.Position{Line: line}, Time: at})
-				want = append(want, request{time: at, file: i, line: line})
+				want = append(want, request{time: at, file: int32(i), line: line})
 			}
 			m.files[i].Source = &rows
 		}

@@ -1,46 +1,173 @@
 package replay
 
 import (
+	"cmp"
 	"context"
+	"iter"
+	"maps"
+	"slices"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/cmd/weir/internal/input"
 	"github.com/weir/weir/cmd/weir/internal/safe"
 	"github.com/weir/weir/engine"
 )
 
-// policyJudge is an Engine.
-type policyJudge struct {
-	engine    *engine.Engine
-	name      string
-	keys      *names
-	tooCostly int64
+// Rules yields every rule of p.
+func Rules(p *engine.Policy) iter.Seq[*engine.Rule] {
+	return func(yield func(*engine.Rule) bool) {
+		for _, rules := range append(slices.Collect(maps.Values(p.Plans)), p.Global) {
+			for i := range rules {
+				if !yield(&rules[i]) {
+					return
+				}
+			}
+		}
+	}
 }
 
-func newPolicyJudge(p *engine.Policy, name string, c weir.Clock, k *names) (*policyJudge, error) {
-	e, err := engine.New(p, engine.WithClock(c))
-	return &policyJudge{engine: e, name: name, keys: k}, err
+// Routed reports whether any rule of p goes by a request's route, and by its method.
+func Routed(p *engine.Policy) (routes, methods bool) {
+	for r := range Rules(p) {
+		for _, route := range slices.Concat(r.Routes, r.ExceptRoutes) {
+			routes, methods = true, methods || input.MethodLen(route) > 0
+		}
+	}
+	return routes, methods
+}
+
+// extras holds a row's method, labels and named costs.
+type extras struct {
+	request engine.Request
+	costs   []int64 // in the order of Config.Costs
+}
+
+func (c *Config) newExtras(row *input.Extras) *extras {
+	r := engine.Request{Method: string(row.Method)}
+	for i, value := range row.Labels {
+		r = r.With(c.Labels[i].Name, string(value))
+	}
+	for i, n := range row.Costs {
+		r = r.WithCost(c.Costs[i].Name, n)
+	}
+	return &extras{r, slices.Clone(row.Costs)}
+}
+
+// policyJudge is an Engine. None of its calls can fail for a tenant with a plan: input
+// refuses what the engine would, and there is no store.
+type policyJudge struct {
+	*Config
+	engine    *engine.Engine
+	keys      *names
+	tooCostly int64
+	lockouts  map[planLimit]lockouts // nil if the policy has none
+	// The policy goes by these, and no row has had one yet.
+	lacksRoute, lacksMethod bool
+}
+
+type (
+	planLimit struct{ plan, limit string }
+	lockouts  struct{ started, denied int64 }
+)
+
+func newPolicyJudge(cfg *Config, c weir.Clock, k *names) (*policyJudge, error) {
+	e, err := engine.New(cfg.Policy, engine.WithClock(c))
+	j := &policyJudge{Config: cfg, engine: e, keys: k}
+	j.lacksRoute, j.lacksMethod = Routed(cfg.Policy)
+	for r := range Rules(cfg.Policy) {
+		if r.Lockout != "" {
+			j.lockouts = map[planLimit]lockouts{}
+			break
+		}
+	}
+	return j, err
 }
 
 func (j *policyJudge) allows(req *request) bool {
-	r := engine.Request{Route: req.route, Cost: req.cost}
-	r.Tenant, r.Subject = j.keys.name(req.key)
-	// Neither call can fail: input refuses what the engine would, and there is no store.
-	res, _ := j.engine.Take(context.Background(), r)
-	_ = j.engine.Finish(context.Background(), &res) // a log does not say when a request ended
-	if res.RetryAfter == weir.Never && res.Quota > 0 && req.cost > res.Quota {
+	var r engine.Request
+	if req.extras != nil {
+		r = req.extras.request
+	}
+	r.Route, r.Cost = req.route, req.cost
+	r.Tenant, r.Subject = j.keys.name(int(req.key))
+	j.lacksRoute = j.lacksRoute && r.Route == ""
+	j.lacksMethod = j.lacksMethod && r.Method == "" && input.MethodLen(r.Route) == 0
+
+	ctx := context.Background()
+	var before []engine.Usage
+	if j.lockouts != nil {
+		// Only a denial starts a lockout, and a Result does not tell of one.
+		if res, _ := j.engine.Peek(ctx, r); !res.Allowed {
+			before, _ = j.engine.Inspect(ctx, r)
+		}
+	}
+	res, _ := j.engine.Take(ctx, r)
+	_ = j.engine.Finish(ctx, &res) // a log does not say when a request ended
+	if before != nil {
+		j.countLockouts(r, res.Name, before)
+	}
+	if res.RetryAfter == weir.Never && res.Quota > 0 && j.charge(req, r.Tenant, res.Name) > res.Quota {
 		j.tooCostly++
 	}
 	return res.Allowed
 }
 
+func (j *policyJudge) planOf(tenant string) string {
+	return cmp.Or(j.Policy.Tenants[tenant].Plan, j.Policy.DefaultPlan)
+}
+
+// charge returns what req costs under one of its tenant's limits.
+func (j *policyJudge) charge(req *request, tenant, limit string) int64 {
+	for _, rules := range [...][]engine.Rule{j.Policy.Global, j.Policy.Plans[j.planOf(tenant)]} {
+		for i := range rules {
+			switch r := &rules[i]; {
+			case r.Name != limit:
+			case r.Cost != "":
+				if c := slices.IndexFunc(j.Costs, func(n input.Named) bool { return n.Name == r.Cost }); c >= 0 {
+					return req.extras.costs[c]
+				}
+			case r.Weighted:
+				return req.cost
+			}
+		}
+	}
+	return 1
+}
+
+// countLockouts compares the keys of a denied request with how they stood before it.
+func (j *policyJudge) countLockouts(r engine.Request, binds string, before []engine.Usage) {
+	after, _ := j.engine.Inspect(context.Background(), r)
+	for i, u := range after {
+		if u.Lockout == 0 {
+			continue
+		}
+		id := planLimit{j.planOf(r.Tenant), u.Name}
+		count := j.lockouts[id]
+		if before[i].Lockout == 0 {
+			count.started++
+		} else if u.Name == binds {
+			count.denied++
+		}
+		j.lockouts[id] = count
+	}
+}
+
 func (j *policyJudge) describe(o *Outcome) {
+	if j.lacksRoute {
+		j.Warn("the policy has routes, but no row has one: give -route")
+	} else if j.lacksMethod {
+		j.Warn("the policy's routes name methods, but no row has one, so every method in routes matched and none in except_routes: give -method")
+	}
 	stats := j.engine.Stats()
-	o.Limit, o.TooCostly = "policy "+safe.Text(j.name), j.tooCostly
+	o.Limit, o.TooCostly = "policy "+safe.Text(j.PolicyName), j.tooCostly
 	o.Policy = &PolicyOutcome{UnknownTenant: stats.UnknownTenant, Limits: []PolicyLimit{}}
 	for _, plan := range stats.Plans {
 		for _, l := range plan.Limits {
 			if requests := plan.Allowed + plan.Denied; requests > 0 {
-				o.Policy.Limits = append(o.Policy.Limits, PolicyLimit{safe.Text(plan.Name), safe.Text(l.Name), l.Shadow, requests, l.Denied + l.ShadowDenied})
+				locks := j.lockouts[planLimit{plan.Name, l.Name}]
+				o.Policy.Limits = append(o.Policy.Limits, PolicyLimit{
+					safe.Text(plan.Name), safe.Text(l.Name), l.Shadow, requests, l.Denied + l.ShadowDenied, locks.started, locks.denied,
+				})
 			}
 		}
 	}

@@ -2,11 +2,12 @@ package replay
 
 // request is a row that waits for its turn.
 type request struct {
-	time       int64
-	file, line int // break ties in file order
-	key        int
-	cost       int64
-	route      string
+	time      int64
+	line      int // file and line break ties
+	file, key int32
+	cost      int64
+	route     string
+	extras    *extras // nil if the row had none
 }
 
 func (a *request) before(b *request) bool {

@@ -18,12 +18,13 @@ const maxSpan = 40 * 365 * 24 * time.Hour
 
 // Config says what to replay the rows through.
 type Config struct {
-	Limits     []weir.Limit
-	Policy     *engine.Policy // may be nil
-	PolicyName string
-	Reorder    time.Duration    // how late a row may come
-	Warn       func(string)     // gets one line of terminal-safe text a call
-	Progress   func(rows int64) // may be nil
+	Limits        []weir.Limit
+	Policy        *engine.Policy // may be nil
+	PolicyName    string
+	Labels, Costs []input.Named    // as in the sources' Options
+	Reorder       time.Duration    // how late a row may come
+	Warn          func(string)     // gets one line of terminal-safe text a call
+	Progress      func(rows int64) // may be nil
 }
 
 // clock is the replay's current time.

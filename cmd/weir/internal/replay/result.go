@@ -68,6 +68,9 @@ type PolicyLimit struct {
 	Shadow   bool   `json:"shadow"`
 	Requests int64  `json:"plan_requests"`
 	Denied   int64  `json:"denied"` // or, for a shadow limit, would have been
+	// Lockouts counts those that it started, and LockedOut those of its denials that came during one.
+	Lockouts  int64 `json:"lockouts,omitempty"`
+	LockedOut int64 `json:"locked_out,omitempty"`
 }
 
 // DeniedKey counts one key's requests.

@@ -34,7 +34,7 @@ func newTrials(cfg *Config, now *clock, k *names) (trials []*trial, err error) {
 		trials = append(trials, &trial{judge: j, keys: k})
 	}
 	if cfg.Policy != nil {
-		j, err := newPolicyJudge(cfg.Policy, cfg.PolicyName, now, k)
+		j, err := newPolicyJudge(cfg, now, k)
 		if err != nil {
 			return nil, err
 		}
@@ -56,7 +56,7 @@ func (t *trial) try(req *request) {
 	if t.judge.allows(req) {
 		v = Verdicts{Allowed: 1}
 	}
-	entry(&t.byKey, req.key).add(v)
+	entry(&t.byKey, int(req.key)).add(v)
 	t.timeline.at(req.time).add(v)
 }
 

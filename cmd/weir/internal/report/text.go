@@ -102,6 +102,12 @@ func notes(o replay.Outcome) (list []string) {
 	add("denied", o.TableFull, " because its table of keys was full")
 	if o.Policy != nil {
 		add("denied", o.Policy.UnknownTenant, " of tenants that it does not list, since it has no default plan")
+		for _, l := range o.Policy.Limits {
+			if l.Lockouts+l.LockedOut > 0 {
+				list = append(list, fmt.Sprintf("started %s under the limit %s of plan %s, and denied %s that came during one",
+					replay.Count(l.Lockouts, "lockout"), l.Name, l.Plan, replay.Count(l.LockedOut, "request")))
+			}
+		}
 	}
 	return list
 }

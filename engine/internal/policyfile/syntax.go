@@ -147,6 +147,8 @@ func syntaxMistake(text []byte, read int, err error) error {
 	source, _, _ := bytes.Cut(text[ends[line-1]:], []byte{'\n'})
 	if bytes.HasPrefix(bytes.TrimLeft(source, " "), []byte{'\t'}) {
 		cause += " (indent with spaces, not tabs)"
+	} else if bytes.Contains(source, []byte("/{")) {
+		cause += " (put a route with braces in quotes)"
 	}
 	return OnLine(line, fmt.Errorf("bad YAML: %.200s, in %.80q", cause, bytes.TrimSuffix(source, []byte{'\r'})))
 }

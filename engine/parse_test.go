@@ -19,6 +19,10 @@ const (
 	parseRules   = "plans:\n  free:\n    - {name: a, limit: 1/s}\n" // line 4 is next
 	parseTenants = parseRules + "tenants:\n  ok: {plan: free}\n"    // line 6 is next
 	parseTenant  = parseTenants + "  acme:\n    plan: free\n"       // line 8 is next
+	// parseRule is a limit's name, under some labels and costs. Line 6 is next.
+	parseRule = "labels: [ip, model]\ncosts: [input, output]\nplans:\n  free:\n    - name: a\n"
+	// parseLimit gives it a limit. Line 7 is next.
+	parseLimit = parseRule + "      limit: calendar 9/day\n"
 )
 
 func parseFormat1() *Policy {
@@ -106,6 +110,48 @@ func TestParseMarshalled(t *testing.T) {
 	}
 }
 
+const parseGateway = `
+labels: [ip, model]
+costs: [input, output]
+global:
+  - {name: address, limit: 300/m, per: ip}
+plans:
+  pro:
+    - {name: login, limit: sliding-log 5/15m, per: [subject, ip], routes: [POST /login], lockout: 1h}
+    - {name: posts, limit: 10/s, routes: ["/users/{id}/posts", "*/feed"], except_routes: [/users/me]}
+    - {name: in, limit: 40000/m, cost: input, when: {model: large}}
+    - {name: out, limit: 8000/m, cost: output, when: {model: [1.10, no, "null", ""], ip: ["::1"]}}
+    - {name: month, limit: calendar 10000/month, alert_at: [100, "80"]}
+`
+
+func TestParseGatewayFieldsSurviveRoundTrips(t *testing.T) {
+	want := &Policy{
+		Labels: []string{"ip", "model"},
+		Costs:  []string{"input", "output"},
+		Global: []Rule{{Name: "address", Limit: "300/m", Per: "ip"}},
+		Plans: map[string][]Rule{"pro": {
+			{Name: "login", Limit: "sliding-log 5/15m", Per: "subject,ip", Routes: []string{"POST /login"}, Lockout: "1h"},
+			{Name: "posts", Limit: "10/s", Routes: []string{"/users/{id}/posts", "*/feed"}, ExceptRoutes: []string{"/users/me"}},
+			{Name: "in", Limit: "40000/m", Cost: "input", When: map[string][]string{"model": {"large"}}},
+			{Name: "out", Limit: "8000/m", Cost: "output", When: map[string][]string{"model": {"1.10", "no", "null", ""}, "ip": {"::1"}}},
+			{Name: "month", Limit: "calendar 10000/month", AlertAt: []int{100, 80}},
+		}},
+	}
+	require.Equal(t, want, parseValid(t, parseGateway))
+
+	for _, codec := range []struct {
+		marshal   func(any) ([]byte, error)
+		unmarshal func([]byte, any) error
+	}{{json.Marshal, json.Unmarshal}, {yaml.Marshal, yaml.Unmarshal}} {
+		data, err := codec.marshal(want)
+		require.NoError(t, err)
+		assert.Equal(t, want, parseValid(t, string(data)))
+		decoded := new(Policy)
+		require.NoError(t, codec.unmarshal(data, decoded))
+		assert.Equal(t, want, decoded)
+	}
+}
+
 func TestParseKeepsText(t *testing.T) {
 	for _, id := range []string{"007", "1e3", "no", "null", "~", "0x1F", "1_000", "1.10", "2026-01-01", "True"} {
 		assert.Contains(t, parseValid(t, parseTenants+"  "+id+": {plan: free}").Tenants, id)
@@ -163,7 +209,7 @@ func parseMistakes() []parseMistake {
 		{parseRules + "    - {name: b, limit: 1/s, route: /a}", 4, "unknown field"},
 		{parseRules + "    - {name: b, limit: 1/s, routes: []}", 4, "the list is empty"},
 		{parseRules + "    - {name: b, limit: 1/s, routes: /a}", 4, "want a list"},
-		{parseRules + "    - name: b\n      routes:\n      - /a\n      - /b*", 7, "wildcard"},
+		{parseRules + "    - name: b\n      routes:\n      - /a\n      - /b*\n      limit: 1/s", 7, "wildcard"},
 		{parseRules + "    - {name: b, limit: 1/s, shadow: 1}", 4, "true or false"},
 		{parseRules + "    - {name: [b], limit: 1/s}", 4, "want text, got a list"},
 		{parseRules + "    - {name: !!binary YQ==, limit: 1/s}", 4, "tag"},
@@ -192,7 +238,62 @@ func parseMistakes() []parseMistake {
 		{"{\n\"plans\": {\n\"a\": []\n\"b\": []}}", 4, "bad JSON"},
 		{"{\n\"plans\": {\n\"a\": [],\n\"a\": []}}", 4, "repeated from line 3"},
 		{"{\"plans\": {\"a\": [\n],\n\"b\": [\n{\"name\": \"x\"}]}}", 4, "a limit is required"},
+
+		{parseRules + "label: [ip]", 4, `did you mean "labels"?`},
+		{parseRules + "labels: ip", 4, "labels: want a list of names"},
+		{parseRules + "labels:\n- ip\n- ip", 6, `the label "ip" is repeated`},
+		{parseRules + "labels:\n- ip\n- Subject", 6, "every request has a subject"},
+		{parseRules + "labels:\n- ip, model", 5, "no comma"},
+		{parseRules + "labels:\n- ''", 5, "a name is required"},
+		{parseRules + "costs: {input: 1}", 4, "costs: want a list of names"},
+		{parseRules + "costs:\n- input\n- input", 6, `the cost "input" is repeated`},
+		{parseRules + "costs:\n- ''", 5, "a name is required"},
+		{parseRules + "costs:\n" + parseNumbered("- c%d\n", 33), 37, "at most 32 costs"},
+		{parseLimit + "      per: moddel", 7, `"moddel", which is not declared under labels; did you mean "model"?`},
+		{parseLimit + "      per: [ip, subjet]", 7, `did you mean "subject"?`},
+		{parseLimit + "      per: IP", 7, `did you mean "ip"?`},
+		{parseLimit + "      per: [ip, ip]", 7, `the label "ip" is repeated`},
+		{parseLimit + "      per: []", 7, "the list is empty"},
+		{parseLimit + "      per: {ip: 1}", 7, "want text or a list"},
+		{parseLimit + "global:\n- {name: g, limit: 1/s, per: [ip, subject]}", 8, "move it to a plan"},
+		{"labels: [a, b, c, d, e, f, g, h, i]\n" + parseRules + "    - {name: b, limit: 1/s, per: [a, b, c, d, e, f, g, h, i]}", 5, "at most 8 labels"},
+		{parseLimit + "      when:\n        ip: a\n        modl: b", 9, `the label "modl" is not declared under labels; did you mean "model"?`},
+		{parseLimit + "      when:\n        model: []", 8, "would never apply"},
+		{parseLimit + "      when:\n        model:", 8, "got nothing"},
+		{parseLimit + "      when: large", 7, "want a mapping"},
+		{parseLimit + "      cost: outpux", 7, `the cost "outpux" is not declared under costs; did you mean "output"?`},
+		{parseLimit + "      cost: [input, output]", 7, "want text, got a list"},
+		{parseLimit + "      cost: ''", 7, "it is empty"},
+		{parseRules + "    - {name: b, limit: 1/s, cost: input}", 4, "not declared under costs"},
+		{parseLimit + "      routes:\n      - GET /a\n      - ''", 9, "routes.1: a route is a path prefix"},
+		{parseLimit + "      routes: [/a, /b]\n      except_routes:\n      - /a/b\n      - POST /a/c*", 10, "except_routes.1: a route is a path prefix"},
+		{parseLimit + "      routes: [/users/{id}]", 7, "put a route with braces in quotes"},
+		{parseLimit + "      except_routes: /a", 7, "want a list of routes"},
+		{parseLimit + "      except-routes: [/a]", 7, `did you mean "except_routes"?`},
+		{parseLimit + "      lockout: soon", 7, `"soon"`},
+		{parseLimit + "      lockout: 60", 7, "a lockout"},
+		{parseLimit + "      lockout: 0s", 7, "lockout: "},
+		{parseLimit + "      lockout: 1500us", 7, "whole milliseconds"},
+		{parseLimit + "      lockout: 3661d", 7, "3660d"},
+		{parseLimit + "      lockout: ''", 7, "it is empty"},
+		{parseLimit + "      alert_at: 80", 7, "want a list of percentages"},
+		{parseLimit + "      alert_at:\n      - 50\n      - 80%", 9, `a whole number from 1 to 100, got "80%"`},
+		{parseLimit + "      alert_at: [0.8]", 7, "a whole number from 1 to 100"},
+		{parseLimit + "      alert_at: [0]", 7, "from 1 to 100, got 0"},
+		{parseLimit + "      alert_at: [80, 101]", 7, "from 1 to 100, got 101"},
+		{parseRule + "      limit: 9/s\n      alert_at: [80]", 7, "needs a calendar or a fixed window, and this is a token-bucket"},
+		{parseLimit + "      alert_at: [80]\ntenants:\n  t:\n    plan: free\n    overrides:\n      a: 9/s", 12, "overrides.a: alert_at needs a calendar"},
+		{parseLimit + "tenants:\n  t: {plan: free, overrides: {aa: 9/s}}", 8, `did you mean "a"?`},
+		{parseLimit + parseNumbered("    - {name: b%d, limit: 1/s, cost: input}\n", 9), 4, "9 of them weighted"},
 	}
+}
+
+func parseNumbered(format string, n int) string {
+	var b strings.Builder
+	for i := range n {
+		fmt.Fprintf(&b, format, i)
+	}
+	return b.String()
 }
 
 func TestParseMistakes(t *testing.T) {
@@ -295,6 +396,7 @@ func FuzzParsePolicy(f *testing.F) {
 	for _, m := range parseMistakes() {
 		f.Add([]byte(m.text))
 	}
+	f.Add([]byte(parseGateway))
 	for _, path := range []string{"testdata/policy-v1.yaml", "testdata/policy-v1.json"} {
 		data, err := os.ReadFile(path)
 		require.NoError(f, err)

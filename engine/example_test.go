@@ -14,10 +14,14 @@ type handClock struct{ now time.Time }
 
 func (c *handClock) Now() time.Time { return c.now }
 
-func must[T any](v T, err error) T {
+func check(err error) {
 	if err != nil {
 		log.Fatal(err)
 	}
+}
+
+func must[T any](v T, err error) T {
+	check(err)
 	return v
 }
 
@@ -48,55 +52,13 @@ plans:
 		fmt.Printf("%s: %d served, then %q says to wait %v\n", user, served, next.Name, next.RetryAfter)
 	}
 
-	if err := e.SetTenant("acme", engine.Tenant{Plan: "pro"}); err != nil {
-		log.Fatal(err)
-	}
+	check(e.SetTenant("acme", engine.Tenant{Plan: "pro"}))
 	month := must(e.Usage(ctx, "acme"))[0]
 	fmt.Println("on pro:", month.Remaining, "of", month.Quota, "left")
 	// Output:
 	// script: 60 served, then "user" says to wait 1s
 	// browser: 40 served, then "month" says to wait 12h0m0s
 	// on pro: 9900 of 10000 left
-}
-
-// An LLM gateway: a call is charged an estimate of its tokens, and settled when
-// the true count is known.
-func Example_llmGateway() {
-	policy := must(engine.ParsePolicy([]byte(`
-default_plan: standard
-plans:
-  standard:
-    - {name: requests, limit: 60/m}
-    - {name: tokens,   limit: 40000/m, weighted: true}
-    - {name: streams,  limit: in-flight 2}
-`)))
-	ctx := context.Background()
-	e := must(engine.New(policy, engine.WithClock(&handClock{time.Now()})))
-	start := func(estimate int64) engine.Result {
-		res := must(e.Take(ctx, engine.Request{Tenant: "acme", Cost: estimate}))
-		fmt.Printf("allowed=%t %s: %d of %d left\n", res.Allowed, res.Name, res.Remaining, res.Quota)
-		return res
-	}
-
-	first := start(30_000)
-	start(30_000) // too many tokens
-	start(1_000)
-	start(1_000) // too many streams
-
-	// The first call ends, having used 4,000 tokens.
-	if err := e.Settle(ctx, &first, 4_000); err != nil {
-		log.Fatal(err)
-	}
-	if err := e.Finish(ctx, &first); err != nil {
-		log.Fatal(err)
-	}
-	start(30_000)
-	// Output:
-	// allowed=true tokens: 10000 of 40000 left
-	// allowed=false tokens: 10000 of 40000 left
-	// allowed=true streams: 0 of 2 left
-	// allowed=false streams: 0 of 2 left
-	// allowed=true streams: 0 of 2 left
 }
 
 // An advertiser's budget of 10^12 micro-units for each day in its own time zone.
@@ -130,4 +92,81 @@ tenants:
 	// 12:00 510000000000
 	// 18:00 760000000000
 	// 23:59 1000000000000
+}
+
+// A query is charged an estimate of its rows, and settled when the true count is known.
+func ExampleEngine_Settle() {
+	policy := must(engine.ParsePolicy([]byte(`
+default_plan: standard
+plans:
+  standard: [{name: rows, limit: 40000/m, weighted: true}]
+`)))
+	ctx, e := context.Background(), must(engine.New(policy, engine.WithClock(&handClock{time.Now()})))
+
+	res := must(e.Take(ctx, engine.Request{Tenant: "acme", Cost: 30_000}))
+	fmt.Println(res.Remaining, "left")
+	check(e.Settle(ctx, &res, 4_000))
+	fmt.Println(must(e.Usage(ctx, "acme"))[0].Remaining, "left")
+	// Output:
+	// 10000 left
+	// 36000 left
+}
+
+// An ad server bids for the campaigns that have budget, and hears later what each win cost.
+func ExampleEngine_Charge() {
+	policy := must(engine.ParsePolicy([]byte(`
+default_plan: campaign
+plans:
+  campaign: [{name: budget, limit: calendar 100/day, weighted: true}]
+`)))
+	ctx, e := context.Background(), must(engine.New(policy, engine.WithClock(&handClock{time.Now()})))
+
+	for _, price := range []int64{70, 50} {
+		res := must(e.Charge(ctx, engine.Request{Tenant: "shoes", Cost: price}))
+		fmt.Println("within budget:", res.Allowed)
+	}
+	fmt.Println("spent:", must(e.Usage(ctx, "shoes"))[0].Used)
+
+	bids, ok := []engine.Request{{Tenant: "shoes"}, {Tenant: "hats"}}, make([]bool, 2)
+	check(e.PeekBatch(ctx, bids, ok))
+	fmt.Println("may bid:", ok)
+	// Output:
+	// within budget: true
+	// within budget: false
+	// spent: 120
+	// may bid: [false true]
+}
+
+// SetTenant replaces all of a tenant's settings, so a change to one starts from the present ones.
+func ExampleEngine_Tenant() {
+	e := must(engine.New(must(engine.ParsePolicy([]byte(`
+plans: {free: [], pro: []}
+tenants:
+  acme: {plan: free, billing_day: 15}
+`)))))
+
+	if t, ok := e.Tenant("acme"); ok {
+		t.Plan = "pro"
+		check(e.SetTenant("acme", t))
+	}
+	for id, t := range e.Tenants() {
+		fmt.Println(id, t.Plan, t.BillingDay)
+	}
+	// Output: acme pro 15
+}
+
+func ExampleEngine_Watch() {
+	const path = "/etc/app/policy.yaml"
+	e := must(engine.New(must(engine.LoadPolicy(path)), engine.WithErrorHandler(func(err error) {
+		log.Print(err) // a bad edit: the old policy stands
+	})))
+
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
+	go func() {
+		if err := e.Watch(ctx, path); ctx.Err() == nil {
+			log.Print(err)
+		}
+	}()
+	// Serve requests.
 }

@@ -17,7 +17,10 @@ import (
 	"github.com/weir/weir/internal/testing/testenv"
 )
 
-const module = "github.com/weir/weir"
+const (
+	module  = "github.com/weir/weir"
+	recipes = "docs/recipes.md"
+)
 
 // importable are the packages that a snippet may use, by name.
 var importable = map[string]string{
@@ -43,11 +46,34 @@ func pages(t *testing.T) map[string]string {
 	return all
 }
 
+func blocks(language string) *regexp.Regexp {
+	return regexp.MustCompile("(?ms)^```" + language + "\n(.*?)^```")
+}
+
+// The recipes are run, as Examples, and not only compiled.
+func TestRecipesAreTheExamples(t *testing.T) {
+	source, err := os.ReadFile(filepath.Join(testenv.Root(t), "engine", "example_recipes_test.go"))
+	require.NoError(t, err)
+	var want, got []string
+	for _, body := range regexp.MustCompile(`(?ms)^func Example\w*\(\) \{\n(.*?)^\}$`).FindAllStringSubmatch(strings.ReplaceAll(string(source), "\r\n", "\n"), -1) {
+		assert.Contains(t, body[1], "// Output:")
+		want = append(want, regexp.MustCompile(`(?m)^\t`).ReplaceAllString(body[1], ""))
+	}
+	for _, block := range blocks("go").FindAllStringSubmatch(pages(t)[recipes], -1) {
+		got = append(got, block[1])
+	}
+	require.NotEmpty(t, want)
+	assert.Equal(t, want, got)
+}
+
 // Each snippet is compiled as the body of a function, in a workspace with the modules.
 func TestSnippetsCompile(t *testing.T) {
 	dir, root, count := t.TempDir(), testenv.Root(t), 0
 	for name, text := range pages(t) {
-		for _, at := range regexp.MustCompile("(?ms)^```go\n(.*?)^```").FindAllStringSubmatchIndex(text, -1) {
+		if name == recipes {
+			continue
+		}
+		for _, at := range blocks("go").FindAllStringSubmatchIndex(text, -1) {
 			snippet, source := text[at[2]:at[3]], "package snippets\n"
 			for pkg, from := range importable {
 				if regexp.MustCompile(`\b` + pkg + `\.[A-Z]`).MatchString(snippet) {

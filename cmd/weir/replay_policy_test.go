@@ -62,7 +62,7 @@ func TestFlagsMustFitThePolicy(t *testing.T) {
 		{"-label model=" + costs, table, 0, ""},
 		{costs, table, 2, "uses a label that no flag supplies: add -label model=COLUMN ("},
 		{"-label model=m", table, 2, "add -named-cost input=COLUMN -named-cost output=COLUMN"},
-		{"-label modle=m", table, 2, `declares no label "modle"; did you mean "model"?`},
+		{"-label mdl=m", table, 2, `declares no label "mdl"; did you mean "model"?`},
 		{"-label model=m -named-cost Input=i", table, 2, `declares no cost "Input"; did you mean "input"?`},
 		{"-label model", table, 2, "want NAME=COLUMN"},
 		{"-label model=m -label model=i", table, 2, "given twice"},

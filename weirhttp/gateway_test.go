@@ -88,16 +88,6 @@ func TestStackedQuotas(t *testing.T) {
 	assert.Equal(t, []int64{5, 7}, used(t, inner))
 }
 
-func TestDeniedHandlerGetsTheDenial(t *testing.T) {
-	e := gateway(t, new(clock), engine.Rule{Name: "none", Limit: "0/s"})
-	h := weirhttp.Quota(e, always(engine.Request{}), weirhttp.WithDenied(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		res, _ := weirhttp.ResultFrom(r.Context())
-		assert.False(t, weirhttp.ReportCost(r.Context(), 1))
-		http.Error(w, res.Name+" "+strconv.FormatBool(res.Allowed), http.StatusTeapot)
-	})))(nothing)
-	assert.Equal(t, "none false\n", record(h).Body.String())
-}
-
 func TestSkip(t *testing.T) {
 	skip := weirhttp.WithSkip(func(r *http.Request) bool { return r.URL.Path == "/health" })
 	for form, m := range bothMiddlewares(t, "1/h", new(clock), skip) {

@@ -37,7 +37,7 @@ func Limit(l *weir.Limiter[string], key func(*http.Request) string, opts ...Opti
 			}
 			if !v.allowed {
 				v.remaining = 0 // not even one unit has passed
-				o.deny(w, r, &v, new(refusal))
+				o.deny(w, r, &v)
 				return
 			}
 			if v.needsPeek() {
@@ -83,11 +83,10 @@ func Quota(e *engine.Engine, req func(*http.Request) engine.Request, opts ...Opt
 				window: res.Window, retryAfter: res.RetryAfter, resetAfter: res.ResetAfter,
 			}
 			if !v.allowed {
-				o.denyWithResult(w, r, &v, &res)
+				o.deny(w, r, &v)
 				return
 			}
-			ctx := new(scope)
-			inner := ctx.enter(r, &res)
+			inner, ctx := withScope(r, &res)
 			defer ctx.finish(e)
 			defer handBack(r, inner)
 			if v.needsPeek() {

@@ -3,8 +3,6 @@ package weirhttp
 import (
 	"encoding/json"
 	"net/http"
-
-	"github.com/weir/weir/engine"
 )
 
 // problem is an RFC 9457 body.
@@ -64,24 +62,9 @@ func (f *refusal) write(w http.ResponseWriter, status int, body []byte) {
 
 func badRequest(w http.ResponseWriter) { new(refusal).write(w, http.StatusBadRequest, invalidBody) }
 
-// denyWithResult is deny, and lets the handler of WithDenied find res.
-func (o *options) denyWithResult(w http.ResponseWriter, r *http.Request, v *verdict, res *engine.Result) {
-	if o.refused == nil {
-		o.deny(w, r, v, new(refusal))
-		return
-	}
-	both := new(struct {
-		scope   scope
-		refusal refusal
-	})
-	inner := both.scope.enter(r, res)
-	defer handBack(r, inner)
-	o.deny(w, inner, v, &both.refusal)
-}
-
 // deny writes the response to a denial.
-func (o *options) deny(w http.ResponseWriter, r *http.Request, v *verdict, f *refusal) {
-	h := w.Header()
+func (o *options) deny(w http.ResponseWriter, r *http.Request, v *verdict) {
+	f, h := new(refusal), w.Header()
 	o.describe(&f.fields, v)
 	if v.name != "" {
 		f.fields.merge(h, ours)

@@ -12,7 +12,7 @@ import (
 	"github.com/weir/weir/engine"
 )
 
-// scope is the context of a request that a Quota has decided. It holds the handler's copy
+// scope is the context of a request that a Quota has granted. It holds the handler's copy
 // of the request too, so that both take one allocation.
 type scope struct {
 	context.Context
@@ -37,17 +37,18 @@ func scopeOf(ctx context.Context) *scope {
 	return s
 }
 
-// enter returns a copy of r that has s as its context.
-func (s *scope) enter(r *http.Request, res *engine.Result) *http.Request {
+// withScope returns a copy of r, and the scope that is its context.
+func withScope(r *http.Request, res *engine.Result) (*http.Request, *scope) {
+	s := new(scope)
 	s.Context, s.result = r.Context(), *res
 	s.outer = scopeOf(s.Context)
 	s.cost.Store(-1)
 	s.request = *r.WithContext(s)
-	return &s.request
+	return &s.request, s
 }
 
-// ResultFrom returns the Result of the innermost Quota that decided the request whose
-// context is ctx. The handler of WithDenied gets the denial.
+// ResultFrom returns the Result of the innermost Quota that granted the request whose
+// context is ctx.
 //
 // It is the very Result that Quota settles and finishes, so what a handler does to it with
 // Engine.Cancel or Settle is not done again. Do not copy it, nor use it from two goroutines
@@ -61,11 +62,11 @@ func ResultFrom(ctx context.Context) (*engine.Result, bool) {
 
 // ReportCost gives the true cost of the request whose context is ctx, to every Quota
 // in front of its handler. The last report before the handler ends counts. It
-// returns false, and does nothing, if cost is negative or no Quota granted the request.
+// returns false, and does nothing, if cost is negative or there is no Quota.
 func ReportCost(ctx context.Context, cost int64) (heard bool) {
 	for s := scopeOf(ctx); s != nil && cost >= 0; s = s.outer {
 		s.cost.Store(cost)
-		heard = heard || s.result.Allowed
+		heard = true
 	}
 	return heard
 }
@@ -78,7 +79,7 @@ func ReportNamedCost(ctx context.Context, name string, cost int64) (heard bool) 
 			s.named.CompareAndSwap(nil, new(sync.Map))
 		}
 		s.named.Load().Store(name, cost)
-		heard = heard || s.result.Allowed
+		heard = true
 	}
 	return heard
 }

@@ -71,19 +71,25 @@ func (g *grant) mark(i int) *uint64 {
 
 // note makes g the grant of checks that have been charged.
 func (g *grant) note(checks []usage.Check) {
-	if more := len(checks) - len(g.marks); more > 0 {
-		if g.rare == nil {
-			g.rare = new(rareGrant)
-		}
-		g.rare.marks = make([]uint64, more)
-	}
+	n := 0 // locks have no mark
 	for i := range checks {
-		if c := &checks[i]; c.Charged || c.Probe && !c.Rule.Spec.Holds() && (c.Passed() || c.Rule.Spec.Tallies()) {
-			g.open |= c.Limit.PartUnder(c.Column)
-			*g.mark(i) = c.Mark
-		} else {
-			*g.mark(i) = uncharged
+		c := &checks[i]
+		if c.Limit.IsLock {
+			continue
 		}
+		if n == len(g.marks) {
+			if g.rare == nil {
+				g.rare = new(rareGrant)
+			}
+			g.rare.marks = make([]uint64, len(checks)-i)
+		}
+		if c.Charged || c.Probe && !c.Rule.Spec.Holds() && (c.Passed() || c.Rule.Spec.Tallies()) {
+			g.open |= c.Limit.PartUnder(c.Column)
+			*g.mark(n) = c.Mark
+		} else {
+			*g.mark(n) = uncharged
+		}
+		n++
 	}
 }
 

@@ -74,15 +74,20 @@ func (e *Engine) correct(ctx context.Context, g *grant, parts plan.Part, actual 
 		return nil
 	}
 	g.open &^= parts
-	var room [plan.MaxChecks]*plan.Limit
+	var room [maxWithLocks]*plan.Limit
 	var who usage.Caller
 	var remote []usage.Check
 	var receipts []string
 	g.request.fill(&who)
 	who.Terms = g.terms
+	locks := 0
 	for i, l := range g.request.limits(g.terms, room[:0]) {
+		if l.IsLock {
+			locks++
+			continue
+		}
 		c := [1]usage.Check{{Limit: l, Column: g.terms.Column(l.Index), Cost: actual - l.CostOf(who.Cost, who.Extras)}}
-		switch mark := *g.mark(i); {
+		switch mark := *g.mark(i - locks); {
 		case l.PartUnder(c[0].Column)&parts == 0 || c[0].Cost == 0 || mark == uncharged:
 			continue
 		case g.rare != nil && g.rare.call != nil:

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/weir/weir"
@@ -9,6 +10,12 @@ import (
 	"github.com/weir/weir/engine/internal/usage"
 	"github.com/weir/weir/internal/state"
 )
+
+// A limit with a lockout has a second check, for its lock.
+const maxWithLocks = 2 * plan.MaxChecks
+
+// mostChecks is room that would make every caller's stack grow.
+var mostChecks = sync.Pool{New: func() any { return new([maxWithLocks]usage.Check) }}
 
 // Take charges r to all its limits if every one has room, and otherwise to none. A
 // denial is a Result, also for an unknown tenant. An error means a bad request, and
@@ -58,14 +65,18 @@ func (e *Engine) Peek(ctx context.Context, r Request) (res Result, err error) {
 func (e *Engine) decide(ctx context.Context, r *Request, who *usage.Caller, mode state.Mode, final func(Result, *plan.Ledger) bool, res *Result) {
 	// Clearing room for the most checks would cost as much as making a few.
 	var few [4]usage.Check
-	var room [plan.MaxChecks]*plan.Limit
+	var room [maxWithLocks]*plan.Limit
 	var checks []usage.Check
 	if who.Terms.Plan == nil {
 		res.RetryAfter = weir.Never
 	} else {
 		limits := r.limits(who.Terms, room[:0])
-		if checks = few[:]; len(limits) > plan.MaxChecks {
+		if checks = few[:]; len(limits) > maxWithLocks {
 			checks = make([]usage.Check, len(limits))
+		} else if len(limits) > plan.MaxChecks {
+			most := mostChecks.Get().(*[maxWithLocks]usage.Check)
+			defer func() { clear(most[:]); mostChecks.Put(most) }()
+			checks = most[:]
 		} else if len(limits) > len(few) {
 			var many [plan.MaxChecks]usage.Check
 			checks = many[:]

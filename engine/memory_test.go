@@ -53,6 +53,69 @@ func TestKnownKeysDoNotAllocate(t *testing.T) {
 	}
 }
 
+func TestWithAllocatesOnce(t *testing.T) {
+	r := acme(1).With("ip", "192.0.2.1").WithCost("input", 5)
+	assert.LessOrEqual(t, testing.AllocsPerRun(100, func() { r = r.With("model", "large") }), 1.0)
+	assert.LessOrEqual(t, testing.AllocsPerRun(100, func() { r = r.WithCost("output", 1000) }), 1.0)
+}
+
+func TestGatewayLimitsDoNotAllocate(t *testing.T) {
+	const limit = "fixed-window 9000/h"
+	var routed rules
+	for i := range 500 {
+		routed = append(routed, engine.Rule{
+			Name: fmt.Sprint("r", i), Limit: limit, Per: "ip,model",
+			Routes: []string{fmt.Sprintf("POST /v%d/{id}/posts", i)}, When: map[string][]string{"model": {"large"}},
+		})
+	}
+	locked := engine.Rule{Name: "login", Limit: limit, Per: "subject,ip", Lockout: "1h"}
+	for name, plan := range map[string]rules{
+		"500 routes":               routed,
+		"a lockout":                {locked},
+		"named costs":              {{Name: "in", Limit: limit, Cost: "input", Per: "model"}, {Name: "out", Limit: limit, Cost: "output"}},
+		"an alert":                 {{Name: "n", Limit: limit, AlertAt: []int{80}}},
+		"16 limits":                repeated(16, engine.Rule{Name: "n", Limit: limit, Per: "ip"}),
+		"16 limits, one locking":   append(repeated(15, rule("n", limit)), locked),
+		"16 limits, with lockouts": repeated(16, locked),
+	} {
+		p := onePlan(plan...)
+		p.Labels, p.Costs = []string{"ip", "model"}, []string{"input", "output"}
+		s, ctx, ok := newScene(t, p), t.Context(), true
+		r := engine.Request{Tenant: "acme", Subject: "u", Method: "POST", Route: "/v250/7/posts"}.
+			With("ip", "192.0.2.1").With("model", "large").WithCost("input", 5)
+		assert.Zero(t, testing.AllocsPerRun(100, func() {
+			res, err := s.Take(ctx, r)
+			ok = ok && err == nil && res.Allowed && res.Name != "" && s.SettleCost(ctx, &res, "output", 3) == nil && s.Cancel(ctx, &res) == nil
+		}), name)
+		assert.True(t, ok, name)
+	}
+}
+
+func TestALockedOutKeyDoesNotAllocate(t *testing.T) {
+	s, ctx := newScene(t, onePlan(locking("1/h"))), t.Context()
+	s.granted(guess(1), 2)
+	var res engine.Result
+	assert.Zero(t, testing.AllocsPerRun(100, func() { res, _ = s.Take(ctx, guess(1)) }))
+	assert.Equal(t, 2*day, res.RetryAfter)
+}
+
+func TestMemoryOfMadeUpLabelsIsBounded(t *testing.T) {
+	p := onePlan(engine.Rule{Name: "n", Limit: "fixed-window 1/s", Per: "ip", Cost: "out", Lockout: "1000h"})
+	p.Labels, p.Costs = []string{"ip"}, []string{"out"}
+	s, ctx := newScene(t, p, engine.WithMaxKeys(100)), t.Context()
+	assert.Less(t, grown(s, func() {
+		// The limit's keys go idle and make room, but their lockouts last.
+		for i := range 20_000 {
+			s.pass(20 * time.Millisecond)
+			r := acme(1).With("ip", fmt.Sprintf("%0200d", i))
+			res := s.take(r)
+			require.NoError(t, s.SettleCost(ctx, &res, "out", 1))
+			s.take(r)
+			_, _ = s.Charge(ctx, r.WithCost("out", 1))
+		}
+	}), float64(2<<20))
+}
+
 func liveHeap() float64 {
 	runtime.GC()
 	runtime.GC()

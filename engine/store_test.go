@@ -24,11 +24,12 @@ type recorder struct {
 	down     bool
 	fallback engine.Fallback
 	replicas int
+	features engine.Feature
 }
 
 func (r *recorder) Do(ctx context.Context, call *engine.Call) error {
 	if call.Op == engine.OpValidate {
-		call.Replicas = r.replicas
+		call.Replicas, call.Features = r.replicas, r.features
 		for _, c := range call.Checks {
 			if c.N > 1000 {
 				return errInexact
@@ -156,4 +157,63 @@ func TestStoreMayRefuseALimit(t *testing.T) {
 	require.ErrorIs(t, s.Reload(huge), errInexact)
 	require.ErrorIs(t, s.SetTenant("acme", engine.Tenant{Overrides: limits{"n": "1001/s"}}), errInexact)
 	s.left(10)
+}
+
+func TestAStoreWithoutFeaturesRefusesPoliciesThatNeedThem(t *testing.T) {
+	for need, r := range map[string]engine.Rule{
+		"limits per label": {Name: "n", Limit: "9/h", Per: "ip"},
+		"named costs":      {Name: "n", Limit: "9/h", Cost: "out"},
+		"lockouts":         {Name: "n", Limit: "9/h", Lockout: "1h"},
+		"alerts":           {Name: "n", Limit: "calendar 9/day", AlertAt: []int{50}},
+	} {
+		for _, p := range []*engine.Policy{
+			{Plans: plans{"free": nil, "unused": {r}}},
+			{Plans: plans{"free": nil}, Global: rules{r}},
+		} {
+			p.Labels, p.Costs = []string{"ip"}, []string{"out"}
+			store := engine.WithStore(new(recorder))
+			_, err := engine.New(p, store)
+			require.ErrorIs(t, err, errors.ErrUnsupported)
+			require.ErrorContains(t, err, need)
+			s := newScene(t, onePlan(rule("old", "5/h")), store)
+			require.ErrorIs(t, s.Reload(p), errors.ErrUnsupported)
+			require.Error(t, s.SetTenant("acme", engine.Tenant{Plan: "unused"}))
+			s.left(5)
+		}
+	}
+}
+
+func TestAStoreWithoutFeaturesIsSentNothingNew(t *testing.T) {
+	p := onePlan(weighted("tokens", "100/m"), rule("busy", "in-flight 2"),
+		engine.Rule{Name: "large", Limit: "9/h", When: map[string][]string{"model": {"large"}}, Routes: []string{"POST /{id}"}},
+		engine.Rule{Name: "trial", Limit: "9/h", Shadow: true, Lockout: "1h"})
+	p.Labels, p.Costs = []string{"model"}, []string{"out"}
+	store, ctx, r := new(recorder), t.Context(), acme(5).With("model", "large").WithCost("out", 3)
+	r.Route = "POST /7"
+	s := newScene(t, p, engine.WithStore(store))
+
+	second := func(_ any, err error) error { return err }
+	for _, err := range []error{
+		second(s.Charge(ctx, r)), second(s.Inspect(ctx, r)), s.Reset(ctx, r, "tokens"), s.Credit(ctx, r, "tokens", 1),
+		s.PeekBatch(ctx, []engine.Request{r}, make([]bool, 1)),
+	} {
+		require.ErrorIs(t, err, errors.ErrUnsupported)
+	}
+	assert.Empty(t, store.calls)
+
+	s.peek(r)
+	s.left(100, 2, 9, 9)
+	res := must(s.Wait(ctx, r))
+	require.NoError(t, s.SettleCost(ctx, &res, "out", 9))
+	require.NoError(t, s.Settle(ctx, &res, 9))
+	require.NoError(t, s.Cancel(ctx, &res))
+	var ops []engine.Op
+	for _, call := range store.calls {
+		ops = append(ops, call.Op)
+		assert.Nil(t, call.Batch)
+		for _, c := range call.Checks {
+			assert.False(t, c.Labels != nil || c.Probe || c.Watched, "%+v", c)
+		}
+	}
+	assert.Equal(t, []engine.Op{engine.OpPeek, engine.OpPeek, engine.OpTake, engine.OpSettle, engine.OpSettle, engine.OpFinish}, ops)
 }

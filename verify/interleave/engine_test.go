@@ -36,6 +36,9 @@ func (o op) changes() bool { return o.verb == "Override" || o.verb == "Replan" |
 func finish() op      { return op{verb: "Finish"} }
 func charge(n int) op { return op{verb: "Charge", n: n} }
 
+// credit, like reset, acts on the first limit of tenant 0.
+func credit(n int) op { return op{verb: "Credit", n: n} }
+
 // story is a scenario for an Engine.
 type story struct {
 	name     string
@@ -122,6 +125,10 @@ func (t *telling) do(e *event) {
 		must(t.engine.Settle(ctx, t.results[0], int64(t.setup[0].n+e.n)))
 	case "Finish":
 		must(t.engine.Finish(ctx, t.results[0]))
+	case "Credit":
+		must(t.engine.Credit(ctx, r, t.plans[0][0].name, int64(e.n)))
+	case "Reset":
+		must(t.engine.Reset(ctx, r, t.plans[0][0].name))
 	case "Override":
 		overrides := map[string]string{}
 		for _, rule := range t.policies[e.n].Plans["0"] {

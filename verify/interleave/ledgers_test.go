@@ -88,6 +88,7 @@ func (t *telling) ledger(l limit, tenant int, chosen []plan) (events []*event) {
 					seen.n += l.cost(o)
 				}
 			}
+		case (e.verb == "Credit" || e.verb == "Reset") && l.name == t.plans[0][0].name:
 		case e.verb == "Finish" && l.algorithm == flight:
 			seen.op = refund()
 		case (e.verb == "Refund" || e.verb == "Charge") && l.weighted(), e.verb == "Peek" && e.limit == l.name:

@@ -90,6 +90,17 @@ var records = []story{
 		plans: []plan{{{"s", fixed, 2}, {"g", bucket, 3}}, {{"s", fixed, 1}, {"g", bucket, 4}}}, setup: once, threads: []ops{{reload(1)}, once}},
 	{name: "Reload against a first Take", plans: []plan{subjects, {{"s", fixed, 1}, {"x", bucket, 2}}}, threads: []ops{{reload(1)}, once}},
 
+	{name: "Credit against a plain Take", plans: []plan{plain}, collides: true, setup: twice, threads: []ops{{credit(1)}, once}},
+	{name: "Credit against a Take with room", plans: []plan{raised}, collides: true, setup: twice, threads: []ops{{credit(1)}, once}},
+	{name: "Credit down to 0 against a Take", plans: []plan{general}, collides: true, setup: once, threads: []ops{{credit(3)}, once}},
+	{name: "Credit against a ring's Take", plans: []plan{general[1:]}, collides: true, setup: due, threads: []ops{{credit(1)}, once}},
+	{name: "Credit against a log's Take", plans: []plan{{{"y", log, 3}}}, collides: true, setup: twice, threads: []ops{{credit(1)}, once}},
+	{name: "Credit against a subject's Take", plans: []plan{subjects}, collides: true, setup: once, threads: []ops{{credit(1)}, once}},
+	{name: "Credit against Credit", plans: []plan{plain}, setup: twice, threads: []ops{{credit(1)}, {credit(1)}}},
+	{name: "Reset against a plain Take", plans: []plan{plain}, setup: once, threads: []ops{{reset(0)}, once}},
+	{name: "Reset against a ring's Take", plans: []plan{general[1:]}, setup: due, threads: []ops{{reset(0)}, once}},
+	{name: "Reset against a subject's Take", plans: []plan{subjects}, setup: once, threads: []ops{{reset(0)}, once}},
+
 	{name: "sweep of a word against Takes", plans: []plan{uneven}, maxKeys: 1, collides: true,
 		setup: ops{take(0, 1), tick(2)}, threads: []ops{{sweep()}, twice}},
 	{name: "sweep of a record against a Take", plans: []plan{plain}, maxKeys: 1, collides: true, setup: idle, threads: []ops{{sweep()}, once}},

@@ -90,6 +90,12 @@ func (a *account) apply(e *event, now int) bool {
 	case "Refund":
 		a.drained -= min(quarters, used, max(a.firstLevel-max(a.firstN, a.n)*now, 0))
 		a.granted[0] = max(a.granted[0]-1, 0)
+	case "Credit":
+		a.drained -= min(e.n*quarters, used)
+		for at, left := now, e.n; at >= 0; at-- {
+			units := min(left, a.granted[at])
+			a.granted[at], left = a.granted[at]-units, left-units
+		}
 	case "Charge":
 		a.drained, a.changed = a.n*now+used+e.n*quarters, now
 		a.granted[now] += e.n

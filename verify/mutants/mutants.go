@@ -58,7 +58,7 @@ func mutants() []mutant {
 		{"record: dead with a live word", usage + "layouts.go", replace("if !stays {", "if goes || !stays {")},
 		{"record: parked word left by a rebuild", usage + "layouts.go", replace("parked = r.layout.Parked()", "w := r.word(c); w.Drop(r.account(c))")},
 		{"record: no undo on the plain path", usage + "plain.go", replace("for i++; i < len(columns); i++ {", "for false {")},
-		{"record: no undo on the general path", usage + "decide.go", replace("if c.Charged {", "if false {")},
+		{"record: no undo on the general path", usage + "decide.go", replace("c.Raced = true; c.Charged {", "c.Raced = true; false {")},
 		{"record: undo does not follow Moved", usage + "decide.go", replace("return findWord(t, k, ledger)", `
 			if own := new(record); r.Reason == state.Undone && own.find(t, k) && own.column(ledger) != nil {
 				return own.word(own.column(ledger))
@@ -74,6 +74,7 @@ func mutants() []mutant {
 			}`)},
 		{"record: word forgotten as it is parked", usage + "change.go", replace("!w.DropIfIdle(r.account(c), u.clock.Now())",
 			"!(w.Idle(u.clock.Now()) && func() bool { w.Drop(r.account(c)); return true }())")},
+		{"record: credit without the lock", usage + "admin.go", replace("defer t.Lock(k).Unlock(k)", "")},
 		{"record: dropped log's key not claimed", usage + "change.go", replace("wasLive && !w.Live()", "wasLive && false")},
 	}
 }

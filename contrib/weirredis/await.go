@@ -2,6 +2,7 @@ package weirredis
 
 import (
 	"context"
+	"math/rand/v2"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -17,10 +18,12 @@ type errand struct {
 	// wanted is done when a script that is still unsent is of no more use.
 	wanted context.Context
 	start  time.Time
+	id     uint64
 	// inline is set if it runs on its caller's goroutine.
 	inline bool
 	// asked is set once it has tried a script, and answered once one has had a reply.
-	asked, answered bool
+	asked    bool
+	answered atomic.Bool
 	// asking is the lane whose silence would explain a timeout, if any would.
 	asking atomic.Pointer[lane]
 	denial atomic.Pointer[[]engine.Check]
@@ -44,7 +47,7 @@ func (e *errand) refused(call *engine.Call) {
 func newErrand(ctx context.Context, limit time.Duration) (*errand, context.CancelFunc) {
 	start := time.Now()
 	work, cancel := context.WithDeadline(context.WithoutCancel(ctx), start.Add(limit))
-	return &errand{Context: work, wanted: work, start: start}, cancel
+	return &errand{Context: work, wanted: work, start: start, id: rand.Uint64() | 1}, cancel
 }
 
 // await performs call within the timeout. If it fails, it has set call.Fallback.
@@ -60,8 +63,8 @@ func (s *Store) await(ctx context.Context, call *engine.Call) error {
 			limit, hurried = left, true
 		}
 	}
-	decides := call.Op == engine.OpTake || call.Op == engine.OpPeek
-	if decides && s.lanes.crowd.present() && s.spent.denies(call, true) {
+	decides := call.Op == engine.OpTake || call.Op == engine.OpPeek || call.Op == engine.OpPeekBatch
+	if decides && s.lanes.crowd.present() && s.spent.denies(call, nil) {
 		// Callers that loop on instant denials would leave no core for the others.
 		time.Sleep(min(limit-limit/5, crowdPause))
 		return nil
@@ -77,7 +80,7 @@ func (s *Store) await(ctx context.Context, call *engine.Call) error {
 
 	// The client throws away a connection whose deadline passes, so only a call that is
 	// likely to be in time stays here. Slots need a goroutine, to free a late grant.
-	if s.punctual && decides && !hurried && !slices.ContainsFunc(call.Checks, holdsSlots) && first.ready() {
+	if s.punctual && decides && !hurried && call.Batch == nil && !slices.ContainsFunc(call.Checks, leased) && first.ready() {
 		defer cancel()
 		e.inline = true
 		charged, err := s.perform(e, call)
@@ -102,13 +105,12 @@ func (s *Store) await(ctx context.Context, call *engine.Call) error {
 		e.wanted = wait
 	}
 	// The goroutine has its own copy of call, since it may outlast the wait.
-	own := *call
-	own.Checks = slices.Clone(call.Checks)
+	own := clone(call)
 	var charged []engine.Check
 	outcome := make(chan error, 1)
 	go func() {
 		var err error
-		charged, err = s.perform(e, &own)
+		charged, err = s.perform(e, own)
 		outcome <- err
 	}()
 
@@ -127,6 +129,9 @@ func (s *Store) await(ctx context.Context, call *engine.Call) error {
 	if err == nil {
 		cancel()
 		copy(call.Checks, own.Checks)
+		for i, part := range own.Batch {
+			copy(call.Batch[i].Checks, part.Checks)
+		}
 		s.keepAlive(call, charged)
 		return nil
 	}
@@ -139,9 +144,18 @@ func (s *Store) await(ctx context.Context, call *engine.Call) error {
 		if !ended {
 			<-outcome
 		}
-		s.abandon(&own, charged, served)
+		s.abandon(own, charged, served)
 	}(served(call, err))
 	return err
+}
+
+func clone(call *engine.Call) *engine.Call {
+	own := *call
+	own.Checks, own.Batch = slices.Clone(call.Checks), slices.Clone(call.Batch)
+	for i, part := range own.Batch {
+		own.Batch[i] = clone(part)
+	}
+	return &own
 }
 
 func firstTag(call *engine.Call) string {

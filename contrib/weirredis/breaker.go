@@ -100,24 +100,24 @@ func (l *lane) drowned(start time.Time) bool {
 	return l.asked.IsZero() || time.Since(l.asked) < crowdSilence+lagSteps*l.lag
 }
 
-// guard sends cmd, unless the breaker is open. That stops calls from waiting on a server
-// that keeps failing to answer. Running out of time is its failure only if blame is set.
-func (l *lane) guard(e *errand, tenant, tag string, cmd redis.Cmder, blame bool) error {
+// guard sends cmds, unless the breaker is open. That stops calls from waiting on a server
+// that keeps failing to answer. Running out of time is its failure only if t.blame is set.
+func (l *lane) guard(e *errand, t trip, cmds []once) error {
 	if err := l.open.Load(); err != nil {
 		return *err
 	}
 	var overdue *time.Timer
-	if blame && !e.inline {
+	if t.blame && !e.inline {
 		// The client stays blocked past the timeout, which is when it has failed.
-		overdue = time.AfterFunc(l.all.timeout-time.Since(e.start), func() { l.failed(tag, e.start, errSilent) })
+		overdue = time.AfterFunc(l.all.timeout-time.Since(e.start), func() { l.failed(t.tag, e.start, errSilent) })
 	}
-	err := l.send(e, tenant, cmd)
+	err := l.send(e, t.tenant, cmds)
 	switch {
 	case errors.Is(err, errUnsent) && overdue != nil: // left to tell of a silence that lasts
 	case overdue != nil && !overdue.Stop():
 	case answered(err), turnedAway(err), exhausted(err):
-	case blame || !timedOut(err):
-		l.failed(tag, e.start, err)
+	case t.blame || !timedOut(err):
+		l.failed(t.tag, e.start, err)
 	}
 	return err
 }

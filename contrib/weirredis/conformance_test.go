@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/weir/weir"
@@ -36,23 +37,33 @@ func conform(t *testing.T, c redis.UniversalClient, firstSeed uint64) {
 			seeds = 10
 		}
 	}
-	verdicts := map[bool]int{}
+	seen := map[string]int{}
 	for seed := firstSeed; seed < firstSeed+seeds; seed++ {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
-			h := &history{t: t, generator: newGenerator(seed), clock: newClock(), verdicts: verdicts}
+			h := &history{t: t, generator: newGenerator(seed), clock: newClock(), seen: seen}
 			p := h.policy()
 			h.note("%+v", *p)
-			h.here = newReplica(t, p, engine.WithClock(h.clock))
-			h.there = newReplica(t, p, engine.WithClock(h.clock), withStore(t, c, weirredis.WithPrefix(fmt.Sprint(seed))))
+			h.here = newReplica(t, p, engine.WithClock(h.clock), h.alerts.here.option())
+			h.there = newReplica(t, p, engine.WithClock(h.clock), h.alerts.there.option(), withStore(t, c, weirredis.WithPrefix(fmt.Sprint(seed))))
 			for range 250 {
 				h.step()
+				h.compareAlerts()
 			}
-			for i := range h.grants {
-				require.NoError(t, h.there.Finish(t.Context(), &h.grants[i].there))
-			}
+			h.dropGrants()
 		})
 	}
-	require.Greater(t, min(verdicts[true], verdicts[false]), int(seeds)*20, "both verdicts must be common: %v", verdicts)
+	t.Log(seen)
+	require.Greater(t, min(seen["take true"], seen["take false"]), int(seeds)*20, "both verdicts must be common")
+	if seeds < 80 {
+		return // too few to meet everything
+	}
+	for _, kind := range []string{
+		"per label", "global per label", "per list", "when", "named cost", "method and pattern", "except_routes", "watched beside a global",
+		"charge true", "charge false", "batch true", "batch false", "cancel", "settle a named cost", "lockout", "debt",
+		"reset", "reset a lockout", "credit", "alert in take", "alert in charge", "alert in settle",
+	} {
+		assert.Positive(t, seen[kind], "never exercised: %s", kind)
+	}
 }
 
 func TestOddRateChanges(t *testing.T) {
@@ -74,23 +85,38 @@ func TestOddRateChanges(t *testing.T) {
 	}
 }
 
+type grant struct {
+	request     engine.Request
+	here, there engine.Result
+}
+
 // history does the same things to two engines.
 type history struct {
 	*generator
 	t           *testing.T
 	clock       *clock
 	here, there replica
-	grants      []struct{ here, there engine.Result }
+	grants      []grant
 	last        engine.Request
 	wait        time.Duration // the last request's RetryAfter or ResetAfter
-	verdicts    map[bool]int
+	alerts      struct{ here, there alerts }
+	doing       string         // the kind of call that may have sent alerts
+	seen        map[string]int // how often each kind of thing has had an effect
 }
 
 func (h *history) note(format string, args ...any) { h.t.Logf(format, args...) }
 
 func (h *history) step() {
 	ctx := h.t.Context()
-	switch roll := h.IntN(100); {
+	switch roll := h.IntN(120); {
+	case roll >= 115:
+		h.charge(h.request())
+	case roll >= 112:
+		h.peekBatch()
+	case roll >= 106:
+		h.inspect(h.last)
+	case roll >= 100:
+		h.adjust(h.last)
 	case roll < 40:
 		h.take(h.request())
 	case roll < 46:
@@ -104,10 +130,19 @@ func (h *history) step() {
 		h.compareUsage(pick(h.Rand, tenantIDs...))
 	case roll < 74 && len(h.grants) > 0:
 		g := &h.grants[len(h.grants)-1-h.IntN(min(len(h.grants), pick(h.Rand, 1, 4, 100)))]
-		if actual := h.cost(); roll < 62 {
+		h.doing = "settle"
+		switch actual := h.cost(); {
+		case roll < 60:
 			h.note("settle at %d", actual)
 			require.NoError(h.t, h.here.Settle(ctx, &g.here, actual))
 			require.NoError(h.t, h.there.Settle(ctx, &g.there, actual))
+		case roll < 66:
+			name := pick(h.Rand, costNames...)
+			h.note("settle %s at %d", name, actual)
+			h.counting("settle a named cost", g.request, func(e replica, res *engine.Result) error { return e.SettleCost(ctx, res, name, actual) }, g)
+		case roll < 69:
+			h.note("cancel %+v", g.request)
+			h.counting("cancel", g.request, func(e replica, res *engine.Result) error { return e.Cancel(ctx, res) }, g)
 		}
 		require.NoError(h.t, h.here.Finish(ctx, &g.here))
 		require.NoError(h.t, h.there.Finish(ctx, &g.there))
@@ -137,9 +172,15 @@ func (h *history) take(r engine.Request) {
 	h.note("take %+v: %v", r, want.Allowed)
 	h.agree(want, got)
 	if h.last, h.wait = r, got.RetryAfter; got.Allowed {
-		h.grants, h.wait = append(h.grants, struct{ here, there engine.Result }{want, got}), got.ResetAfter
+		h.grants, h.wait = append(h.grants, grant{r, want, got}), got.ResetAfter
 	}
-	h.verdicts[got.Allowed]++
+	h.doing = "take"
+	h.seen[fmt.Sprint("take ", got.Allowed)]++
+	if !got.Allowed {
+		for _, trait := range h.traits(got.Name) {
+			h.seen[trait]++
+		}
+	}
 }
 
 // change alters the limits. On Redis that reaches a key at its next Take, so each
@@ -157,12 +198,19 @@ func (h *history) change() {
 		require.NoError(h.t, h.here.SetTenant(id, settings))
 		require.NoError(h.t, h.there.SetTenant(id, settings))
 	}
-	h.there.take(engine.Request{Tenant: "unlimited", Route: closedToAll})
+	h.touch(engine.Request{Tenant: "unlimited", Route: closedToAll})
 	for _, tenant := range tenantIDs {
 		for _, subject := range subjectIDs {
-			h.there.take(engine.Request{Tenant: tenant, Subject: subject, Route: closedToTenant})
+			h.touch(engine.Request{Tenant: tenant, Subject: subject, Route: closedToTenant})
 		}
 	}
+}
+
+// touch makes a Take that all of the limits see. It may start a lockout, so both engines get it.
+func (h *history) touch(r engine.Request) {
+	r.Method = "POST"
+	r = r.With("model", "large")
+	h.agree(h.here.take(r), h.there.take(r))
 }
 
 // micros rounds a wait up as Redis does.
@@ -192,8 +240,13 @@ func (h *history) compareUsage(tenant string) {
 	want, _ := h.here.Usage(h.t.Context(), tenant)
 	got, err := h.there.Usage(h.t.Context(), tenant)
 	require.NoError(h.t, err)
-	for i := range want {
-		want[i].ResetAfter = micros(want[i].ResetAfter)
+	require.Equal(h.t, inMicros(want), got, "the usage of %q", tenant)
+}
+
+func inMicros(usage []engine.Usage) []engine.Usage {
+	for i := range usage {
+		u := &usage[i]
+		u.ResetAfter, u.Lockout = micros(u.ResetAfter), micros(u.Lockout)
 	}
-	require.Equal(h.t, want, got, "the usage of %q", tenant)
+	return usage
 }

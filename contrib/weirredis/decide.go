@@ -34,6 +34,14 @@ func (s *Store) perform(e *errand, call *engine.Call) (charged []engine.Check, e
 			return nil, s.runAll(e, refund, call, call.Checks)
 		}
 		return nil, s.runAll(e, charge, call, call.Checks)
+	case engine.OpCharge:
+		return nil, s.runAll(e, spend, call, call.Checks)
+	case engine.OpReset:
+		return nil, s.runAll(e, reset, call, call.Checks)
+	case engine.OpCredit:
+		return nil, s.runAll(e, credit, call, call.Checks)
+	case engine.OpPeekBatch:
+		return nil, s.peekBatch(e, call.Batch)
 	}
 	return nil, fmt.Errorf("operation %d is unknown: upgrade weirredis", call.Op)
 }
@@ -47,35 +55,89 @@ func (s *Store) runAll(e *errand, o op, call *engine.Call, checks []engine.Check
 // global units, not even until an undo.
 func (s *Store) take(e *errand, call *engine.Call) (charged []engine.Check, err error) {
 	global, tenant := split(call.Checks)
-	tag := tenantTag(call.Tenant)
-	if err := s.run(e, take, call, tag, tenant); err != nil {
+	if len(global) > 0 && slices.ContainsFunc(tenant, func(c engine.Check) bool { return c.Watched }) {
+		return s.takeTenantLast(e, call)
+	}
+	if err := s.run(e, take, call, tenantTag(call.Tenant), tenant); err != nil {
 		return tenant, err
 	}
 	if denied(tenant) {
-		for i := range global {
-			global[i].Allowed = true
-		}
-		e.refused(call)
-		_ = s.run(e, peek, call, globalTag, global) // only to learn whether its wait is longer
+		s.refuse(e, call, global)
 		return nil, nil
 	}
 	if err := s.run(e, take, call, globalTag, global); err != nil {
 		return call.Checks, err
 	}
 	if denied(global) {
-		e.refused(call)
-		undone := make(chan struct{})
-		go func() {
-			defer close(undone)
-			s.giveBack(call, tenant, func(engine.Check) bool { return true })
-		}()
-		select {
-		case <-undone:
-		case <-e.wanted.Done():
-		}
+		s.retract(e, call, tenant)
 		return nil, nil
 	}
 	return call.Checks, nil
+}
+
+// takeTenantLast is take for a tenant's limits where a charge that is undone could start a
+// lockout or hide an alert. It looks first, so that only a lost race holds global units.
+func (s *Store) takeTenantLast(e *errand, call *engine.Call) (charged []engine.Check, err error) {
+	global, tenant := split(call.Checks)
+	// The look has its own checks, since an allowed one in call counts as charged.
+	tag, seen := tenantTag(call.Tenant), slices.Clone(tenant)
+	if err := s.run(e, look, call, tag, seen); err != nil {
+		return nil, err
+	}
+	if denied(seen) {
+		copy(tenant, seen)
+		s.refuse(e, call, global)
+		return nil, nil
+	}
+	// A request that failing open is about to serve must still count for the tenant.
+	outage := s.run(e, take, call, globalTag, global)
+	if outage != nil && (s.fallback != engine.FallbackAllow || timedOut(outage) || exhausted(outage)) {
+		return global, outage
+	}
+	if outage == nil && denied(global) {
+		copy(tenant, seen)
+		e.refused(call)
+		return nil, nil
+	}
+	if err := s.run(e, take, call, tag, tenant); err != nil {
+		return call.Checks, err
+	}
+	if denied(tenant) {
+		taken := slices.Clone(global)
+		if outage != nil {
+			allow(global)
+		}
+		s.retract(e, call, taken)
+		return nil, nil
+	}
+	return call.Checks, outage
+}
+
+// refuse ends a Take that the tenant's limits have denied.
+func (s *Store) refuse(e *errand, call *engine.Call, global []engine.Check) {
+	allow(global)
+	e.refused(call)
+	_ = s.run(e, peek, call, globalTag, global) // only to learn whether its wait is longer
+}
+
+// retract ends a Take that one script has denied after another charged it.
+func (s *Store) retract(e *errand, call *engine.Call, charged []engine.Check) {
+	e.refused(call)
+	undone := make(chan struct{})
+	go func() {
+		defer close(undone)
+		s.giveBack(call, charged, func(engine.Check) bool { return true })
+	}()
+	select {
+	case <-undone:
+	case <-e.wanted.Done():
+	}
+}
+
+func allow(checks []engine.Check) {
+	for i := range checks {
+		checks[i].Allowed = true
+	}
 }
 
 func denied(checks []engine.Check) bool {
@@ -91,7 +153,7 @@ func (s *Store) abandon(call *engine.Call, charged []engine.Check, served bool) 
 // giveBack undoes the charged checks that match. If it fails their units stay charged,
 // which lets nothing more through.
 func (s *Store) giveBack(call *engine.Call, charged []engine.Check, match func(engine.Check) bool) {
-	checks := slices.DeleteFunc(slices.Clone(charged), func(c engine.Check) bool { return !c.Allowed && !c.Charged || !match(c) })
+	checks := slices.DeleteFunc(slices.Clone(charged), func(c engine.Check) bool { return c.Probe || !c.Allowed && !c.Charged || !match(c) })
 	if len(checks) == 0 {
 		return
 	}

@@ -45,7 +45,7 @@ func (s *Store) conclude(e *errand, call *engine.Call, err error) error {
 	default:
 		err = errBusy
 	}
-	if (call.Op == engine.OpTake || call.Op == engine.OpPeek) && s.spent.denies(call, false) {
+	if (call.Op == engine.OpTake || call.Op == engine.OpPeek) && s.spent.denies(call, e) {
 		return nil
 	}
 	return err

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"time"
 
@@ -22,6 +23,9 @@ type family struct {
 	rate      int64 // a bucket's n, or 0 if that changes
 }
 
+// many reports whether a tenant can have many keys of it.
+func (f family) many() bool { return f.rule.Per != "" && f.rule.Per != "tenant" }
+
 // generator makes policies whose limits keep each other's usage.
 type generator struct {
 	*rand.Rand
@@ -38,10 +42,10 @@ func newGenerator(seed uint64) *generator {
 		g.scale = min(g.scale, 101)
 	}
 	for i := range g.IntN(3) {
-		g.global = append(g.global, g.family(fmt.Sprint("global", i), "", i == 0))
+		g.global = append(g.global, g.family(fmt.Sprint("global", i), pick(g.Rand, "", "", "ip"), i == 0))
 	}
 	for i := range 1 + g.IntN(3) {
-		g.tenant = append(g.tenant, g.family(fmt.Sprint("Limit {", i, "}"), pick(g.Rand, "tenant", "tenant", "subject"), true))
+		g.tenant = append(g.tenant, g.family(fmt.Sprint("Limit {", i, "}"), pick(g.Rand, "tenant", "tenant", "tenant", "subject", "ip", "subject,ip", "model,ip"), true))
 	}
 	return g
 }
@@ -57,18 +61,34 @@ func (g *generator) family(name, per string, mayWeigh bool) family {
 	if f.rule.Weighted {
 		f.scale = g.scale
 	}
+	if f.rule.Weighted && g.IntN(3) == 0 {
+		f.rule.Weighted, f.rule.Cost = false, pick(g.Rand, costNames...)
+	}
 	if f.algorithm == "sliding-log" && f.scale > 1000 {
 		f.algorithm = "sliding-window"
 	}
-	// A subject's key outlives its tenant's stay on a plan, where no Take can bring it a new rate.
-	if per == "subject" || f.scale > 1000 || g.IntN(2) == 0 {
+	switch g.IntN(12) {
+	case 0, 1:
+		f.rule.Routes = []string{"/a"}
+	case 2:
+		f.rule.Routes = []string{"POST /a", "/b/{id}/c"}
+	case 3:
+		f.rule.ExceptRoutes = []string{"/b/me", "GET /a/x"}
+	case 4:
+		f.rule.When = map[string][]string{"model": {"large"}}
+	}
+	if g.IntN(4) == 0 {
+		f.rule.Lockout = max(g.pace*time.Duration(1+g.IntN(4)), time.Millisecond).String()
+	}
+	if (f.algorithm == "calendar" || f.algorithm == "fixed-window") && g.IntN(3) > 0 {
+		f.rule.AlertAt = []int{1 + g.IntN(99), 100}
+	}
+	// A subject's or label's key outlives its tenant's stay on a plan, where no Take can bring it a new rate.
+	if f.many() || f.scale > 1000 || g.IntN(2) == 0 {
 		f.rate = (1 + g.Int64N(13)) * f.scale
 		if f.algorithm == "token-bucket" && g.pace == time.Second && g.IntN(3) == 0 {
 			f.period += 333
 		}
-	}
-	if g.IntN(4) == 0 {
-		f.rule.Routes = []string{"/a"}
 	}
 	return f
 }
@@ -113,6 +133,8 @@ func (g *generator) rules(families []family, closed string) []engine.Rule {
 func (g *generator) policy() *engine.Policy {
 	return &engine.Policy{
 		DefaultPlan: "small",
+		Labels:      []string{"ip", "model"},
+		Costs:       costNames,
 		Global:      g.rules(g.global, closedToAll),
 		Plans:       map[string][]engine.Rule{"small": g.rules(g.tenant, closedToTenant), "large": g.rules(g.tenant, closedToTenant), "none": {}},
 		Tenants:     map[string]engine.Tenant{"unlimited": {Plan: "none"}},
@@ -126,7 +148,7 @@ func (g *generator) settings() engine.Tenant {
 		t.Overrides = map[string]string{f.rule.Name: g.limit(f)}
 	}
 	for _, f := range g.tenant {
-		if f.rule.Per == "subject" && f.algorithm == "calendar" {
+		if f.many() && f.algorithm == "calendar" {
 			return t
 		}
 	}
@@ -137,6 +159,9 @@ func (g *generator) settings() engine.Tenant {
 var (
 	tenantIDs  = []string{"acme", "", "}x"}
 	subjectIDs = []string{"", "u:1"}
+	// Unescaped, some pairs of these would make the same key.
+	ips, models = []string{"", ":"}, []string{"", ":", "large"}
+	costNames   = []string{"input", "output"}
 )
 
 func (g *generator) cost() int64 {
@@ -144,8 +169,36 @@ func (g *generator) cost() int64 {
 }
 
 func (g *generator) request() engine.Request {
-	return engine.Request{
+	r := engine.Request{
 		Tenant: tenantIDs[min(g.IntN(3), g.IntN(3))], Subject: pick(g.Rand, subjectIDs...), Cost: g.cost(),
-		Route: pick(g.Rand, "/a", "/a", "/a", "/a", "/b", "/b", closedToAll),
+		Route:  pick(g.Rand, "/a", "/a", "/a", "/a/x", "/b/7/c", "/b/me", closedToAll),
+		Method: pick(g.Rand, "", "GET", "POST"),
 	}
+	if g.IntN(5) > 0 {
+		r = r.With("ip", pick(g.Rand, ips...)).With("model", pick(g.Rand, models...))
+	}
+	for _, name := range costNames {
+		if g.IntN(3) > 0 {
+			r = r.WithCost(name, g.cost())
+		}
+	}
+	return r
+}
+
+// traits names what is special about the limit with this name.
+func (g *generator) traits(name string) (all []string) {
+	for i, f := range slices.Concat(g.global, g.tenant) {
+		r := f.rule
+		for trait, has := range map[string]bool{
+			"per label": r.Per == "ip" && i >= len(g.global), "global per label": r.Per == "ip" && i < len(g.global),
+			"per list": strings.Contains(r.Per, ","), "when": r.When != nil, "named cost": r.Cost != "",
+			"method and pattern": len(r.Routes) > 1, "except_routes": r.ExceptRoutes != nil,
+			"watched beside a global": (r.Lockout != "" || r.AlertAt != nil) && i >= len(g.global) && len(g.global) > 0,
+		} {
+			if has && r.Name == name {
+				all = append(all, trait)
+			}
+		}
+	}
+	return all
 }

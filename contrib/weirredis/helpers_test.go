@@ -96,6 +96,14 @@ func plan(t *testing.T, limits ...string) *engine.Policy {
 	return p
 }
 
+// policy reads YAML whose plan p is the default, and which may use two labels and a cost.
+func policy(t *testing.T, text string) *engine.Policy {
+	t.Helper()
+	p, err := engine.ParsePolicy([]byte("default_plan: p\nlabels: [ip, model]\ncosts: [output]\n" + text))
+	require.NoError(t, err)
+	return p
+}
+
 // withStore waits long unless opts say otherwise, so that a slow machine is no failure.
 func withStore(t *testing.T, c redis.UniversalClient, opts ...weirredis.Option) engine.Option {
 	t.Helper()

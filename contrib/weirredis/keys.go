@@ -10,14 +10,18 @@ import (
 const layout = "1"
 
 // The hash tag of a tenant is never empty and holds no brace, so its keys share a
-// Cluster slot. Escaping also keeps a tenant, an ID and a subject from running together.
+// Cluster slot. Escaping also keeps a tenant, an ID, a subject and labels from running together.
 const globalTag = "g"
 
 func tenantTag(tenant string) string { return "t" + url.QueryEscape(tenant) }
 
 func (s *Store) key(tag string, c *engine.Check, subject string) string {
+	key := s.prefix + ":" + layout + ":{" + tag + "}:" + c.ID
 	if c.Scope == engine.ScopeSubject {
-		return s.prefix + ":" + layout + ":{" + tag + "}:" + c.ID + ":" + url.QueryEscape(subject)
+		key += ":" + url.QueryEscape(subject)
 	}
-	return s.prefix + ":" + layout + ":{" + tag + "}:" + c.ID
+	for _, value := range c.Labels {
+		key += ":" + url.QueryEscape(value)
+	}
+	return key
 }

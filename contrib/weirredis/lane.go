@@ -1,6 +1,7 @@
 package weirredis
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"sync/atomic"
@@ -13,7 +14,7 @@ const (
 	// maxTrips bounds the round trips under way to one server. The backlog is then here,
 	// where it can be told from an outage, and not in the client's pool.
 	maxTrips = 16
-	// A pipeline has up to maxBatch scripts, and up to maxShare of one tenant's.
+	// A shared pipeline has up to maxBatch jobs, and up to maxShare of one tenant's.
 	maxBatch, maxShare = 32, 8
 )
 
@@ -81,8 +82,8 @@ type lane struct {
 	health
 }
 
-// send returns cmd's error. If that is a timeout, cmd may still be in use.
-func (l *lane) send(e *errand, tenant string, cmd redis.Cmder) error {
+// send makes one round trip, and returns the failure of cmds. If that is a timeout, they may still be in use.
+func (l *lane) send(e *errand, tenant string, cmds []once) error {
 	now := time.Now()
 	l.mu.Lock()
 	if l.asked.IsZero() {
@@ -92,18 +93,24 @@ func (l *lane) send(e *errand, tenant string, cmd redis.Cmder) error {
 		l.trips++
 		era := l.era
 		l.mu.Unlock()
-		err := l.all.client.Process(e, cmd)
+		var err error
+		if len(cmds) == 1 {
+			err = l.all.client.Process(e, cmds[0])
+		} else {
+			l.pipeline(e, &job{cmds: cmds})
+			err = failure(cmds)
+		}
 		if batch := l.next(era, now, answered(err)); batch != nil {
 			go l.carry(era, batch)
 		}
 		return err
 	}
-	j := l.queue.push(tenant, cmd)
+	j := l.queue.push(tenant, cmds)
 	l.mu.Unlock()
 
 	select {
 	case <-j.done:
-		return cmd.Err()
+		return failure(cmds)
 	case <-e.wanted.Done():
 	}
 	l.mu.Lock()
@@ -116,7 +123,28 @@ func (l *lane) send(e *errand, tenant string, cmd redis.Cmder) error {
 		return context.DeadlineExceeded
 	}
 	<-j.done
-	return cmd.Err()
+	return failure(cmds)
+}
+
+func (l *lane) pipeline(e *errand, jobs ...*job) {
+	pipe := l.all.client.Pipeline()
+	for _, j := range jobs {
+		for _, cmd := range j.cmds {
+			_ = pipe.Process(e, cmd) // only queues it
+		}
+	}
+	_, _ = pipe.Exec(e) // each command has its own error
+}
+
+// failure returns an error of cmds, if any: for choice, one that is no reply.
+func failure(cmds []once) (err error) {
+	for _, cmd := range cmds {
+		if !answered(cmd.Err()) {
+			return cmd.Err()
+		}
+		err = cmp.Or(err, cmd.Err())
+	}
+	return err
 }
 
 // next ends a round trip, and returns the scripts for the one that takes its place, if any.
@@ -140,15 +168,11 @@ func (l *lane) next(era int, began time.Time, replied bool) []*job {
 func (l *lane) carry(era int, batch []*job) {
 	for batch != nil {
 		e, cancel := newErrand(context.Background(), l.all.timeout)
-		pipe := l.all.client.Pipeline()
-		for _, j := range batch {
-			_ = pipe.Process(e, j.cmd) // only queues it
-		}
-		_, _ = pipe.Exec(e) // each command has its own error
+		l.pipeline(e, batch...)
 		cancel()
 		sent, replied := batch, false
 		for _, j := range sent {
-			replied = replied || answered(j.cmd.Err())
+			replied = replied || answered(failure(j.cmds))
 		}
 		batch = l.next(era, e.start, replied)
 		for _, j := range sent {

@@ -46,3 +46,29 @@ func TestLayout1Opens(t *testing.T) {
 	assert.Equal(t, []int64{7, 8, 6, 5, 4, 9, 3}, remaining)
 	assert.Equal(t, 6*time.Second, e.take(engine.Request{Tenant: "a {b}", Subject: "u:1"}).RetryAfter)
 }
+
+func TestLayout1NamesLabelsAndLocks(t *testing.T) {
+	const now = 1_800_000_000_000_000
+	ctx, c := t.Context(), oneServer(t)
+	p := policy(t, `
+global: [{name: address, limit: 9/m, per: ip}]
+plans:
+  p:
+    - {name: plain, limit: 9/m}
+    - {name: in, limit: 9/m, per: [model, ip]}
+    - {name: Login, limit: 1/m, per: [subject, ip], lockout: 1h}`)
+	e := newReplica(t, p, withStore(t, c), engine.WithClock(newClock()))
+	require.Equal(t, 1, e.granted(engine.Request{Tenant: "a", Subject: "u:1"}.With("ip", "::1").With("model", "{x y}\xff"), 2))
+
+	const lock = "weir:1:{ta}:loginLOCK:leaky-bucket:s,ip:p:u%3A1:%3A%3A1"
+	assert.ElementsMatch(t, []string{
+		"weir:1:{g}:address:token-bucket:g,ip:%3A%3A1",
+		"weir:1:{ta}:plain:token-bucket:t",
+		"weir:1:{ta}:in:token-bucket:t,ip,model:p:%3A%3A1:%7Bx+y%7D%FF",
+		"weir:1:{ta}:login:token-bucket:s,ip:p:u%3A1:%3A%3A1",
+		lock,
+	}, c.Keys(ctx, "*").Val())
+	want, err := binary.Append(nil, binary.LittleEndian, []float64{now, 3_600_000, 0, 1, 1000})
+	require.NoError(t, err)
+	assert.Equal(t, string(want), c.Get(ctx, lock).Val())
+}

@@ -18,11 +18,14 @@ type leases struct{ sync.Map }
 
 func holdsSlots(c engine.Check) bool { return c.Algorithm == "in-flight" }
 
+// leased reports whether granting c takes slots.
+func leased(c engine.Check) bool { return holdsSlots(c) && !c.Probe }
+
 // keepAlive renews the slots among charged until letGo.
 func (s *Store) keepAlive(call *engine.Call, charged []engine.Check) {
 	var held []engine.Check
 	for _, c := range charged {
-		if c.Allowed && holdsSlots(c) {
+		if c.Allowed && leased(c) {
 			held = append(held, c)
 		}
 	}

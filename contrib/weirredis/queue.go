@@ -1,10 +1,6 @@
 package weirredis
 
-import (
-	"container/list"
-
-	"github.com/redis/go-redis/v9"
-)
+import "container/list"
 
 // queue holds waiting scripts, and gives tenants turns. A job leaves when its call gives
 // up, so the calls under way bound its length.
@@ -21,13 +17,13 @@ type line struct {
 }
 
 type job struct {
-	cmd   redis.Cmder
-	done  chan struct{} // closed when cmd has its outcome
+	cmds  []once
+	done  chan struct{} // closed when cmds have their outcomes
 	line  *line         // nil once it has left
 	place *list.Element
 }
 
-func (q *queue) push(tenant string, cmd redis.Cmder) *job {
+func (q *queue) push(tenant string, cmds []once) *job {
 	l := q.lines[tenant]
 	if l == nil {
 		if q.lines == nil {
@@ -36,7 +32,7 @@ func (q *queue) push(tenant string, cmd redis.Cmder) *job {
 		l = &line{tenant: tenant}
 		q.lines[tenant], l.turn = l, q.turns.PushBack(l)
 	}
-	j := &job{cmd: cmd, done: make(chan struct{}), line: l}
+	j := &job{cmds: cmds, done: make(chan struct{}), line: l}
 	j.place = l.jobs.PushBack(j)
 	return j
 }

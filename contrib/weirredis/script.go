@@ -37,6 +37,7 @@ func newScripts() (all scripts) {
 	constants := strings.NewReplacer(
 		"PEEK", fmt.Sprint(peek), "TAKE", fmt.Sprint(take), "CHARGE", fmt.Sprint(charge), "REFUND", fmt.Sprint(refund),
 		"UNDO", fmt.Sprint(undo), "RENEW", fmt.Sprint(renew), "MOST", fmt.Sprint(int64(most)), "NEVER", fmt.Sprint(int64(never)),
+		"LOOK", fmt.Sprint(look), "SPEND", fmt.Sprint(spend), "CREDIT", fmt.Sprint(credit), "RESET", fmt.Sprint(reset),
 	)
 	for set := range all {
 		var source strings.Builder
@@ -59,42 +60,73 @@ type once struct{ *redis.Cmd }
 
 func (once) NoRetry() bool { return true }
 
-// run does o to the checks of call, which all belong to tag, in one script.
-func (s *Store) run(e *errand, o op, call *engine.Call, tag string, checks []engine.Check) error {
-	if len(checks) == 0 {
-		return nil
-	}
+// script is one run of a script, on checks of a call that all belong to one tag.
+type script struct {
+	op     op
+	call   *engine.Call
+	checks []engine.Check
+	set    int // of kinds
+	args   []any
+	packed []byte
+	reply  string
+}
+
+func (s *Store) newScript(o op, call *engine.Call, tag string, checks []engine.Check) (*script, error) {
 	packed, err := appendHeader(make([]byte, 0, headerSize+len(checks)*checkSize), o, call.Now)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	args, set := append(make([]any, 0, 4+len(checks)), "evalsha", nil, len(checks)), 0
 	for i := range checks {
 		c := &checks[i]
 		l, err := s.limitOf(c, call.Now)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		args, packed, set = append(args, s.key(tag, c, call.Subject)), appendCheck(packed, o, c, l), set|1<<l.kind
 	}
-	args = append(args, packed)
-
 	args[1] = s.scripts[set].hash
-	reply, err := s.ask(e, call.Tenant, tag, args, s.scripts[set].source)
-	if o == take && mayHaveRun(err) {
-		nameLeases(checks, packed)
+	return &script{op: o, call: call, checks: checks, set: set, args: append(args, packed), packed: packed}, nil
+}
+
+// run does o to the checks of call, which all belong to tag, in one script.
+func (s *Store) run(e *errand, o op, call *engine.Call, tag string, checks []engine.Check) error {
+	if len(checks) == 0 {
+		return nil
 	}
-	switch {
-	case err != nil:
+	sc, err := s.newScript(o, call, tag, checks)
+	if err != nil {
 		return err
-	case len(reply) != len(checks)*answerSize:
-		return fmt.Errorf("the reply for %d limits has %d bytes", len(checks), len(reply))
 	}
-	for i := 0; i < len(checks) && o <= take; i++ {
-		readAnswer(reply[i*answerSize:][:answerSize], &checks[i])
+	// A server that an earlier script left less than half the time is not to blame if it runs out.
+	t := trip{lane: s.lanes.of(tag), tenant: call.Tenant, tag: tag, blame: !e.asked || time.Since(e.start) < s.timeout/2}
+	if e.asked = true; t.blame {
+		e.asking.Store(t.lane)
+	} else if e.answered.Load() {
+		e.asking.Store(nil)
 	}
-	if o <= take {
-		s.spent.learn(call, checks, o == take && !denied(checks), e.start)
+	if err = s.ask(e, t, []*script{sc}); err == nil {
+		return s.read(e, sc)
+	}
+	if o == take && mayHaveRun(err) {
+		nameLeases(checks, sc.packed)
+	}
+	return err
+}
+
+// read answers sc's checks from its reply.
+func (s *Store) read(e *errand, sc *script) error {
+	if sc.op > charge {
+		return nil
+	}
+	if len(sc.reply) != len(sc.checks)*answerSize {
+		return fmt.Errorf("the reply for %d limits has %d bytes", len(sc.checks), len(sc.reply))
+	}
+	for i := range sc.checks {
+		readAnswer(sc.reply[i*answerSize:][:answerSize], &sc.checks[i])
+	}
+	if sc.op != charge {
+		s.spent.learn(sc.call, sc.checks, sc.op == spend || sc.op == take && !denied(sc.checks), e)
 	}
 	return nil
 }
@@ -103,41 +135,62 @@ func (s *Store) run(e *errand, o op, call *engine.Call, tag string, checks []eng
 // their slots can be freed.
 func nameLeases(checks []engine.Check, packed []byte) {
 	for i := range checks {
-		if c, end := &checks[i], headerSize+(i+1)*checkSize; holdsSlots(*c) {
+		if c, end := &checks[i], headerSize+(i+1)*checkSize; leased(*c) {
 			c.Allowed, c.Receipt = true, string(packed[end-receiptSize:end])
 		}
 	}
 }
 
-// ask gets a script's reply. It sends the script again only if it is sure not to have run.
-func (s *Store) ask(e *errand, tenant, tag string, args []any, source any) (string, error) {
-	l := s.lanes.of(tag)
-	// A server that an earlier script left less than half the time is not to blame if it runs out.
-	blame := !e.asked || time.Since(e.start) < s.timeout/2
-	if e.asked = true; blame {
-		e.asking.Store(l)
-	} else if e.answered {
-		e.asking.Store(nil)
-	}
+// trip is the way that scripts take to their server.
+type trip struct {
+	lane   *lane
+	tenant string // whose turn they wait for
+	tag    string // any that lives on the server
+	blame  bool   // running out of time is the server's failure
+}
+
+// ask gets the replies of scripts, and uses up the slice. It sends a script again only if
+// it is sure not to have run.
+func (s *Store) ask(e *errand, t trip, pending []*script) error {
 	for pause := time.Millisecond; ; {
-		cmd := once{redis.NewCmd(e, args...)}
-		cmd.SetFirstKeyPos(3)
-		err := l.guard(e, tenant, tag, cmd, blame)
-		e.answered = e.answered || answered(err)
-		switch {
-		case err == nil:
-			s.lanes.reached()
-			return cmd.Text()
-		case args[0] == "evalsha" && redis.HasErrorPrefix(err, "NOSCRIPT"):
-			args = append([]any{"eval", source}, args[2:]...)
-		case !turnedAway(err):
-			return "", err
-		default:
+		cmds := make([]once, len(pending))
+		for i, sc := range pending {
+			cmds[i] = once{redis.NewCmd(e, sc.args...)}
+			cmds[i].SetFirstKeyPos(3)
+		}
+		if err := t.lane.guard(e, t, cmds); answered(err) {
+			e.answered.Store(true)
+		} else if !turnedAway(err) {
+			return err
+		}
+		var loading [len(s.scripts)]bool
+		again, wait := pending[:0], false
+		for i, sc := range pending {
+			var err error
+			switch sc.reply, err = cmds[i].Text(); {
+			case err == nil:
+				s.lanes.reached()
+				continue
+			case sc.args[0] == "evalsha" && redis.HasErrorPrefix(err, "NOSCRIPT"):
+				if !loading[sc.set] { // one loads it for those behind
+					loading[sc.set], sc.args = true, append([]any{"eval", s.scripts[sc.set].source}, sc.args[2:]...)
+				}
+			case turnedAway(err):
+				wait = true
+			default:
+				return err
+			}
+			again = append(again, sc)
+		}
+		if pending = again; len(pending) == 0 {
+			return nil
+		}
+		if wait {
 			select {
 			case <-time.After(pause):
 				pause = min(2*pause, 8*time.Millisecond)
 			case <-e.wanted.Done():
-				return "", errUnsent
+				return errUnsent
 			}
 		}
 	}

@@ -29,7 +29,8 @@ type spent struct {
 type shortage struct {
 	at       time.Time // on the engine's clock
 	learnt   time.Time
-	n, burst int64 // of the limit that it holds for
+	taker    uint64 // the errand that got the last unit, or 0
+	n, burst int64  // of the limit that it holds for
 	// No more than remaining is there until next, and less than cost until retry.
 	remaining, cost    int64
 	next, retry, reset time.Duration
@@ -51,12 +52,18 @@ func (k shortage) wait(cost int64, now time.Time) time.Duration {
 }
 
 func (s *spent) hash(call *engine.Call, c *engine.Check) uint64 {
-	name := [3]string{c.ID}
+	name := struct {
+		id, tenant, subject string
+		labels              uint64
+	}{id: c.ID}
 	if c.Scope != engine.ScopeGlobal {
-		name[1] = call.Tenant
+		name.tenant = call.Tenant
 	}
 	if c.Scope == engine.ScopeSubject {
-		name[2] = call.Subject
+		name.subject = call.Subject
+	}
+	for _, value := range c.Labels {
+		name.labels = maphash.Comparable(s.seed, [2]uint64{name.labels, maphash.String(s.seed, value)})
 	}
 	return maphash.Comparable(s.seed, name)
 }
@@ -75,6 +82,9 @@ func shortageOf(c *engine.Check, now time.Time) shortage {
 		k.next, k.retry = slotMemory, 0
 	case c.Algorithm == "calendar" || c.Algorithm == "fixed-window" || c.N == 0:
 		k.next = c.ResetAfter
+	case c.Algorithm == "leaky-bucket" && c.Cost <= c.Burst:
+		// Nothing fits until it is empty. This is what keeps a lockout known.
+		k.next, k.cost = c.ResetAfter, 1
 	case !c.Allowed && c.Cost == c.Remaining+1:
 		k.next = c.RetryAfter
 	default:
@@ -84,7 +94,7 @@ func shortageOf(c *engine.Check, now time.Time) shortage {
 }
 
 // learn takes in the server's answers. An allowed check tells what is left only if charged.
-func (s *spent) learn(call *engine.Call, checks []engine.Check, charged bool, asked time.Time) {
+func (s *spent) learn(call *engine.Call, checks []engine.Check, charged bool, e *errand) {
 	now := timeOf(call)
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -93,10 +103,14 @@ func (s *spent) learn(call *engine.Call, checks []engine.Check, charged bool, as
 		switch {
 		case c.Shadow || c.Cost == 0:
 		case !c.Allowed || charged && c.Remaining == 0:
-			s.keep(s.hash(call, c), shortageOf(c, now))
+			k := shortageOf(c, now)
+			if c.Allowed {
+				k.taker = e.id
+			}
+			s.keep(s.hash(call, c), k)
 		case len(s.keys) > 0:
 			// Replies can be read out of order, so room disproves only what was known before.
-			if h := s.hash(call, c); s.keys[h].learnt.Before(asked) {
+			if h := s.hash(call, c); s.keys[h].learnt.Before(e.start) {
 				delete(s.keys, h)
 			}
 		}
@@ -141,10 +155,18 @@ func (s *spent) forget(call *engine.Call, checks []engine.Check) {
 	}
 }
 
-// denies reports whether memory denies call, and only then answers its checks. If strict,
-// it only repeats a denial that the server has just made.
-func (s *spent) denies(call *engine.Call, strict bool) (denial bool) {
-	now := timeOf(call)
+// lockOf returns the lock of checks[i], or nil. It follows its limit, under the same name.
+func lockOf(checks []engine.Check, i int) *engine.Check {
+	if i+1 < len(checks) && checks[i+1].Probe && checks[i+1].Name == checks[i].Name {
+		return &checks[i+1]
+	}
+	return nil
+}
+
+// denies reports whether memory denies call, and only then answers its checks. failed is
+// the errand that got no verdict. With none, it only repeats a denial that the server has just made.
+func (s *spent) denies(call *engine.Call, failed *errand) (denial bool) {
+	now, strict := timeOf(call), failed == nil
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for i := range call.Checks {
@@ -152,21 +174,26 @@ func (s *spent) denies(call *engine.Call, strict bool) (denial bool) {
 		k, known := s.keys[s.hash(call, c)]
 		if strict {
 			known, k.next = known && time.Since(k.learnt) < freshDenial, 0
+		} else if k.taker == failed.id {
+			continue // it had room, and another of its scripts failed
 		}
 		wait := k.wait(c.Cost, now)
 		if !known || c.Shadow || k.n != c.N || k.burst != c.Burst || wait <= 0 {
 			continue
 		}
 		if !denial {
-			for j := range call.Checks {
-				call.Checks[j].Allowed = true
-			}
+			allow(call.Checks)
 		}
 		if c.Cost > c.Burst {
 			wait = weir.Never
 		}
 		denial, c.Allowed, c.Remaining = true, false, k.remaining
 		c.RetryAfter, c.ResetAfter = wait, max(k.reset-max(now.Sub(k.at), 0), 0)
+		if lock := lockOf(call.Checks, i); lock != nil && !strict {
+			// What is remembered may be long out of date, and must not start a lockout.
+			// The engine starts none while the lock denies.
+			lock.Allowed, lock.RetryAfter = false, wait
+		}
 	}
 	return denial
 }

@@ -2,7 +2,7 @@
 // Valkey: one server, Sentinel or Cluster.
 //
 // It gives the answers of an engine in one process, to the microsecond. A request
-// costs one round trip for all its tenant's limits, and one more if there are global
+// costs one round trip for all its tenant's limits, and one or two more if there are global
 // ones. No call is charged twice. The price is that usage is only as safe as the
 // server's data: a failover or an eviction can forget some.
 package weirredis
@@ -86,6 +86,10 @@ func (s *Store) Do(ctx context.Context, call *engine.Call) error {
 		if err = s.await(ctx, call); err != nil {
 			s.freeLater(call, call.Checks)
 		}
+	case engine.OpReset, engine.OpCredit:
+		// Even one that fails may have run.
+		err = s.await(ctx, call)
+		s.spent.forget(call, call.Checks)
 	case engine.OpSettle:
 		if len(call.Checks) > 0 && call.Checks[0].Cost < 0 {
 			s.spent.forget(call, call.Checks)
@@ -102,6 +106,7 @@ func (s *Store) Do(ctx context.Context, call *engine.Call) error {
 
 func (s *Store) validate(call *engine.Call) error {
 	call.Replicas = s.replicas
+	call.Features = engine.FeatureLabels | engine.FeatureProbe | engine.FeatureUsed | engine.FeatureCharge | engine.FeatureAdmin | engine.FeatureBatch
 	for i := range call.Checks {
 		if _, err := s.limitOf(&call.Checks[i], call.Now); err != nil {
 			return fmt.Errorf("limit %q: %w", call.Checks[i].Name, err)

@@ -13,14 +13,14 @@ import (
 
 // A script takes one argument and returns one string, both of little-endian doubles:
 //
-//	argument: op, time or -1, margin; for each key: kind and shadow (a byte each), cost, n, 4 parameters, receipt
-//	reply:    for each key: retry, remaining, reset, receipt
+//	argument: op, time or -1, margin; for each key: kind, shadow and probe (a byte each), cost, n, 4 parameters, receipt
+//	reply:    for each key: retry, room, reset, receipt
 //	receipt:  3 numbers of the algorithm's own, and the n and first parameter that it had
 const (
 	numberSize  = 8
 	receiptSize = 5 * numberSize
 	headerSize  = 3 * numberSize
-	checkSize   = 2 + 6*numberSize + receiptSize
+	checkSize   = 3 + 6*numberSize + receiptSize
 	answerSize  = 3*numberSize + receiptSize
 )
 
@@ -29,11 +29,15 @@ type op int64
 
 const (
 	peek op = iota
+	look    // a take that charges nothing: unlike a peek, it brings a key its new rate
 	take
+	spend // a take that charges even without room
 	charge
 	refund
 	undo // a refund that cannot add to the limit; it also frees in-flight slots
 	renew
+	credit
+	reset
 )
 
 // A key outlives its usage by a margin, in milliseconds. Under WithClock it is wide,
@@ -64,17 +68,20 @@ func appendHeader(b []byte, o op, now time.Time) ([]byte, error) {
 }
 
 func appendCheck(b []byte, o op, c *engine.Check, l limit) []byte {
-	shadow := byte(0)
+	var shadow, probe byte
 	if c.Shadow {
 		shadow = 1
 	}
 	if tallies(c) {
 		shadow = 2
 	}
-	b = appendNumbers(append(b, byte(l.kind), shadow), min(max(c.Cost, -c.Cost), most), l.n)
+	if c.Probe {
+		probe = 1
+	}
+	b = appendNumbers(append(b, byte(l.kind), shadow, probe), min(max(c.Cost, -c.Cost), most), l.n)
 	b = appendNumbers(b, l.params[:]...)
 	switch {
-	case o > take && len(c.Receipt) == receiptSize:
+	case o > spend && len(c.Receipt) == receiptSize:
 		return append(b, c.Receipt...)
 	case l.kind == inFlight:
 		return appendNumbers(b, 0, rand.Int64N(most), rand.Int64N(most), l.n, l.params[0]) // names the lease
@@ -83,7 +90,7 @@ func appendCheck(b []byte, o op, c *engine.Check, l limit) []byte {
 }
 
 // tallies reports whether c is charged for every request that passes, room or not.
-func tallies(c *engine.Check) bool { return c.Shadow && c.Calendar != nil }
+func tallies(c *engine.Check) bool { return c.Shadow && c.Calendar != nil && !c.Probe }
 
 func readAnswer(answer string, c *engine.Check) {
 	number := func(i int) float64 {
@@ -95,7 +102,11 @@ func readAnswer(answer string, c *engine.Check) {
 		}
 		return time.Duration(micros) * time.Microsecond
 	}
-	c.RetryAfter, c.Remaining, c.ResetAfter = wait(number(0)), int64(number(1)), wait(number(2))
+	size, room := c.Burst, int64(min(max(number(1), -1<<62), most))
+	if c.N == 0 {
+		size = 0
+	}
+	c.RetryAfter, c.Remaining, c.Used, c.ResetAfter = wait(number(0)), max(room, 0), size-room, wait(number(2))
 	c.Allowed, c.Receipt = c.RetryAfter == 0, answer[answerSize-receiptSize:]
 	c.Charged = tallies(c)
 }

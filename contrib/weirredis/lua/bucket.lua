@@ -47,7 +47,9 @@ algorithms[1] = function(key, cost, n, per, size, leaky, _, at, x, y, thenN, the
 	end
 
 	local retry, owed = 0, part > 0 and whole + 1 or whole
-	if op >= REFUND then
+	if op == CREDIT then
+		whole, part = drain(whole - cost, part, 0, 1, per)
+	elseif op >= REFUND then
 		if whole >= MOST or op == REFUND and leaky == 1 and not newest then
 			return
 		end
@@ -73,6 +75,6 @@ algorithms[1] = function(key, cost, n, per, size, leaky, _, at, x, y, thenN, the
 	end
 
 	local reset = timeToDrain(whole, part, n, per)
-	return struct.pack('<ddddd', now, whole, part, n, per), retry, math.max(size - (part > 0 and whole + 1 or whole), 0),
+	return struct.pack('<ddddd', now, whole, part, n, per), retry, size - (part > 0 and whole + 1 or whole),
 		reset > 0 and reset + now - clock or 0, now, whole, part
 end

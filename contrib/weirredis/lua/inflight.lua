@@ -23,7 +23,7 @@ algorithms[5] = function(key, cost, n, lease, _, _, _, _, x, y)
 		used = used - lapsed:match(':(%d+)')
 	end
 	if op < REFUND and cost > math.max(n - used, 0) then
-		return nil, cost > n and NEVER or lease, math.max(n - used, 0), 0
+		return nil, cost > n and NEVER or lease, n - used, 0
 	end
 	return function()
 		if op == TAKE then
@@ -39,5 +39,5 @@ algorithms[5] = function(key, cost, n, lease, _, _, _, _, x, y)
 		end
 		redis.call('ZADD', key, string.format('%d', -used), 'sum')
 		outlive()
-	end, 0, math.max(n - used - cost, 0), 0, 0, x, y
+	end, 0, n - used - cost, 0, 0, x, y
 end

@@ -2,7 +2,11 @@
 -- sorted set would merge equal times.
 
 algorithms[4] = function(key, cost, n, per, _, _, _, at)
-	if op >= REFUND then
+	if op == CREDIT then
+		return function()
+			redis.call('LTRIM', key, 0, string.format('%d', -cost - 1))
+		end, 0
+	elseif op >= REFUND then
 		return function()
 			redis.call('LREM', key, string.format('%d', -cost), string.format('%d', at))
 		end, 0
@@ -28,7 +32,7 @@ algorithms[4] = function(key, cost, n, per, _, _, _, at)
 	local used = length - dead
 	if cost == 0 or op ~= CHARGE and used + cost > n then
 		local retry = cost == 0 and 0 or cost > n and NEVER or stamp(length + cost - n - 1) + per - clock
-		return nil, retry, math.max(n - used, 0), used > 0 and newest + per - clock or 0
+		return nil, retry, n - used, used > 0 and newest + per - clock or 0
 	end
 	return function()
 		-- Under a lowered limit, the log holds more than n until they expire.
@@ -46,5 +50,5 @@ algorithms[4] = function(key, cost, n, per, _, _, _, at)
 			redis.call('LTRIM', key, -size, -1)
 		end
 		redis.call('PEXPIRE', key, expiry(now + per - clock))
-	end, 0, math.max(n - used - cost, 0), now + per - clock, now
+	end, 0, n - used - cost, now + per - clock, now
 end

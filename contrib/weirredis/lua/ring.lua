@@ -29,7 +29,16 @@ algorithms[3] = function(key, cost, n, per, slots, _, _, _, x)
 		end
 	end
 
-	if op >= REFUND then
+	if op == CREDIT then
+		for last = #old - 15, from, -16 do
+			local window, units = struct.unpack('<dd', old, last)
+			if units > cost then
+				return old:sub(from, last - 1) .. struct.pack('<dd', window, units - cost), 0, 0, expires(window)
+			end
+			cost = cost - units
+		end
+		return '', 0, 0, 0
+	elseif op >= REFUND then
 		if not found or count >= MOST then
 			return
 		end
@@ -38,8 +47,8 @@ algorithms[3] = function(key, cost, n, per, slots, _, _, _, x)
 		return state, 0, 0, state ~= '' and expires((struct.unpack('<d', state, #state - 15))) or 0
 	elseif cost > 0 and (op == CHARGE or used + cost <= n) then
 		local state = old:sub(from, found and found - 1) .. struct.pack('<dd', present, math.min(count + cost, MOST))
-		return state, 0, math.max(n - used - cost, 0), expires(present), 0, present
+		return state, 0, n - used - cost, expires(present), 0, present
 	end
 	local retry = cost == 0 and 0 or cost > n and NEVER or expires(overflow)
-	return nil, retry, math.max(n - used, 0), newest and expires(newest) or 0
+	return nil, retry, n - used, newest and expires(newest) or 0
 end

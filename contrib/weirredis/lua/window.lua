@@ -41,7 +41,7 @@ algorithms[2] = function(key, cost, n, a, b, c, d, at, x)
 	local retry = 0
 	if op >= REFUND then
 		-- The grant must still count, under the setting that it was made with and this one.
-		if count >= MOST or now >= x or at < math.max(first, start) then
+		if op ~= CREDIT and (count >= MOST or now >= x or at < math.max(first, start)) then
 			return
 		end
 		count = math.max(count - cost, 0)
@@ -50,5 +50,5 @@ algorithms[2] = function(key, cost, n, a, b, c, d, at, x)
 	else
 		retry = cost > n and NEVER or ends - clock
 	end
-	return struct.pack('<dddd', count, ends, first, now), retry, math.max(n - count, 0), count > 0 and ends - clock or 0, now, ends
+	return struct.pack('<dddd', count, ends, first, now), retry, n - count, count > 0 and ends - clock or 0, now, ends
 end

@@ -5,7 +5,7 @@ package engine
 type Policy struct {
 	// DefaultPlan is for the tenants that are not listed. Without it they are denied.
 	DefaultPlan string `json:"default_plan,omitempty" yaml:"default_plan,omitempty"`
-	// Global limits each have one allowance, which all tenants share.
+	// Global limits are shared by all tenants. Each has one allowance, or one for each value of its labels.
 	Global  []Rule            `json:"global,omitempty" yaml:"global,omitempty"`
 	Plans   map[string][]Rule `json:"plans" yaml:"plans"`
 	Tenants map[string]Tenant `json:"tenants,omitempty" yaml:"tenants,omitempty"`

@@ -17,7 +17,8 @@ type Request struct {
 	Tenant, Subject, Route string
 	// Cost is charged to the weighted limits that name no cost. 0 means 1.
 	Cost int64
-	// Method is the request's, unless Route has one. With none, every method in a
+	// Method is the request's, unless Route has one other than a GET for a HEAD. With none,
+	// every method in a
 	// limit's routes matches, and none in its except_routes.
 	Method string
 

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -14,8 +15,8 @@ import (
 // A limit with a lockout has a second check, for its lock.
 const maxWithLocks = 2 * plan.MaxChecks
 
-// mostChecks is room that would make every caller's stack grow.
-var mostChecks = sync.Pool{New: func() any { return new([maxWithLocks]usage.Check) }}
+// moreChecks has cleared room for the requests with more than a few limits.
+var moreChecks = sync.Pool{New: func() any { return new([]usage.Check) }}
 
 // Take charges r to all its limits if every one has room, and otherwise to none. A
 // denial is a Result, also for an unknown tenant. An error means a bad request, and
@@ -65,23 +66,24 @@ func (e *Engine) Peek(ctx context.Context, r Request) (res Result, err error) {
 func (e *Engine) decide(ctx context.Context, r *Request, who *usage.Caller, mode state.Mode, final func(Result, *plan.Ledger) bool, res *Result) {
 	// Clearing room for the most checks would cost as much as making a few.
 	var few [4]usage.Check
-	var room [maxWithLocks]*plan.Limit
 	var checks []usage.Check
 	if who.Terms.Plan == nil {
 		res.RetryAfter = weir.Never
 	} else {
-		limits := r.limits(who.Terms, room[:0])
-		if checks = few[:]; len(limits) > maxWithLocks {
-			checks = make([]usage.Check, len(limits))
-		} else if len(limits) > plan.MaxChecks {
-			most := mostChecks.Get().(*[maxWithLocks]usage.Check)
-			defer func() { clear(most[:]); mostChecks.Put(most) }()
-			checks = most[:]
-		} else if len(limits) > len(few) {
-			var many [plan.MaxChecks]usage.Check
-			checks = many[:]
+		limits, same := who.Terms.Plan.Always()
+		if !same {
+			var room [maxWithLocks]*plan.Limit
+			limits = r.limits(who.Terms, room[:0])
 		}
-		checks = checks[:len(limits)]
+		if len(limits) <= len(few) {
+			checks = few[:len(limits)]
+		} else {
+			more := moreChecks.Get().(*[]usage.Check)
+			defer moreChecks.Put(more)
+			*more = slices.Grow((*more)[:0], len(limits))[:len(limits)]
+			checks = *more
+			defer clear(checks)
+		}
 		e.records.Gather(checks, limits, who)
 		checks = e.judge(ctx, who, checks, mode, res)
 		e.records.Tend(res.grant.at)

@@ -15,9 +15,9 @@ import (
 type Usage struct {
 	Name             string
 	Quota, Remaining int64
-	// ResetAfter is the time until nothing counts any more. It is 0 for in-flight.
+	// ResetAfter is the time until nothing counts any more. It is 0 for in-flight, but for a lockout.
 	ResetAfter time.Duration
-	// Used is what counts now, rounded up. It is above Quota for a debt.
+	// Used is what counts now, rounded up. It is above Quota for a debt, which a sliding log does not keep.
 	Used int64
 	// Lockout is what is left of one. Remaining is 0 meanwhile.
 	Lockout time.Duration
@@ -96,8 +96,8 @@ func (e *Engine) Reset(ctx context.Context, r Request, limit string) error {
 	return e.adjust(ctx, OpReset, &r, limit, 0)
 }
 
-// Credit takes units off what that key has used, the newest first, down to 0. It does not
-// lift a lockout. A negative amount or an in-flight limit matches weir.ErrInvalid.
+// Credit takes units off what one limit has used, the newest first, down to 0. It picks the
+// key, and leaves earlier grants open, as Reset does, but lifts no lockout. A negative amount or an in-flight limit matches weir.ErrInvalid.
 func (e *Engine) Credit(ctx context.Context, r Request, limit string, units int64) error {
 	if units < 0 {
 		return fmt.Errorf("engine: the credit is %d: %w", units, weir.ErrInvalid)

@@ -33,6 +33,8 @@ func (r *Rule) Same(o *Rule) bool { return r == o || r.Spec == o.Spec && r.Calen
 // Window returns the time that the quota is for.
 func (r *Rule) Window(now int64) time.Duration {
 	switch s := &r.Spec; {
+	case r.Gate != nil && r.Gate.Window != 0:
+		return time.Duration(r.Gate.Window)
 	case s.Burst > 0 && s.N > 0:
 		return time.Duration(min(ratio.Ceil(uint64(s.Burst), uint64(s.Period), uint64(s.N)), math.MaxInt64))
 	case r.Calendar == nil:
@@ -91,7 +93,9 @@ func (b *Builder) Rule(s Spec, c Cycle) (r *Rule, err error) {
 		r.Rule = packing.Packed(b.Ceiling)
 	}
 	if gated, ok := r.Rule.(state.Gated); ok {
-		r.Gate = gated.Gate()
+		if r.Gate = gated.Gate(); r.Calendar == nil {
+			r.Gate.Window = int64(r.Window(0))
+		}
 	}
 	_, r.Grows = r.Rule.(state.Growing)
 	r.Width, r.Locked = int32(1+r.Shape().Cells), r.Shape().Locked

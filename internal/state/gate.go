@@ -27,6 +27,7 @@ type Gate struct {
 	Room        uint64  // a head less than this far above the floor has room for a unit
 	Step        uint64  // what a unit adds to the head
 	Span        uint64  // what the whole limit adds
+	Window      int64   // that the whole limit is for, if its owner has worked that out
 	Windows     Windows // if set, they replace the Grid
 }
 

@@ -46,6 +46,8 @@ type Group struct {
 	Many bool
 	// Prefix starts the keys of its records. It is empty for tenants' own records.
 	Prefix string
+	// Single is the key of a global group that has one record, once a policy in force uses it.
+	Single *table.Key
 	empty  Layout
 	labels string // as labelsText gives them
 }

@@ -70,10 +70,13 @@ type condition struct {
 	values map[string]bool
 }
 
+// Always returns the limits of every request, and whether there are no others.
+func (p *Plan) Always() ([]*Limit, bool) { return p.always, len(p.trees) == 0 }
+
 // Select returns the limits that apply to a request, in order. It may use room.
 func (p *Plan) Select(method, path string, extras Extras, room []*Limit) []*Limit {
-	if len(p.trees) == 0 {
-		return p.always
+	if always, same := p.Always(); same {
+		return always
 	}
 	var few [MaxChecks]int32
 	found, always := few[:0], p.always

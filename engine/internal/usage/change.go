@@ -181,6 +181,11 @@ func (u *Records) reshapeApart(g *plan.Group, who *Caller, terms *plan.Terms) {
 // Reload puts p in force. The tenants that it does not list get the terms that replace
 // theirs in carried, or else its default.
 func (u *Records) Reload(p *plan.Policy, listed map[string]*plan.Terms, carried map[*plan.Terms]*plan.Terms) {
+	for _, l := range p.Global.Limits {
+		if g := l.Ledger.Group; len(g.Labels) == 0 && g.Single == nil {
+			g.Single = new(u.others.Key(g.Prefix))
+		}
+	}
 	u.policy.CompareAndSwap(nil, p)
 	// The listed come first, or one with no record yet would get p's default.
 	for tenant, terms := range listed {

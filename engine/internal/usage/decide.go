@@ -12,7 +12,6 @@ type Check struct {
 	Limit        *plan.Limit
 	*plan.Column // as the caller's terms have it
 	Cost         int64
-	Probe        bool // it needs room for its Cost, which is 1, but is not charged
 
 	// word is as it was before the decision read the clock. Its Rule is the one that judged,
 	// which during a change may not be the caller's.
@@ -20,6 +19,7 @@ type Check struct {
 	Out     state.Outcome
 	Mark    uint64 // of the charge's receipt, under the caller's rule
 	Used    int64  // after the charge, for a limit with alerts
+	Probe   bool   // it needs room for its Cost, which is 1, but is not charged
 	Charged bool
 	Raced   bool // the request had room, until another caller took it
 	gated   bool // the Gate passed it, and Out lacks its ResetAfter
@@ -87,6 +87,10 @@ func (u *Records) Gather(checks []Check, limits []*plan.Limit, who *Caller) {
 }
 
 func (u *Records) find(r *record, g *plan.Group, who *Caller) {
+	if g.Single != nil {
+		r.find(u.others, *g.Single)
+		return
+	}
 	var room keyRoom
 	r.find(u.key(&room, g, who))
 	u.free(&room)

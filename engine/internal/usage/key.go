@@ -38,7 +38,10 @@ func (u *Records) keyText(room *keyRoom, g *plan.Group, who *Caller) string {
 		}
 		b = *room.long
 	}
-	b = append(b, g.Prefix...)
+	if b = append(b, g.Prefix...); g.Scope == plan.Subject && len(g.Labels) == 0 {
+		// The usual case of what follows.
+		return view.String(append(append(binary.BigEndian.AppendUint16(b, uint16(len(who.Tenant))), who.Tenant...), who.Subject...))
+	}
 	for i, last := 0, parts(g)-1; i <= last; i++ {
 		part := who.Tenant
 		if i >= int(g.Scope) {

@@ -67,8 +67,11 @@ func (e *Engine) peekInStore(ctx context.Context, rs []Request, ok []bool) error
 		if e.identify(&rs[i], &a.who); a.who.Terms.Plan == nil {
 			continue
 		}
-		a.checks = e.gather(&a.who, rs[i].limits(a.who.Terms, nil))
-		if ok[i] = len(a.checks) == 0; !ok[i] {
+		res := Result{Allowed: true}
+		if a.checks = gather(&a.who, rs[i].limits(a.who.Terms, nil)); e.stocks != nil {
+			a.checks = notLocal(a.checks, e.judgeLocally(&a.who, a.checks, state.Peek, &res))
+		}
+		if ok[i] = res.Allowed; ok[i] && len(a.checks) > 0 {
 			all, batch.Batch = append(all, a), append(batch.Batch, e.callFor(OpPeek, &a.who, a.checks))
 		}
 	}

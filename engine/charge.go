@@ -34,7 +34,7 @@ func (e *Engine) Charge(ctx context.Context, r Request) (res Result, err error) 
 		}
 		return who.Terms.Column(index).Rule.Spec.Holds()
 	})
-	checks := e.gather(&who, limits)
+	checks := gather(&who, limits)
 	if e.store != nil && len(checks) > 0 {
 		if e.askFor(context.WithoutCancel(ctx), e.callFor(OpCharge, &who, checks), checks, &res); res.StoreErr != nil {
 			return res, fmt.Errorf("engine: %w", res.StoreErr)
@@ -54,8 +54,8 @@ func (e *Engine) Charge(ctx context.Context, r Request) (res Result, err error) 
 }
 
 // gather is for the calls that may allocate.
-func (e *Engine) gather(who *usage.Caller, limits []*plan.Limit) []usage.Check {
+func gather(who *usage.Caller, limits []*plan.Limit) []usage.Check {
 	checks := make([]usage.Check, len(limits))
-	e.records.Gather(checks, limits, who)
+	who.Gather(checks, limits)
 	return checks
 }

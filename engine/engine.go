@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/engine/internal/advance"
 	"github.com/weir/weir/engine/internal/count"
 	"github.com/weir/weir/engine/internal/line"
 	"github.com/weir/weir/engine/internal/plan"
@@ -33,10 +34,11 @@ type Engine struct {
 
 	// Set with a store.
 	features Feature
+	stocks   *advance.Stocks // and WithAdvance
 	owing    *weir.Limiter[uint64]
 
-	unknownTenant, storeErrors count.Counter
-	denied                     *count.Top
+	unknownTenant, storeErrors, local count.Counter
+	denied                            *count.Top
 
 	changing sync.Mutex // orders the changes of policy and tenants, and guards catalog
 	catalog  plan.Catalog
@@ -63,6 +65,12 @@ func New(p *Policy, opts ...Option) (*Engine, error) {
 			return nil, err
 		}
 	}
+	if e.hold > 0 {
+		if err := e.needs(FeatureDraw, "WithAdvance"); err != nil {
+			return nil, fmt.Errorf("engine: %w", err)
+		}
+		e.stocks = advance.New(e.clock, e.hold)
+	}
 	if err := e.Reload(p); err != nil {
 		return nil, err
 	}
@@ -74,10 +82,14 @@ func New(p *Policy, opts ...Option) (*Engine, error) {
 	return e, nil
 }
 
-// Close waits for the alerts so far, stops the timed saves and makes a last one, whose
+// Close hands back what it can of its advances, waits for the alerts so far,
+// stops the timed saves and makes a last one, whose
 // error it returns. After an error it may be called again, and tries again.
-// The Engine goes on deciding afterwards, but saves no more.
+// The Engine goes on deciding afterwards, but saves and draws no more.
 func (e *Engine) Close() error {
+	if e.stocks != nil {
+		e.stocks.Close()
+	}
 	if e.alerts.wait(); e.saver == nil {
 		return nil
 	}

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -18,6 +19,7 @@ type options struct {
 	snapshotPath string
 	saveEvery    time.Duration
 	store        Store
+	hold         time.Duration // 0 without advances
 	onError      func(error)
 	onAlert      func(Alert)
 }
@@ -34,6 +36,9 @@ func newOptions(opts []Option) (options, error) {
 	}
 	if o.store != nil && o.snapshotPath != "" {
 		return o, errors.New("WithStore and WithSnapshot cannot be combined: the store keeps the usage")
+	}
+	if o.store == nil && o.hold > 0 {
+		return o, errors.New("WithAdvance needs WithStore: there is nothing to draw from")
 	}
 	return o, nil
 }
@@ -87,6 +92,22 @@ func WithStore(s Store) Option {
 			return errors.New("WithStore needs a store, got nil")
 		}
 		o.store = s
+		return nil
+	}
+}
+
+// WithAdvance lets the Engine draw blocks of a busy key's units from its store, and grant from
+// them with no lock and no network. The limits hold as before. The price is a few early denials,
+// while units sit in another replica's block, and that Remaining is an estimate. A block lapses
+// after hold, which is from 1 ms to a minute; 0 means 100 ms. Call Close to hand back the last ones.
+//
+// Quiet keys go straight to the store. So do sliding logs, leaky buckets, in-flight and shadow
+// limits, and those with a lockout or an alert.
+func WithAdvance(hold time.Duration) Option {
+	return func(o *options) error {
+		if o.hold = cmp.Or(hold, 100*time.Millisecond); o.hold < time.Millisecond || o.hold > time.Minute {
+			return fmt.Errorf("WithAdvance needs a hold from 1ms to 1m, or 0 for 100ms, got %v", hold)
+		}
 		return nil
 	}
 }

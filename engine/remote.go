@@ -110,6 +110,17 @@ func (e *Engine) do(ctx context.Context, call *Call) error {
 	return err
 }
 
+func (e *Engine) judgeInStore(ctx context.Context, who *usage.Caller, checks []usage.Check, mode state.Mode, res *Result) []usage.Check {
+	call := e.callFor(opOf[mode], who, checks)
+	if e.askFor(ctx, call, checks, res); res.StoreErr != nil {
+		return e.fallBack(call.Fallback, who, checks, mode, res)
+	}
+	if res.Allowed && mode == state.Take {
+		res.grant.unusual().call = call
+	}
+	return checks
+}
+
 // askFor fills in the checks' outcomes and res.Allowed, or else res.StoreErr.
 func (e *Engine) askFor(ctx context.Context, call *Call, checks []usage.Check, res *Result) {
 	if res.StoreErr = e.do(ctx, call); res.StoreErr != nil {

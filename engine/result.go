@@ -2,8 +2,10 @@ package engine
 
 import (
 	"math"
+	"slices"
 	"time"
 
+	"github.com/weir/weir/engine/internal/advance"
 	"github.com/weir/weir/engine/internal/plan"
 	"github.com/weir/weir/engine/internal/usage"
 	"github.com/weir/weir/internal/spec"
@@ -22,6 +24,7 @@ type Result struct {
 	// Of the limit that binds.
 	status    state.Status
 	algorithm spec.Algorithm
+	local     bool // it was decided from advances alone
 	// Name is empty if no limit applied, if the tenant is unknown, or if the store
 	// failed and its fallback has no limits of its own.
 	Name string
@@ -49,14 +52,62 @@ type grant struct {
 	terms   *plan.Terms
 	request Request
 	rare    *rareGrant
+	blocks  [4]*advance.Block // that it was charged to
 	at      int64
 	open    plan.Part              // what has not been settled or finished
 	marks   [plan.MaxChecks]uint64 // of the receipts, for the limits that applied
 }
 
 type rareGrant struct {
-	call  *Call    // if the store made the grant
-	marks []uint64 // those that do not fit in the grant
+	call *Call // if the store made the grant
+	// Those that do not fit in the grant.
+	marks  []uint64
+	blocks []*advance.Block
+}
+
+func (g *grant) unusual() *rareGrant {
+	if g.rare == nil {
+		g.rare = new(rareGrant)
+	}
+	return g.rare
+}
+
+func (g *grant) addBlock(b *advance.Block) {
+	if i := slices.Index(g.blocks[:], nil); i >= 0 {
+		g.blocks[i] = b
+	} else {
+		rare := g.unusual()
+		rare.blocks = append(rare.blocks, b)
+	}
+}
+
+// block returns the one that a ledger was charged to, or nil.
+func (g *grant) block(l *plan.Ledger) *advance.Block {
+	all := [...][]*advance.Block{g.blocks[:], nil}
+	if g.rare != nil {
+		all[1] = g.rare.blocks
+	}
+	for _, blocks := range all {
+		for _, b := range blocks {
+			if b != nil && b.Ledger == l {
+				return b
+			}
+		}
+	}
+	return nil
+}
+
+// receipt returns the store's for a ledger, and whether it has given one.
+func (g *grant) receipt(l *plan.Ledger) (string, bool) {
+	if b := g.block(l); b != nil {
+		return b.Receipt, true
+	}
+	for i := 0; g.rare != nil && g.rare.call != nil && i < len(g.rare.call.Checks); i++ {
+		if c := &g.rare.call.Checks[i]; c.ID == l.ID {
+			return c.Receipt, true
+		}
+	}
+	return "", false
 }
 
 // uncharged is the mark of a shadow limit that had no room.
@@ -78,10 +129,7 @@ func (g *grant) note(checks []usage.Check) {
 			continue
 		}
 		if n == len(g.marks) {
-			if g.rare == nil {
-				g.rare = new(rareGrant)
-			}
-			g.rare.marks = make([]uint64, len(checks)-i)
+			g.unusual().marks = make([]uint64, len(checks)-i)
 		}
 		if c.Charged || c.Probe && !c.Rule.Spec.Holds() && (c.Passed() || c.Rule.Spec.Tallies()) {
 			g.open |= c.Limit.PartUnder(c.Column)

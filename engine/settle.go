@@ -87,11 +87,15 @@ func (e *Engine) correct(ctx context.Context, g *grant, parts plan.Part, actual 
 			continue
 		}
 		c := [1]usage.Check{{Limit: l, Column: g.terms.Column(l.Index), Cost: actual - l.CostOf(who.Cost, who.Extras)}}
-		switch mark := *g.mark(i - locks); {
-		case l.PartUnder(c[0].Column)&parts == 0 || c[0].Cost == 0 || mark == uncharged:
+		mark := *g.mark(i - locks)
+		if l.PartUnder(c[0].Column)&parts == 0 || c[0].Cost == 0 || mark == uncharged {
 			continue
-		case g.rare != nil && g.rare.call != nil:
-			remote, receipts = append(remote, c[0]), append(receipts, g.rare.call.Checks[i].Receipt)
+		}
+		b := g.block(c[0].Ledger)
+		switch receipt, inStore := g.receipt(c[0].Ledger); {
+		case b != nil && b.Add(-c[0].Cost):
+		case inStore:
+			remote, receipts = append(remote, c[0]), append(receipts, receipt)
 			continue
 		case parts == plan.Slots:
 			e.records.Correct(&who, &c[0], state.Receipt{Mark: c[0].Rule.Gate.Floor(0)})
@@ -99,7 +103,7 @@ func (e *Engine) correct(ctx context.Context, g *grant, parts plan.Part, actual 
 			e.records.Correct(&who, &c[0], state.Receipt{At: g.at, Mark: mark})
 		}
 		if c[0].Cost < 0 {
-			e.wake(c[0].Ledger, &who)
+			e.wake(c[0].Column, &who)
 		} else if e.store == nil {
 			e.alerts.check(&who, c[:])
 		}
@@ -128,7 +132,7 @@ func (e *Engine) correctInStore(ctx context.Context, who *usage.Caller, checks [
 	for i := range checks {
 		c := &checks[i]
 		if c.Answer(state.Outcome{}); c.Cost < 0 {
-			e.wake(c.Ledger, who)
+			e.wake(c.Column, who)
 		} else {
 			c.Charged, c.Used = true, call.Checks[i].Used
 		}

@@ -18,6 +18,8 @@ type Stats struct {
 	UnknownTenant int64
 	// StoreErrors counts the requests that a store's fallback decided.
 	StoreErrors int64
+	// Local counts the requests that were decided from advances, with no call to the store.
+	Local int64
 	// MostDenied lists up to 20 tenants, the most denied first. The counts are
 	// estimates that err low, and are close for the tenants that stand out.
 	MostDenied []TenantStats
@@ -56,6 +58,9 @@ func (e *Engine) count(who *usage.Caller, checks []usage.Check, binds *usage.Che
 	default:
 		p.Counts.Denied.Inc()
 	}
+	if res.local {
+		e.local.Inc()
+	}
 	if res.StoreErr != nil {
 		e.storeErrors.Inc()
 	}
@@ -73,7 +78,7 @@ func (e *Engine) count(who *usage.Caller, checks []usage.Check, binds *usage.Che
 
 // Stats returns the counts so far. They are not read at one instant.
 func (e *Engine) Stats() Stats {
-	s := Stats{UnknownTenant: e.unknownTenant.Value(), StoreErrors: e.storeErrors.Value()}
+	s := Stats{UnknownTenant: e.unknownTenant.Value(), StoreErrors: e.storeErrors.Value(), Local: e.local.Value()}
 	plans := e.records.Policy().Plans
 	for _, name := range slices.Sorted(maps.Keys(plans)) {
 		p := plans[name]

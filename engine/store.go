@@ -42,6 +42,12 @@ const (
 	// OpPeekBatch carries out each OpPeek in Batch, in one round trip to each server. If
 	// any fails, all do.
 	OpPeekBatch
+	// OpDraw charges its one Check for units that will be spent later, within Lasts: as many
+	// whole Lots as there is room for, up to its Cost. A token bucket is charged as if they were
+	// spent at the end of the Hold: its debt is first raised to what drains in that time, unless
+	// nothing is drawn. A window's Lasts also ends with the window, or sub-window, that is charged.
+	// RetryAfter is then the wait for one more Lot, and the Receipt serves any number of refunds.
+	OpDraw
 )
 
 // Feature is a set of things that a Store can do, beyond the first five operations.
@@ -55,6 +61,7 @@ const (
 	FeatureCharge                     // OpCharge
 	FeatureAdmin                      // OpReset and OpCredit
 	FeatureBatch                      // OpPeekBatch
+	FeatureDraw                       // OpDraw
 )
 
 // Scope says who shares an allowance.
@@ -86,6 +93,9 @@ type Call struct {
 	Now    time.Time
 	Checks []Check
 	Batch  []*Call
+	// For OpDraw, in which the store sets Drawn, and Lasts from the instant of its charge.
+	Lot, Drawn  int64
+	Hold, Lasts time.Duration
 
 	// Set by the store.
 	Replicas int

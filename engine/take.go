@@ -84,7 +84,7 @@ func (e *Engine) decide(ctx context.Context, r *Request, who *usage.Caller, mode
 			checks = *more
 			defer clear(checks)
 		}
-		e.records.Gather(checks, limits, who)
+		who.Gather(checks, limits)
 		checks = e.judge(ctx, who, checks, mode, res)
 		e.records.Tend(res.grant.at)
 	}
@@ -115,18 +115,14 @@ func (e *Engine) decide(ctx context.Context, r *Request, who *usage.Caller, mode
 
 // judge decides checks, in the store or here, and returns those that have an outcome.
 func (e *Engine) judge(ctx context.Context, who *usage.Caller, checks []usage.Check, mode state.Mode, res *Result) []usage.Check {
-	if e.store != nil && len(checks) > 0 {
-		call := e.callFor(opOf[mode], who, checks)
-		if e.askFor(ctx, call, checks, res); res.StoreErr != nil {
-			return e.fallBack(call.Fallback, who, checks, mode, res)
-		}
-		if res.Allowed && mode == state.Take {
-			res.grant.rare = &rareGrant{call: call}
-		}
+	switch {
+	case e.store == nil || len(checks) == 0:
+		res.Allowed, res.grant.at = e.records.Decide(who, checks, mode)
 		return checks
+	case e.stocks != nil:
+		return e.judgeAhead(ctx, who, checks, mode, res)
 	}
-	res.Allowed, res.grant.at = e.records.Decide(who, checks, mode)
-	return checks
+	return e.judgeInStore(ctx, who, checks, mode, res)
 }
 
 // lockOut starts the lockouts of the limits that a denied Take has found out of units. Filling
@@ -140,7 +136,7 @@ func (e *Engine) lockOut(ctx context.Context, who *usage.Caller, checks []usage.
 		lock := &checks[i+1]
 		var fill [1]usage.Check
 		var res Result
-		e.records.Gather(fill[:], []*plan.Limit{lock.Limit}, who)
+		who.Gather(fill[:], []*plan.Limit{lock.Limit})
 		if fill[0].Cost, fill[0].Probe = lock.Rule.Spec.Burst, false; e.store != nil {
 			// The caller must not get out of it by hanging up.
 			e.askFor(context.WithoutCancel(ctx), e.callFor(OpTake, who, fill[:]), fill[:], &res)

@@ -60,7 +60,7 @@ func (e *Engine) read(ctx context.Context, r *Request, wanted func(*plan.Group) 
 			limits = append(limits, l)
 		}
 	}
-	checks := e.gather(&who, limits)
+	checks := gather(&who, limits)
 	for i := range checks {
 		checks[i].Cost, checks[i].Probe = 0, false
 	}
@@ -140,6 +140,6 @@ func (e *Engine) adjust(ctx context.Context, op Op, r *Request, name string, uni
 			e.records.Credit(&who, c.Ledger, units)
 		}
 	}
-	e.wake(checks[0].Ledger, &who)
+	e.wake(checks[0].Column, &who)
 	return nil
 }

@@ -117,7 +117,11 @@ func (e *Engine) lineKey(l *plan.Ledger, who *usage.Caller) line.Key {
 }
 
 // wake is for a key that has got units back.
-func (e *Engine) wake(l *plan.Ledger, who *usage.Caller) {
+func (e *Engine) wake(c *plan.Column, who *usage.Caller) {
+	if e.stocks != nil {
+		e.refilled(who, c)
+	}
+	l := c.Ledger
 	switch {
 	case !e.lines.Any():
 	case l.Group.Scope == plan.Global:

@@ -71,3 +71,19 @@ func (s *Source) Now() int64 {
 		}
 	}
 }
+
+// Reading is one instant by a Source, and by the wall clock, which also counts a machine's sleep.
+type Reading struct{ Steady, Wall int64 }
+
+// Read is Now, with the wall clock. Its Wall means something only beside another Reading's.
+func (s *Source) Read() Reading {
+	if s.custom == nil {
+		t := time.Now()
+		return Reading{min(max(int64(t.Sub(s.origin)), 0), state.Horizon), t.UnixNano()}
+	}
+	now := s.Now()
+	if s.wall.read == nil {
+		return Reading{now, now}
+	}
+	return Reading{now, s.wall.read().UnixNano()}
+}

@@ -70,11 +70,13 @@ type kind struct {
 	spread bool
 	// tallies is set if its usage is simply what has passed, and so stays true past n.
 	tallies bool
-	rule    func(s Spec, origin time.Time, cal *calendar.Calendar) (state.Rule, error)
+	// advances is set if units can be charged a little before they are spent.
+	advances bool
+	rule     func(s Spec, origin time.Time, cal *calendar.Calendar) (state.Rule, error)
 }
 
 var kinds = [...]kind{
-	TokenBucket: {name: "token-bucket", use: InLimiter | InPolicy, option: sizeOption("burst"), books: true,
+	TokenBucket: {name: "token-bucket", use: InLimiter | InPolicy, option: sizeOption("burst"), books: true, advances: true,
 		rule: func(s Spec, _ time.Time, _ *calendar.Calendar) (state.Rule, error) {
 			return atomicbucket.Token(s.N, s.Period, s.Burst)
 		}},
@@ -82,11 +84,11 @@ var kinds = [...]kind{
 		rule: func(s Spec, _ time.Time, _ *calendar.Calendar) (state.Rule, error) {
 			return atomicbucket.Leaky(s.N, s.Period, s.Burst)
 		}},
-	FixedWindow: {name: "fixed-window", use: InLimiter | InPolicy,
+	FixedWindow: {name: "fixed-window", use: InLimiter | InPolicy, advances: true,
 		rule: func(s Spec, origin time.Time, _ *calendar.Calendar) (state.Rule, error) {
 			return ring.Fixed(s.N, s.Period, origin)
 		}},
-	SlidingWindow: {name: "sliding-window", use: InLimiter | InPolicy, option: slotsOption(), spread: true,
+	SlidingWindow: {name: "sliding-window", use: InLimiter | InPolicy, option: slotsOption(), spread: true, advances: true,
 		rule: func(s Spec, origin time.Time, _ *calendar.Calendar) (state.Rule, error) {
 			return ring.Sliding(s.N, s.Period, int(s.Slots), origin)
 		}},
@@ -98,7 +100,7 @@ var kinds = [...]kind{
 		rule: func(s Spec, _ time.Time, _ *calendar.Calendar) (state.Rule, error) {
 			return atomicbucket.WarmUp(s.N, s.Period, s.Warmup)
 		}},
-	Calendar: {name: "calendar", use: InPolicy, per: perUnit, tallies: true,
+	Calendar: {name: "calendar", use: InPolicy, per: perUnit, tallies: true, advances: true,
 		rule: func(s Spec, _ time.Time, cal *calendar.Calendar) (state.Rule, error) {
 			return ring.Periodic(s.N, cal)
 		}},
@@ -123,6 +125,9 @@ func (s *Spec) Books() bool { return s.kind().books }
 
 // Tallies reports whether usage is simply what has passed, and so stays true past N.
 func (s *Spec) Tallies() bool { return s.kind().tallies }
+
+// Advances reports whether units can be charged a little before they are spent.
+func (s *Spec) Advances() bool { return s.kind().advances }
 
 // Holds reports whether units are held until they are handed back, not for a time.
 func (s *Spec) Holds() bool { return s.Algorithm == InFlight }

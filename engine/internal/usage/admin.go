@@ -10,6 +10,7 @@ import (
 // that a Peek gets afterwards. If a ledger has no room for a new key, it charges nothing and
 // returns that check.
 func (u *Records) Charge(who *Caller, checks []Check) (full *Check, now int64) {
+	u.load(who, checks)
 	for i := range checks {
 		c := &checks[i]
 		if c.Probe || c.Limit.Shadow || !c.crowded() {
@@ -60,8 +61,8 @@ func (u *Records) Credit(who *Caller, l *plan.Ledger, units int64) {
 
 // withWord calls f under the shard's lock, if the word is live.
 func (u *Records) withWord(who *Caller, l *plan.Ledger, f func(*record, table.Word, *plan.Column)) {
-	var room keyRoom
-	defer u.free(&room)
+	var room KeyRoom
+	defer u.Free(&room)
 	t, k := u.key(&room, l.Group, who)
 	defer t.Lock(k).Unlock(k)
 	r := new(record)

@@ -169,8 +169,8 @@ func (u *Records) SetTerms(tenant string, terms *plan.Terms) {
 }
 
 func (u *Records) reshapeApart(g *plan.Group, who *Caller, terms *plan.Terms) {
-	var room keyRoom
-	defer u.free(&room)
+	var room KeyRoom
+	defer u.Free(&room)
 	t, k := u.key(&room, g, who)
 	defer t.Lock(k).Unlock(k)
 	if r := new(record); r.find(t, k) {

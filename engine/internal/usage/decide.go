@@ -21,6 +21,7 @@ type Check struct {
 	Used    int64  // after the charge, for a limit with alerts
 	Probe   bool   // it needs room for its Cost, which is 1, but is not charged
 	Charged bool
+	Local   bool // it was answered from an advance
 	Raced   bool // the request had room, until another caller took it
 	gated   bool // the Gate passed it, and Out lacks its ResetAfter
 }
@@ -64,15 +65,21 @@ func (c *Check) Lock(lock *Check, now int64) {
 	c.Out.Remaining, c.Out.RetryAfter = 0, max(c.Out.RetryAfter, wait)
 }
 
-// Gather fills in a check for each limit. It finds each record once, and loads the words.
-func (u *Records) Gather(checks []Check, limits []*plan.Limit, who *Caller) {
-	var other record
+// Gather fills in a check for each limit.
+func (who *Caller) Gather(checks []Check, limits []*plan.Limit) {
 	for i, l := range limits {
-		c, r := &checks[i], &who.own
-		c.Limit, c.Column, c.Cost = l, who.Terms.Column(l.Index), l.CostOf(who.Cost, who.Extras)
-		if c.Cost == 0 {
+		c := &checks[i]
+		if c.Limit, c.Column, c.Cost = l, who.Terms.Column(l.Index), l.CostOf(who.Cost, who.Extras); c.Cost == 0 {
 			c.Cost, c.Probe = 1, true
 		}
+	}
+}
+
+// load finds each record once, and loads the checks' words.
+func (u *Records) load(who *Caller, checks []Check) {
+	var other record
+	for i := range checks {
+		c, r := &checks[i], &who.own
 		if g := c.Ledger.Group; g.Prefix != "" {
 			if r = &other; r.layout == nil || r.layout.Group != g {
 				u.find(r, g, who)
@@ -91,13 +98,14 @@ func (u *Records) find(r *record, g *plan.Group, who *Caller) {
 		r.find(u.others, *g.Single)
 		return
 	}
-	var room keyRoom
+	var room KeyRoom
 	r.find(u.key(&room, g, who))
-	u.free(&room)
+	u.Free(&room)
 }
 
 // Decide checks every limit before it charges any, and under Take charges all or none.
 func (u *Records) Decide(who *Caller, checks []Check, mode state.Mode) (allowed bool, now int64) {
+	u.load(who, checks)
 	now, allowed = u.clock.Now(), true
 	usual := true
 	for i := range checks {
@@ -244,10 +252,10 @@ func (u *Records) Correct(who *Caller, c *Check, receipt state.Receipt) {
 }
 
 func (u *Records) refund(who *Caller, ledger *plan.Ledger, r state.Refund) {
-	var room keyRoom
+	var room KeyRoom
 	t, k := u.key(&room, ledger.Group, who)
 	t.Refund(k, r, func() table.Word { return findWord(t, k, ledger) })
-	u.free(&room)
+	u.Free(&room)
 }
 
 // run runs c's op on the word that was loaded, or else looks for it again.
@@ -267,7 +275,7 @@ func (u *Records) run(who *Caller, c *Check, now int64, mode state.Mode) {
 }
 
 func (u *Records) lookAndRun(who *Caller, c *Check, op state.Op) {
-	var room keyRoom
+	var room KeyRoom
 	var receipt state.Receipt
 	t, k := u.key(&room, c.Ledger.Group, who)
 	c.Out.Status = state.Retry
@@ -287,7 +295,7 @@ func (u *Records) lookAndRun(who *Caller, c *Check, op state.Op) {
 	}
 	// This head is newer than the decision's time, and so must not be judged by it.
 	c.word.Seen, c.Mark = state.Empty, receipt.Mark
-	u.free(&room)
+	u.Free(&room)
 }
 
 // crowded reports whether a Peek must ask the bound. A lock needs no word until a lockout starts.

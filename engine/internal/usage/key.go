@@ -13,27 +13,30 @@ import (
 // of the tenant, the subject and the labels' values, as far as the group is per each. All but
 // the last come after their lengths, so that no two keys run together.
 
-// keyRoom is where a key is built, so that it stays off the heap.
-type keyRoom struct {
+// KeyRoom is where a key is built, so that it stays off the heap.
+type KeyRoom struct {
 	short [96]byte
 	long  *[]byte
 }
 
 // key returns the key of who's record in g. It lasts until room is freed.
-func (u *Records) key(room *keyRoom, g *plan.Group, who *Caller) (*table.Table, table.Key) {
+func (u *Records) key(room *KeyRoom, g *plan.Group, who *Caller) (*table.Table, table.Key) {
 	if g.Prefix == "" {
 		return u.tenants, u.tenants.Key(who.Tenant)
 	}
 	return u.others, u.others.Key(u.keyText(room, g, who))
 }
 
-func (u *Records) keyText(room *keyRoom, g *plan.Group, who *Caller) string {
+func (u *Records) keyText(room *KeyRoom, g *plan.Group, who *Caller) string {
 	b, size := room.short[:0], len(g.Prefix)+2+len(who.Tenant)+len(who.Subject)
 	if len(g.Labels) > 0 {
 		size += 2*len(g.Labels) + len(who.Extras)
 	}
 	if size > cap(b) {
-		if room.long = u.longKey.Get().(*[]byte); cap(*room.long) < size {
+		if room.long == nil {
+			room.long = u.longKey.Get().(*[]byte)
+		}
+		if cap(*room.long) < size {
 			*room.long = make([]byte, 0, size)
 		}
 		b = *room.long
@@ -60,16 +63,29 @@ func (u *Records) keyText(room *keyRoom, g *plan.Group, who *Caller) string {
 // parts counts those of g's keys. A scope's number is how many it has.
 func parts(g *plan.Group) int { return int(g.Scope) + len(g.Labels) }
 
-func (u *Records) free(room *keyRoom) {
+// Free ends the use of a key.
+func (u *Records) Free(room *KeyRoom) {
 	if room.long != nil {
 		u.longKey.Put(room.long)
 	}
 }
 
+// KeyOf returns who's key in g, which lasts until room is used again or freed, and its hash.
+func (u *Records) KeyOf(room *KeyRoom, g *plan.Group, who *Caller) (string, uint64) {
+	switch {
+	case g.Prefix == "":
+		return who.Tenant, uint64(u.tenants.Key(who.Tenant).Hash())
+	case g.Single != nil:
+		return "", uint64(g.Single.Hash())
+	}
+	text := u.keyText(room, g, who)
+	return text, uint64(u.others.Key(text).Hash())
+}
+
 // Hash stands for who's key in a ledger.
 func (u *Records) Hash(l *plan.Ledger, who *Caller) uint64 {
-	var room keyRoom
-	defer u.free(&room)
+	var room KeyRoom
+	defer u.Free(&room)
 	return maphash.Comparable(u.seed, [...]uint64{maphash.String(u.seed, l.ID), maphash.String(u.seed, u.keyText(&room, l.Group, who))})
 }
 

@@ -97,6 +97,16 @@ func (u *Records) Prefetch(who *Caller) {
 	u.prefetch(u.Policy().Subjects, who)
 }
 
+// InForce reports whether c is how a tenant's requests are counted now.
+func (u *Records) InForce(tenant string, c *plan.Column) bool {
+	current, ok := u.Terms(tenant).Current(c)
+	if c.Ledger.Group.Scope == plan.Global {
+		current = u.Policy().Global.Layout(c.Ledger.Group).Find(c.Ledger)
+		ok = current != nil
+	}
+	return ok && current.Rule.Same(c.Rule)
+}
+
 // Terms returns a tenant's present terms.
 func (u *Records) Terms(tenant string) *plan.Terms { return u.findTerms(new(record), tenant) }
 
@@ -117,10 +127,10 @@ func (u *Records) prefetch(g *plan.Group, who *Caller) {
 	if g == nil {
 		return
 	}
-	var room keyRoom
+	var room KeyRoom
 	t, k := u.key(&room, g, who)
 	if a := t.Array(k); a != nil && a.Large() {
 		a.Prefetch(k)
 	}
-	u.free(&room)
+	u.Free(&room)
 }

@@ -56,7 +56,7 @@ func (u *Records) Export(each func(c *plan.Column, key []byte, usage []state.Ent
 func (u *Records) Import(who *Caller, key []byte, c plan.Column, now int64, usage []state.Entry) bool {
 	t := u.tenants
 	if prefix := c.Ledger.Group.Prefix; prefix != "" {
-		var room keyRoom
+		var room KeyRoom
 		t, key = u.others, append(append(room.short[:0], prefix...), key...)
 	}
 	k := t.Key(view.String(key))

@@ -101,7 +101,7 @@ func (s *Store) await(ctx context.Context, call *engine.Call) error {
 		wait, stop = context.WithDeadline(context.Background(), e.start.Add(limit))
 		defer stop()
 	}
-	if decides {
+	if decides || call.Op == engine.OpDraw {
 		e.wanted = wait
 	}
 	// The goroutine has its own copy of call, since it may outlast the wait.
@@ -129,6 +129,7 @@ func (s *Store) await(ctx context.Context, call *engine.Call) error {
 	if err == nil {
 		cancel()
 		copy(call.Checks, own.Checks)
+		call.Drawn, call.Lasts = own.Drawn, own.Lasts
 		for i, part := range own.Batch {
 			copy(call.Batch[i].Checks, part.Checks)
 		}

@@ -40,6 +40,8 @@ func (s *Store) perform(e *errand, call *engine.Call) (charged []engine.Check, e
 		return nil, s.runAll(e, reset, call, call.Checks)
 	case engine.OpCredit:
 		return nil, s.runAll(e, credit, call, call.Checks)
+	case engine.OpDraw:
+		return nil, s.runAll(e, draw, call, call.Checks)
 	case engine.OpPeekBatch:
 		return nil, s.peekBatch(e, call.Batch)
 	}

@@ -26,11 +26,16 @@ var (
 	inFlightLua string
 	//go:embed lua/main.lua
 	mainLua string
+	//go:embed lua/draw.lua
+	drawLua string
 )
 
 // scripts has one script for each set of kinds, because Lua builds every function of
 // a script anew in each call.
-type scripts [1 << kindCount]struct{ source, hash any }
+type scripts [2 * drawing]struct{ source, hash any }
+
+// drawing is in the set of a draw's script.
+const drawing = 1 << kindCount
 
 func newScripts() (all scripts) {
 	parts := [kindCount]string{bucket: bucketLua, window: windowLua, ring: ringLua, log: logLua, inFlight: inFlightLua}
@@ -47,7 +52,11 @@ func newScripts() (all scripts) {
 				source.WriteString(part)
 			}
 		}
-		source.WriteString(mainLua)
+		if set&drawing != 0 {
+			source.WriteString(drawLua)
+		} else {
+			source.WriteString(mainLua)
+		}
 		text := constants.Replace(source.String())
 		all[set].source, all[set].hash = text, redis.NewScript(text).Hash()
 	}
@@ -85,6 +94,9 @@ func (s *Store) newScript(o op, call *engine.Call, tag string, checks []engine.C
 		}
 		args, packed, set = append(args, s.key(tag, c, call.Subject)), appendCheck(packed, o, c, l), set|1<<l.kind
 	}
+	if o == draw {
+		packed, set = appendDraw(packed, call), set|drawing
+	}
 	args[1] = s.scripts[set].hash
 	return &script{op: o, call: call, checks: checks, set: set, args: append(args, packed), packed: packed}, nil
 }
@@ -116,6 +128,9 @@ func (s *Store) run(e *errand, o op, call *engine.Call, tag string, checks []eng
 
 // read answers sc's checks from its reply.
 func (s *Store) read(e *errand, sc *script) error {
+	if sc.op == draw {
+		return s.readDraw(e, sc.call, sc.reply)
+	}
 	if sc.op > charge {
 		return nil
 	}

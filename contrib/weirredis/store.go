@@ -90,6 +90,10 @@ func (s *Store) Do(ctx context.Context, call *engine.Call) error {
 		// Even one that fails may have run.
 		err = s.await(ctx, call)
 		s.spent.forget(call, call.Checks)
+	case engine.OpDraw:
+		if err = checkDraw(call); err == nil {
+			err = s.await(ctx, call)
+		}
 	case engine.OpSettle:
 		if len(call.Checks) > 0 && call.Checks[0].Cost < 0 {
 			s.spent.forget(call, call.Checks)
@@ -106,7 +110,8 @@ func (s *Store) Do(ctx context.Context, call *engine.Call) error {
 
 func (s *Store) validate(call *engine.Call) error {
 	call.Replicas = s.replicas
-	call.Features = engine.FeatureLabels | engine.FeatureProbe | engine.FeatureUsed | engine.FeatureCharge | engine.FeatureAdmin | engine.FeatureBatch
+	call.Features = engine.FeatureLabels | engine.FeatureProbe | engine.FeatureUsed | engine.FeatureCharge | engine.FeatureAdmin |
+		engine.FeatureBatch | engine.FeatureDraw
 	for i := range call.Checks {
 		if _, err := s.limitOf(&call.Checks[i], call.Now); err != nil {
 			return fmt.Errorf("limit %q: %w", call.Checks[i].Name, err)

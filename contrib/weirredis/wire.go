@@ -16,6 +16,8 @@ import (
 //	argument: op, time or -1, margin; for each key: kind, shadow and probe (a byte each), cost, n, 4 parameters, receipt
 //	reply:    for each key: retry, room, reset, receipt
 //	receipt:  3 numbers of the algorithm's own, and the n and first parameter that it had
+//
+// A draw's argument ends with its lot and hold, and its reply with the units drawn and how long they last.
 const (
 	numberSize  = 8
 	receiptSize = 5 * numberSize
@@ -38,6 +40,7 @@ const (
 	renew
 	credit
 	reset
+	draw
 )
 
 // A key outlives its usage by a margin, in milliseconds. Under WithClock it is wide,
@@ -92,21 +95,22 @@ func appendCheck(b []byte, o op, c *engine.Check, l limit) []byte {
 // tallies reports whether c is charged for every request that passes, room or not.
 func tallies(c *engine.Check) bool { return c.Shadow && c.Calendar != nil && !c.Probe }
 
+func numberAt(packed string, i int) float64 {
+	return math.Float64frombits(binary.LittleEndian.Uint64([]byte(packed[i*numberSize:][:numberSize])))
+}
+
 func readAnswer(answer string, c *engine.Check) {
-	number := func(i int) float64 {
-		return math.Float64frombits(binary.LittleEndian.Uint64([]byte(answer[i*numberSize:][:numberSize])))
-	}
 	wait := func(micros float64) time.Duration {
 		if micros >= never {
 			return weir.Never
 		}
 		return time.Duration(micros) * time.Microsecond
 	}
-	size, room := c.Burst, int64(min(max(number(1), -1<<62), most))
+	size, room := c.Burst, int64(min(max(numberAt(answer, 1), -1<<62), most))
 	if c.N == 0 {
 		size = 0
 	}
-	c.RetryAfter, c.Remaining, c.Used, c.ResetAfter = wait(number(0)), max(room, 0), size-room, wait(number(2))
+	c.RetryAfter, c.Remaining, c.Used, c.ResetAfter = wait(numberAt(answer, 0)), max(room, 0), size-room, wait(numberAt(answer, 2))
 	c.Allowed, c.Receipt = c.RetryAfter == 0, answer[answerSize-receiptSize:]
 	c.Charged = tallies(c)
 }

@@ -22,7 +22,7 @@ local function timeToDrain(whole, part, n, per)
 	return q + math.ceil((r + part) / n)
 end
 
-algorithms[1] = function(key, cost, n, per, size, leaky, _, at, x, y, thenN, thenPer)
+algorithms[1] = function(key, cost, n, per, size, leaky, hold, at, x, y, thenN, thenPer)
 	local now, whole, part, newest = clock, 0, 0, false
 	local old = redis.call('GET', key)
 	if old then
@@ -43,6 +43,14 @@ algorithms[1] = function(key, cost, n, per, size, leaky, _, at, x, y, thenN, the
 				local wait = timeToDrain(whole, part, n, per) + now - clock
 				redis.call('SET', key, struct.pack('<ddddd', now, whole, part, n, per), 'PX', expiry(wait))
 			end
+		end
+	end
+
+	if hold > 0 then
+		-- A draw may be spent as late as this, so it gets no use of what drains until then.
+		local q, r = muldiv(hold, n, per)
+		if whole < q or whole == q and part < r then
+			whole, part = q, r
 		end
 	end
 

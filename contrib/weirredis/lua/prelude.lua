@@ -1,4 +1,4 @@
--- A script is this file, the algorithms that its call needs, and main.lua.
+-- A script is this file, the algorithms that its call needs, and main.lua or draw.lua.
 --
 -- Every number is a whole double under 2^53, and times are Unix microseconds.
 -- Numbers cross the wire and rest in keys packed, since text would lose digits.

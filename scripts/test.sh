@@ -15,3 +15,4 @@ fi
 bash scripts/each-module.sh go test ${flags[@]+"${flags[@]}"} ./...
 # The race detector allocates, so the tests of memory run only without it.
 go test -run 'Allocate|Memory' . ./engine
+(cd contrib/weirredis && go test -run Allocate .)

@@ -3,7 +3,7 @@ EACH := bash scripts/each-module.sh
 # Where scripts/install-redis.sh may have put the server.
 export PATH := $(PATH):$(CURDIR)/bin/redis/bin
 
-.PHONY: test-386 cross portable-all api api-record check-install bench-load profile bench-guard bench bench-race bench-once test lint check format vet build portable soak mutants
+.PHONY: test-386 cross portable-all api api-record check-install bench-fleet bench-load profile bench-guard bench bench-race bench-once test lint check format vet build portable soak mutants
 .NOTPARALLEL:
 
 # Every test of every module, under the race detector.
@@ -69,6 +69,12 @@ bench:
 # wrk against the middleware for 10 s. Needs wrk. Not in CI.
 bench-load:
 	cd bench && go run ./cmd/load
+
+# Four processes with advances overload one limit on Redis for 10 s, and one is killed.
+# ARGS='-beside COMMIT' adds a replica built from that commit. Not in CI.
+bench-fleet:
+	@bash scripts/install-redis.sh
+	cd bench && go run ./cmd/fleet $(ARGS)
 
 # The parallel benchmarks under the race detector, on small tables. Not in CI.
 bench-race:

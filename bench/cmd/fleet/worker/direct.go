@@ -1,0 +1,8 @@
+//go:build direct
+
+package main
+
+import "github.com/weir/weir/engine"
+
+// options leaves out WithAdvance, which older commits lack.
+func options() []engine.Option { return nil }

@@ -9,6 +9,7 @@ import (
 	"github.com/weir/weir/engine/internal/advance"
 	"github.com/weir/weir/engine/internal/plan"
 	"github.com/weir/weir/engine/internal/usage"
+	"github.com/weir/weir/internal/clock"
 	"github.com/weir/weir/internal/state"
 )
 
@@ -29,7 +30,19 @@ func (e *Engine) keyOf(room *usage.KeyRoom, who *usage.Caller, c *plan.Column, l
 // judgeLocally answers the checks that it can from blocks, and marks them Local. It returns how
 // many are left for the store, which is 0 after a denial.
 func (e *Engine) judgeLocally(who *usage.Caller, checks []usage.Check, mode state.Mode, res *Result) (rest int) {
-	now, g := e.clock.Read(), &res.grant
+	now := e.clock.Read()
+	if len(checks) > 1 && e.stocks.Barred(who.Tenant, now.Steady) && e.judgeAt(now, who, checks, state.Peek, res) > 0 {
+		// It needs the store anyway, which then judges all its limits at once.
+		for i := range checks {
+			checks[i].Local, checks[i].Spared = false, checks[i].Local
+		}
+		return len(checks)
+	}
+	return e.judgeAt(now, who, checks, mode, res)
+}
+
+func (e *Engine) judgeAt(now clock.Reading, who *usage.Caller, checks []usage.Check, mode state.Mode, res *Result) (rest int) {
+	g := &res.grant
 	var denier *advance.Stock
 	var denials, deniedCost int64
 	rest, g.at = len(checks), now.Steady
@@ -38,7 +51,7 @@ func (e *Engine) judgeLocally(who *usage.Caller, checks []usage.Check, mode stat
 	// The global limits come last, so that a tenant over its own never holds their units.
 	for i := len(checks) - 1; i >= 0; i-- {
 		c := &checks[i]
-		if !advances(c) {
+		if c.Local = false; !advances(c) {
 			continue
 		}
 		k = e.keyOf(&room, who, c.Column, k)
@@ -88,10 +101,14 @@ func (e *Engine) judgeAhead(ctx context.Context, who *usage.Caller, checks []usa
 		return checks
 	}
 	rest := notLocal(checks, left)
+	barred := len(checks) > 1 && e.stocks.Barred(who.Tenant, res.grant.at)
 	res.Allowed = false
 	judged := e.judgeInStore(ctx, who, rest, mode, res)
 	if mode == state.Take && res.StoreErr == nil {
-		e.notice(who, rest, res.Allowed)
+		e.notice(who, rest, res.Allowed, !barred || e.allStocked(who, rest))
+		if !res.Allowed && (barred || left < len(checks)) {
+			e.stocks.Bar(who.Tenant)
+		}
 	}
 	if !res.Allowed {
 		e.undoBlocks(who, checks, &res.grant)
@@ -117,8 +134,20 @@ func notLocal(checks []usage.Check, n int) []usage.Check {
 	return rest
 }
 
+func (e *Engine) allStocked(who *usage.Caller, checks []usage.Check) bool {
+	var room usage.KeyRoom
+	defer e.records.Free(&room)
+	for i := range checks {
+		if c := &checks[i]; !advances(c) || e.stocks.Find(e.keyOf(&room, who, c.Column, advance.Key{})) == nil {
+			return false
+		}
+	}
+	return true
+}
+
 // notice learns from the store's answer to a Take which keys are busy, and which are short.
-func (e *Engine) notice(who *usage.Caller, checks []usage.Check, allowed bool) {
+// Only a request that could use blocks counts as demand for them.
+func (e *Engine) notice(who *usage.Caller, checks []usage.Check, allowed, usesBlocks bool) {
 	denials := 0
 	for i := range checks {
 		if !checks[i].Passed() && !checks[i].Limit.Shadow {
@@ -137,14 +166,14 @@ func (e *Engine) notice(who *usage.Caller, checks []usage.Check, allowed bool) {
 		if s == nil {
 			s = e.stocks.Notice(k, e.records.Hash(c.Ledger, who), c.Cost, func() advance.Source { return e.sourceOf(who, c) })
 		}
-		switch {
+		switch demand := usesBlocks && !c.Spared; {
 		case s == nil:
-		case allowed:
-			s.Granted(c.Cost)
-		default:
-			if e.stocks.Short(s, c.Cost, c.Out); denials == 1 {
+		case !allowed:
+			if e.stocks.Short(s, c.Cost, c.Out); denials == 1 && demand {
 				s.Denied(c.Cost)
 			}
+		case demand:
+			s.Granted(c.Cost)
 		}
 	}
 }

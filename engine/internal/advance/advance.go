@@ -7,6 +7,7 @@
 package advance
 
 import (
+	"hash/maphash"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -24,6 +25,8 @@ const (
 	minHold   = time.Millisecond
 	slots     = 1 << 12
 	maxStocks = 1 << 14
+	// barHolds is how long a bar lasts. A tenant can waste a key's two blocks once in that time.
+	barHolds = 100
 )
 
 // Key is one key of one limit.
@@ -52,11 +55,14 @@ type Drawn struct {
 type Stocks struct {
 	clock  *clock.Source
 	hold   time.Duration
+	seed   maphash.Seed
 	chains [slots]atomic.Pointer[Stock] // by Key.Hash, so that one record's limits are together
 	// recent counts requests to find the busy keys, in fixed memory:
 	//
 	//	| a key's tag: 32 bits | number of the half hold: 16 | count: 16 |
 	recent [slots]atomic.Uint64
+	// barred has, by a tenant's hash, until when it may not hold blocks' units while it asks the store.
+	barred [slots]atomic.Int64
 
 	mu      sync.Mutex // guards what follows, and the changes to chains
 	count   int
@@ -66,7 +72,7 @@ type Stocks struct {
 
 // New returns Stocks whose blocks last up to hold.
 func New(c *clock.Source, hold time.Duration) *Stocks {
-	return &Stocks{clock: c, hold: hold, closed: make(chan struct{})}
+	return &Stocks{clock: c, hold: hold, seed: maphash.MakeSeed(), closed: make(chan struct{})}
 }
 
 // Find returns k's Stock, or nil. One that was drawn under another rule is not k's.
@@ -124,6 +130,19 @@ func (a *Stocks) tally(id uint64, now int64) uint64 {
 		slot.Store(mine | 1)
 	}
 	return 0
+}
+
+// Bar is for a tenant that the store has denied. Its requests would hold units that others share
+// for a round trip each, and so could make a keeper draw block after block, only for them to lapse.
+func (a *Stocks) Bar(tenant string) {
+	a.barOf(tenant).Store(a.clock.Now() + barHolds*int64(a.hold))
+}
+
+// Barred reports whether tenant has been barred lately, or another with its hash.
+func (a *Stocks) Barred(tenant string, now int64) bool { return now < a.barOf(tenant).Load() }
+
+func (a *Stocks) barOf(tenant string) *atomic.Int64 {
+	return &a.barred[maphash.String(a.seed, tenant)%slots]
 }
 
 func (a *Stocks) remove(s *Stock) {

@@ -115,12 +115,14 @@ func (k *keeper) measure() bool {
 		most = max(most, k.size)
 	}
 	k.size, k.elapsed, k.spent, k.wasted = min(granted+denied, most), 0, -live, false
-	return requests >= busyRequests/2 || k.blocks[0].Load() != nil || k.blocks[1].Load() != nil
+	return requests >= busyRequests/2 || requests > 0 && k.blocks[1].Load() != nil
 }
 
 // restock draws a block, unless the newest has enough or the demand is too small for one.
 func (k *keeper) restock() {
 	lot := k.lot.Load()
+	// If there is no draw, this keeps each request of a flood from waking the keeper.
+	k.notBefore = k.all.clock.Now() + int64(k.hold/100)
 	if b := k.blocks[1].Load(); b != nil && b.left.Load() >= max(b.low.Load(), lot) {
 		return
 	}
@@ -150,7 +152,7 @@ func (k *keeper) restock() {
 		// It outlasts the wait for the next draw, whose answer replaces it.
 		k.notBefore = max(k.notBefore, now+int64(k.hold/2))
 		retryAt := max(after(now, int64(drawn.RetryAfter)), now+int64(k.hold/2))
-		k.shortage.Store(&shortage{drawn.Remaining + 1, now + int64(k.hold), retryAt, after(now, int64(drawn.ResetAfter))})
+		k.shortage.Store(&shortage{drawn.Remaining + 1, lot, now + int64(k.hold), retryAt, after(now, int64(drawn.ResetAfter))})
 	}
 }
 

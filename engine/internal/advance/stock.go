@@ -54,10 +54,10 @@ func (b *Block) Add(units int64) bool {
 	}
 }
 
-// shortage says that the store has no room for a cost, or for any larger one.
-type shortage struct{ cost, until, retryAt, resetAt int64 }
+// shortage says that the store has no room for a cost, or for any larger one. retryAt is for a lot.
+type shortage struct{ cost, lot, until, retryAt, resetAt int64 }
 
-// Stock is a busy key's blocks. Its methods take no lock, but for waking its keeper once for each draw.
+// Stock is a busy key's blocks. Its methods take no lock, but to wake its keeper when a draw may be due.
 type Stock struct {
 	key      Key
 	next     atomic.Pointer[Stock]
@@ -95,7 +95,11 @@ func (s *Stock) Take(now clock.Reading, cost int64, peek bool, out *state.Outcom
 	if short == nil || cost < short.cost || now.Steady >= short.until {
 		return nil, false
 	}
-	*out = state.Outcome{RetryAfter: max(state.Until(short.retryAt, now.Steady), int64(minHold)), ResetAfter: state.Until(short.resetAt, now.Steady)}
+	retryAt := short.retryAt
+	if cost < short.lot {
+		retryAt = min(retryAt, short.until)
+	}
+	*out = state.Outcome{RetryAfter: max(state.Until(retryAt, now.Steady), int64(minHold)), ResetAfter: state.Until(short.resetAt, now.Steady)}
 	if limit := &s.key.Rule.Spec; limit.N > 0 && cost > limit.Quota() {
 		out.Status, out.RetryAfter = state.TooCostly, state.Never
 	}
@@ -123,18 +127,20 @@ func (s *Stock) Granted(cost int64) {
 }
 
 // Denied counts a request that this limit alone has denied. Were others counted, a tenant over
-// its own limits could make a replica draw, and waste, what all tenants share.
+// its own limits could make a replica draw, and waste, what all tenants share. So could a cost
+// that the least block has no room for.
 func (s *Stock) Denied(cost int64) {
-	s.requests.Add(1)
-	s.denied.Add(min(cost, maxCounted))
-	s.ask(0)
+	if s.requests.Add(1); cost <= times(s.lot.Load(), busyRequests) {
+		s.denied.Add(min(cost, maxCounted))
+		s.ask(0)
+	}
 }
 
 // Short repeats a denial of the store's, until its wait or half a hold is over.
 func (a *Stocks) Short(s *Stock, cost int64, out state.Outcome) {
 	now := a.clock.Now()
 	wait := min(out.RetryAfter, int64(a.holdFor(s.key.Rule, now)/2))
-	s.shortage.Store(&shortage{cost, now + wait, after(now, out.RetryAfter), after(now, out.ResetAfter)})
+	s.shortage.Store(&shortage{cost, cost, now + wait, after(now, out.RetryAfter), after(now, out.ResetAfter)})
 }
 
 // Refilled is for a key that has got units back in the store.

@@ -22,6 +22,7 @@ type Check struct {
 	Probe   bool   // it needs room for its Cost, which is 1, but is not charged
 	Charged bool
 	Local   bool // it was answered from an advance
+	Spared  bool // an advance had room, but it went to the store
 	Raced   bool // the request had room, until another caller took it
 	gated   bool // the Gate passed it, and Out lacks its ResetAfter
 }

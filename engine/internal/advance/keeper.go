@@ -25,6 +25,7 @@ type keeper struct {
 	size      int64 // of the next block: the demand over half a hold
 	notBefore int64 // of the next draw
 	pause     time.Duration
+	stale     bool // the present ask came before notBefore
 	// When the newest block lapses with its window, a draw between then and edge might still
 	// fall in that window.
 	lapse, edge int64
@@ -50,10 +51,7 @@ func (k *keeper) run() {
 		if k.elapsed >= k.hold/2 && !k.measure() {
 			return
 		}
-		if k.asked.Load() && now.Steady >= k.nextDraw(now.Steady) {
-			k.asked.Store(false)
-			k.restock()
-		}
+		k.answer(now.Steady)
 		start, sleep := k.all.clock.Now(), k.sleep()
 		timer.Reset(sleep)
 		select {
@@ -66,6 +64,21 @@ func (k *keeper) run() {
 		case <-k.all.closed:
 			return
 		}
+	}
+}
+
+// answer draws, if it has been asked to and may. What a bucket does not spend is lost, so an
+// ask that had to wait must be made again: the demand may have moved to another replica.
+func (k *keeper) answer(now int64) {
+	switch {
+	case !k.asked.Load():
+	case now < k.nextDraw(now):
+		k.stale = k.key.Rule.Spec.Books()
+	default:
+		if k.asked.Store(false); !k.stale {
+			k.restock()
+		}
+		k.stale = false
 	}
 }
 
@@ -88,7 +101,7 @@ func (k *keeper) sleep() time.Duration {
 			until = min(until, b.until.Steady)
 		}
 	}
-	return max(time.Duration(until-now), k.hold/100)
+	return max(time.Duration(until-now), k.hold/500)
 }
 
 func (k *keeper) spentLive() (units int64) {
@@ -133,8 +146,12 @@ func (k *keeper) restock() {
 	if k.seal(0); k.all.isClosed() {
 		return
 	}
-	most -= most % lot
 	sent := k.all.clock.Read()
+	if left := k.lapse - sent.Steady; left > 0 && left < int64(k.hold/2) {
+		// What this window leaves no time to spend would only be kept from the other replicas.
+		most = max(int64(ratio.Ceil(uint64(most), uint64(left), uint64(k.hold/2))), times(lot, busyRequests))
+	}
+	most -= most % lot
 	drawn, err := k.source.Draw(most, lot, k.hold)
 	now := k.all.clock.Now()
 	if k.shortage.Store(nil); err != nil || time.Duration(now-sent.Steady) > k.hold*3/4 {
@@ -150,9 +167,16 @@ func (k *keeper) restock() {
 	}
 	if drawn.Units < most {
 		// It outlasts the wait for the next draw, whose answer replaces it.
-		k.notBefore = max(k.notBefore, now+int64(k.hold/2))
-		retryAt := max(after(now, int64(drawn.RetryAfter)), now+int64(k.hold/2))
-		k.shortage.Store(&shortage{drawn.Remaining + 1, lot, now + int64(k.hold), retryAt, after(now, int64(drawn.ResetAfter))})
+		wait := k.hold / 2
+		if !k.key.Rule.Spec.Books() {
+			// A window's room comes all at once.
+			wait = min(wait, max(drawn.RetryAfter, k.hold/20))
+		}
+		k.notBefore = max(k.notBefore, now+int64(wait))
+		k.shortage.Store(&shortage{
+			cost: drawn.Remaining + 1, lot: lot, until: now + int64(wait+k.hold/2), ofDraw: true,
+			retryAt: after(now, int64(max(drawn.RetryAfter, wait))), resetAt: after(now, int64(drawn.ResetAfter)),
+		})
 	}
 }
 

@@ -55,7 +55,10 @@ func (b *Block) Add(units int64) bool {
 }
 
 // shortage says that the store has no room for a cost, or for any larger one. retryAt is for a lot.
-type shortage struct{ cost, lot, until, retryAt, resetAt int64 }
+type shortage struct {
+	cost, lot, until, retryAt, resetAt int64
+	ofDraw                             bool // it lasts until the next one
+}
 
 // Stock is a busy key's blocks. Its methods take no lock, but to wake its keeper when a draw may be due.
 type Stock struct {
@@ -140,7 +143,15 @@ func (s *Stock) Denied(cost int64) {
 func (a *Stocks) Short(s *Stock, cost int64, out state.Outcome) {
 	now := a.clock.Now()
 	wait := min(out.RetryAfter, int64(a.holdFor(s.key.Rule, now)/2))
-	s.shortage.Store(&shortage{cost, cost, now + wait, after(now, out.RetryAfter), after(now, out.ResetAfter)})
+	short := shortage{cost: cost, lot: cost, until: now + wait, retryAt: after(now, out.RetryAfter), resetAt: after(now, out.ResetAfter)}
+	old := s.shortage.Load()
+	if old != nil && old.ofDraw && now < old.until {
+		// A fast bucket's wait is next to nothing. In place of a draw's, it would send the
+		// flood to the store, which would then never have enough for a block.
+		short = *old
+		short.cost = min(cost, old.cost)
+	}
+	s.shortage.CompareAndSwap(old, &short)
 }
 
 // Refilled is for a key that has got units back in the store.

@@ -55,11 +55,12 @@ const blockHold = 200 * time.Millisecond
 // drawer is a replica with advances.
 type drawer struct {
 	replica
+	now    *clock
 	grants atomic.Int64 // units
 }
 
-func newDrawer(t *testing.T, p *engine.Policy, opts ...engine.Option) *drawer {
-	e := &drawer{replica: newReplica(t, p, append(opts, engine.WithAdvance(blockHold))...)}
+func newDrawer(t *testing.T, p *engine.Policy, now *clock, opts ...engine.Option) *drawer {
+	e := &drawer{now: now, replica: newReplica(t, p, append(opts, engine.WithClock(now), engine.WithAdvance(blockHold))...)}
 	t.Cleanup(func() { assert.NoError(t, e.Close()) })
 	return e
 }
@@ -73,10 +74,11 @@ func (e *drawer) spend(r engine.Request) (res engine.Result, fromBlock bool) {
 	return res, res.Allowed && e.Stats().Local > local
 }
 
-// fromBlock keeps r's keys busy until blocks grant it.
+// fromBlock keeps r's keys busy until blocks grant it. Draws are spaced in time, so it moves the clock a little.
 func (e *drawer) fromBlock(r engine.Request) (res engine.Result) {
 	e.t.Helper()
 	eventually(e.t, "a block grants a request", func() (found bool) {
+		e.now.pass(blockHold / 100)
 		for i := 0; i < 8 && !found; i++ {
 			res, found = e.spend(r)
 		}
@@ -100,12 +102,13 @@ func TestAdvances(t *testing.T) {
 	})
 }
 
-// onOwnKeys gives a replica the keys that only t's share, and a clock.
-func onOwnKeys(t *testing.T, c redis.UniversalClient, now *clock) []engine.Option {
-	return []engine.Option{withStore(t, c, weirredis.WithPrefix(t.Name())), engine.WithClock(now)}
+// onOwnKeys is a store whose keys only t's replicas share.
+func onOwnKeys(t *testing.T, c redis.UniversalClient) engine.Option {
+	return withStore(t, c, weirredis.WithPrefix(t.Name()))
 }
 
-// The clock stands still in a round, so every grant's time is known. Draws go on across the steps.
+// Round 0 gets both drawers a block. The clock stands still in each of the others,
+// so every grant's time is known. Draws go on across the steps.
 func advancesNeverGoOver(t *testing.T, c redis.UniversalClient) {
 	const (
 		n, period  = 600, 2 * time.Second
@@ -132,19 +135,20 @@ func advancesNeverGoOver(t *testing.T, c redis.UniversalClient) {
 				}
 				now := newClock()
 				now.pass(toMidnight - period)
-				a, b, direct := newDrawer(t, p, onOwnKeys(t, c, now)...), newDrawer(t, p, onOwnKeys(t, c, now)...), newReplica(t, p, onOwnKeys(t, c, now)...)
+				start := now.Now()
+				a, b, direct := newDrawer(t, p, now, onOwnKeys(t, c)), newDrawer(t, p, now, onOwnKeys(t, c)), newReplica(t, p, onOwnKeys(t, c), engine.WithClock(now))
 				a.fromBlock(acme)
 				b.fromBlock(acme)
 				granted := make([]int, rounds)
 				granted[0] = int(a.grants.Load() + b.grants.Load())
-				for round := range rounds {
+				for round := 1; round < rounds; round++ {
+					now.pass(start.Add(time.Duration(round) * step).Sub(now.Now()))
 					// Light rounds leave units in blocks, for the floods to find.
-					calls := 10
+					calls := 5
 					if round%8 == 0 {
 						calls = n / 4
 					}
-					granted[round] += grantedTogether(calls, a.replica, a.replica, b.replica, b.replica, direct)
-					now.pass(step)
+					granted[round] = grantedTogether(calls, a.replica, a.replica, b.replica, b.replica, direct)
 				}
 				total := 0
 				for first := range rounds {
@@ -176,7 +180,7 @@ func grantedTogether(calls int, callers ...replica) int {
 func lateBlockAndBurstDoNotAddUp(t *testing.T, c redis.UniversalClient) {
 	const burst = 1000
 	p, now := plan(t, "name: a, limit: 2500/s burst=1000"), newClock()
-	e, direct := newDrawer(t, p, onOwnKeys(t, c, now)...), newReplica(t, p, onOwnKeys(t, c, now)...)
+	e, direct := newDrawer(t, p, now, onOwnKeys(t, c)), newReplica(t, p, onOwnKeys(t, c), engine.WithClock(now))
 	e.fromBlock(acme)
 	now.pass(blockHold * 9 / 10)
 	granted := direct.granted(acme, burst)
@@ -185,9 +189,10 @@ func lateBlockAndBurstDoNotAddUp(t *testing.T, c redis.UniversalClient) {
 
 func closeHandsBackAllButABucket(t *testing.T, c redis.UniversalClient) {
 	const n = 100_000
+	now := newClock()
 	p := plan(t, "name: a, limit: fixed-window 100000/h", "name: b, limit: sliding-window 100000/h", "name: c, limit: 100000/h")
 	p.Global = []engine.Rule{{Name: "site", Limit: "calendar 100000/day"}}
-	e, direct := newDrawer(t, p, onOwnKeys(t, c, newClock())...), newReplica(t, p, onOwnKeys(t, c, newClock())...)
+	e, direct := newDrawer(t, p, now, onOwnKeys(t, c)), newReplica(t, p, onOwnKeys(t, c), engine.WithClock(now))
 	eventually(t, "every limit has units in a block", func() bool {
 		e.fromBlock(acme)
 		return slices.Max(direct.left()) < n-e.grants.Load()
@@ -205,7 +210,7 @@ func closeHandsBackAllButABucket(t *testing.T, c redis.UniversalClient) {
 func correctionsOutliveTheirBlock(t *testing.T, c redis.UniversalClient) {
 	const n = 1_000_000
 	p, now := plan(t, "name: a, weighted: true, limit: calendar 1000000/day"), newClock()
-	e, direct := newDrawer(t, p, onOwnKeys(t, c, now)...), newReplica(t, p, onOwnKeys(t, c, now)...)
+	e, direct := newDrawer(t, p, now, onOwnKeys(t, c)), newReplica(t, p, onOwnKeys(t, c), engine.WithClock(now))
 	less, more, cancelled := e.fromBlock(costing(10)), e.fromBlock(costing(10)), e.fromBlock(costing(10))
 	used := e.grants.Load()
 	settles := func(what string) {
@@ -233,7 +238,7 @@ func TestAnOutageLeavesOnlyWhatWasPaidFor(t *testing.T) {
 	const n = 100_000
 	c := oneServer(t)
 	p, now, wire := plan(t, "name: a, limit: calendar 100000/day"), newClock(), newProxy(t, c.Options().Addr)
-	e := newDrawer(t, p, withStore(t, connect(t, wire.addr), weirredis.WithFailClosed()), engine.WithClock(now), engine.WithErrorHandler(func(error) {}))
+	e := newDrawer(t, p, now, withStore(t, connect(t, wire.addr), weirredis.WithFailClosed()), engine.WithErrorHandler(func(error) {}))
 	direct := newReplica(t, p, withStore(t, c), engine.WithClock(now))
 	e.fromBlock(acme) // the first unit of eight or more
 

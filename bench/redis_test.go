@@ -125,7 +125,7 @@ func BenchmarkRedis(b *testing.B) {
 			b.ReportMetric(float64(peer.took)/float64(weir.took), "x-redis_rate")
 		})
 	}
-	for _, callers := range []int{1, 16} {
+	for _, callers := range []int{1, 16, 64} {
 		run("1", callers, c, redisBucket)
 		run("1/ContextTimeoutEnabled", callers, advised, redisBucket)
 		run("3", callers, c, redisBucket, redisBucket, redisBucket)

@@ -75,7 +75,7 @@ func (s *Store) await(ctx context.Context, call *engine.Call) error {
 		lasts += probeTimeout
 	}
 	e, cancel := newErrand(ctx, lasts)
-	first := s.lanes.of(firstTag(call))
+	first := s.lanes.of(s.firstTag(call))
 	e.asking.Store(first)
 
 	// The client throws away a connection whose deadline passes, so only a call that is
@@ -159,8 +159,8 @@ func clone(call *engine.Call) *engine.Call {
 	return &own
 }
 
-func firstTag(call *engine.Call) string {
-	if _, tenant := split(call.Checks); len(tenant) == 0 {
+func (s *Store) firstTag(call *engine.Call) string {
+	if _, tenant := s.split(call.Checks); len(tenant) == 0 {
 		return globalTag
 	}
 	return tenantTag(call.Tenant)

@@ -43,7 +43,7 @@ func (s *Store) peekBatch(e *errand, calls []*engine.Call) error {
 	// Until something is sent, no server's silence explains a timeout.
 	e.asking.Store(nil)
 	for _, call := range calls {
-		global, tenant := split(call.Checks)
+		global, tenant := s.split(call.Checks)
 		if err := cmp.Or(add(call, tenantTag(call.Tenant), tenant), add(call, globalTag, global)); err != nil {
 			return err
 		}

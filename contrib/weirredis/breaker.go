@@ -75,12 +75,12 @@ func (l *lane) hear(began time.Time) {
 	l.open.Store(nil)
 }
 
-// ready reports whether a script is likely to go at once and be answered in time, even
+// ready reports whether a script is likely to go soon and be answered in time, even
 // on a new connection.
 func (l *lane) ready() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.trips < maxTrips && l.brisk && time.Since(l.replied) < time.Second
+	return l.trips < maxTrips && !l.all.crowd.present() && l.brisk && time.Since(l.replied) < time.Second
 }
 
 // silent reports whether an outage is why a call that began at start ran out of time.
@@ -111,7 +111,7 @@ func (l *lane) guard(e *errand, t trip, cmds []once) error {
 		// The client stays blocked past the timeout, which is when it has failed.
 		overdue = time.AfterFunc(l.all.timeout-time.Since(e.start), func() { l.failed(t.tag, e.start, errSilent) })
 	}
-	err := l.send(e, t.tenant, cmds)
+	err := l.send(e, t, cmds)
 	switch {
 	case errors.Is(err, errUnsent) && overdue != nil: // left to tell of a silence that lasts
 	case overdue != nil && !overdue.Stop():
@@ -162,10 +162,7 @@ func (l *lane) probe(key string) {
 		} else if answered(err) && l.open.Load() != nil {
 			l.hear(began)
 			l.era, l.trips = l.era+1, 0
-			if batch := l.queue.pop(); batch != nil {
-				l.trips++
-				go l.carry(l.era, batch)
-			}
+			l.dispatch()
 		}
 		again = !closed && l.open.Load() != nil
 		l.probing = again

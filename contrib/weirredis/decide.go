@@ -6,11 +6,17 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/weir/weir/engine"
 )
 
-// split divides checks by Cluster slot. The engine lists the global ones first.
-func split(checks []engine.Check) (global, tenant []engine.Check) {
+// split divides checks by Cluster slot. The engine lists the global ones first. On a single
+// server they go in the tenant's script.
+func (s *Store) split(checks []engine.Check) (global, tenant []engine.Check) {
+	if s.lanes.single.Load() {
+		return nil, checks
+	}
 	i := 0
 	for i < len(checks) && checks[i].Scope == engine.ScopeGlobal {
 		i++
@@ -22,6 +28,16 @@ func split(checks []engine.Check) (global, tenant []engine.Check) {
 // charged, even if it then failed. It calls e.refused as soon as call's checks hold a denial, which
 // must stand whatever follows: a fallback could let the request through.
 func (s *Store) perform(e *errand, call *engine.Call) (charged []engine.Check, err error) {
+	single := s.lanes.single.Load()
+	if charged, err = s.attempt(e, call); single && err != nil && redis.HasErrorPrefix(err, "CROSSSLOT") {
+		// The one address leads to a Cluster, which has run nothing.
+		s.lanes.single.Store(false)
+		return s.attempt(e, call)
+	}
+	return charged, err
+}
+
+func (s *Store) attempt(e *errand, call *engine.Call) (charged []engine.Check, err error) {
 	switch call.Op {
 	case engine.OpTake:
 		return s.take(e, call)
@@ -49,14 +65,14 @@ func (s *Store) perform(e *errand, call *engine.Call) (charged []engine.Check, e
 }
 
 func (s *Store) runAll(e *errand, o op, call *engine.Call, checks []engine.Check) error {
-	global, tenant := split(checks)
+	global, tenant := s.split(checks)
 	return errors.Join(s.run(e, o, call, tenantTag(call.Tenant), tenant), s.run(e, o, call, globalTag, global))
 }
 
 // take charges the tenant first, so that a tenant over its own limits never holds
 // global units, not even until an undo.
 func (s *Store) take(e *errand, call *engine.Call) (charged []engine.Check, err error) {
-	global, tenant := split(call.Checks)
+	global, tenant := s.split(call.Checks)
 	if len(global) > 0 && slices.ContainsFunc(tenant, func(c engine.Check) bool { return c.Watched }) {
 		return s.takeTenantLast(e, call)
 	}
@@ -80,7 +96,7 @@ func (s *Store) take(e *errand, call *engine.Call) (charged []engine.Check, err 
 // takeTenantLast is take for a tenant's limits where a charge that is undone could start a
 // lockout or hide an alert. It looks first, so that only a lost race holds global units.
 func (s *Store) takeTenantLast(e *errand, call *engine.Call) (charged []engine.Check, err error) {
-	global, tenant := split(call.Checks)
+	global, tenant := s.split(call.Checks)
 	// The look has its own checks, since an allowed one in call counts as charged.
 	tag, seen := tenantTag(call.Tenant), slices.Clone(tenant)
 	if err := s.run(e, look, call, tag, seen); err != nil {

@@ -114,7 +114,7 @@ type fleet struct {
 type member struct {
 	replica
 	proxy    *proxy
-	client   *redis.Client
+	client   redis.UniversalClient
 	failures atomic.Int64
 }
 
@@ -158,7 +158,10 @@ func (f *fleet) boot(m *member) {
 	fallback := map[string]weirredis.Option{
 		"closed": weirredis.WithFailClosed(), "open": weirredis.WithFailOpen(), "local": weirredis.WithLocalFallback(3),
 	}[f.fallback]
-	m.client = f.dial(&redis.Options{Addr: m.proxy.addr, PoolSize: pick(f.Rand, 2, 4, 8), ContextTimeoutEnabled: f.IntN(2) == 0})
+	c := f.dial(&redis.Options{Addr: m.proxy.addr, PoolSize: pick(f.Rand, 2, 4, 8), ContextTimeoutEnabled: f.IntN(2) == 0})
+	if m.client = c; f.IntN(3) == 0 {
+		m.client = ringOf(f.t, c)
+	}
 	m.replica = newReplica(f.t, f.policy, engine.WithErrorHandler(func(error) {}),
 		withStore(f.t, m.client, fallback, weirredis.WithTimeout(fleetTimeout), weirredis.WithLease(time.Hour)))
 }

@@ -47,10 +47,19 @@ func connect(t *testing.T, addr string) *redis.Client {
 }
 
 func oneServer(t *testing.T) *redis.Client {
-	// Calls take one path with this option, and another on a client from connect or a Cluster.
 	c := redis.NewClient(&redis.Options{Addr: redistest.Start(t).Addr, ContextTimeoutEnabled: true})
 	t.Cleanup(func() { _ = c.Close() })
 	return c
+}
+
+// ringOf returns a client of one server that keeps global limits in a script of their own.
+func ringOf(t *testing.T, c *redis.Client) *redis.Ring {
+	o := c.Options()
+	ring := redis.NewRing(&redis.RingOptions{
+		Addrs: map[string]string{"only": o.Addr}, PoolSize: o.PoolSize, ContextTimeoutEnabled: o.ContextTimeoutEnabled, HeartbeatFrequency: time.Hour,
+	})
+	t.Cleanup(func() { _ = ring.Close() })
+	return ring
 }
 
 // threeNodes starts a Cluster.

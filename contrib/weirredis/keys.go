@@ -16,6 +16,9 @@ const globalTag = "g"
 func tenantTag(tenant string) string { return "t" + url.QueryEscape(tenant) }
 
 func (s *Store) key(tag string, c *engine.Check, subject string) string {
+	if c.Scope == engine.ScopeGlobal {
+		tag = globalTag
+	}
 	key := s.prefix + ":" + layout + ":{" + tag + "}:" + c.ID
 	if c.Scope == engine.ScopeSubject {
 		key += ":" + url.QueryEscape(subject)

@@ -14,6 +14,9 @@ const (
 	// maxTrips bounds the round trips under way to one server. The backlog is then here,
 	// where it can be told from an outage, and not in the client's pool.
 	maxTrips = 16
+	// Past eagerTrips, a script waits to share the next trip, which costs both ends far less. After
+	// linger it gets a further one, so that slow connections or a distant server do not hold it up.
+	eagerTrips, linger = 2, time.Millisecond
 	// A shared pipeline has up to maxBatch jobs, and up to maxShare of one tenant's.
 	maxBatch, maxShare = 32, 8
 )
@@ -29,11 +32,15 @@ type lanes struct {
 	nodes sync.Map // of *lane, by address
 	// mapped is set once a Cluster client has its slots. Until then, asking it for a node blocks.
 	mapped atomic.Bool
+	// single is set while one script may have any keys. It is cleared for good if the server has slots.
+	single atomic.Bool
 }
 
 func newLanes(c redis.UniversalClient, o options) *lanes {
 	all := &lanes{client: c, prefix: o.prefix, timeout: o.timeout}
 	all.whole.all = all
+	_, single := c.(*redis.Client)
+	all.single.Store(single)
 	return all
 }
 
@@ -61,6 +68,18 @@ func (all *lanes) of(tag string) *lane {
 	return l.(*lane)
 }
 
+// clientFor returns a client that returns by e's deadline, if a caller is blocked in e.
+func (all *lanes) clientFor(e *errand) redis.UniversalClient {
+	c, ok := all.client.(*redis.Client)
+	if !ok || !e.inline || c.Options().ContextTimeoutEnabled {
+		return all.client
+	}
+	// The copy shares the pool, and has options of its own. One that was kept would miss later hooks.
+	c = c.WithTimeout(c.Options().ReadTimeout)
+	c.Options().ContextTimeoutEnabled = true
+	return c
+}
+
 // reached notes that the client has found a key's server.
 func (all *lanes) reached() {
 	if !all.mapped.Load() {
@@ -68,7 +87,7 @@ func (all *lanes) reached() {
 	}
 }
 
-// lane carries scripts to one server. A script goes at once if there is a trip to spare.
+// lane carries scripts to one server. A script goes at once if few trips are under way.
 // Otherwise it queues, and shares the next with others.
 type lane struct {
 	all  *lanes
@@ -77,25 +96,27 @@ type lane struct {
 	mu    sync.Mutex
 	queue queue
 	trips int
+	// lingered runs from when the queue was last empty.
+	lingered *time.Timer
 	// era rises when trips is reset, to write off those stuck on dead connections.
 	era int
 	health
 }
 
 // send makes one round trip, and returns the failure of cmds. If that is a timeout, they may still be in use.
-func (l *lane) send(e *errand, tenant string, cmds []once) error {
+func (l *lane) send(e *errand, t trip, cmds []once) error {
 	now := time.Now()
 	l.mu.Lock()
 	if l.asked.IsZero() {
 		l.asked = now
 	}
-	if l.trips < maxTrips {
+	if l.trips < eagerTrips {
 		l.trips++
 		era := l.era
 		l.mu.Unlock()
 		var err error
 		if len(cmds) == 1 {
-			err = l.all.client.Process(e, cmds[0])
+			err = l.all.clientFor(e).Process(e, cmds[0])
 		} else {
 			l.pipeline(e, &job{cmds: cmds})
 			err = failure(cmds)
@@ -105,7 +126,12 @@ func (l *lane) send(e *errand, tenant string, cmds []once) error {
 		}
 		return err
 	}
-	j := l.queue.push(tenant, cmds)
+	if l.lingered == nil {
+		l.lingered = time.AfterFunc(min(linger, l.all.timeout/10), l.hurry)
+	} else if l.queue.empty() {
+		l.lingered.Reset(min(linger, l.all.timeout/10))
+	}
+	j := l.queue.push(t, cmds)
 	l.mu.Unlock()
 
 	select {
@@ -126,14 +152,38 @@ func (l *lane) send(e *errand, tenant string, cmds []once) error {
 	return failure(cmds)
 }
 
+func (l *lane) hurry() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.dispatch()
+}
+
+// dispatch puts the queue on the trips that are to spare. The caller holds l.mu.
+func (l *lane) dispatch() {
+	for ; l.trips < maxTrips && !l.queue.empty(); l.trips++ {
+		go l.carry(l.era, l.queue.pop())
+	}
+}
+
 func (l *lane) pipeline(e *errand, jobs ...*job) {
 	pipe := l.all.client.Pipeline()
+	var calls []shared
 	for _, j := range jobs {
+		if j.shares && l.all.single.Load() {
+			calls = share(calls, j.cmds[0])
+			continue
+		}
 		for _, cmd := range j.cmds {
 			_ = pipe.Process(e, cmd) // only queues it
 		}
 	}
+	for i := range calls {
+		_ = pipe.Process(e, calls[i].join(e))
+	}
 	_, _ = pipe.Exec(e) // each command has its own error
+	for i := range calls {
+		calls[i].divide()
+	}
 }
 
 // failure returns an error of cmds, if any: for choice, one that is no reply.

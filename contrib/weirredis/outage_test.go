@@ -108,7 +108,7 @@ func TestDocumentedACL(t *testing.T) {
 	require.NoError(t, err)
 	acl := regexp.MustCompile(`(?m)^~weir:.*$`).Find(page)
 	require.NotEmpty(t, acl)
-	for _, name := range []string{"prelude", "main", "bucket", "window", "ring", "log", "inflight"} {
+	for _, name := range []string{"prelude", "main", "draw", "bucket", "window", "ring", "log", "inflight"} {
 		source, err := os.ReadFile("lua/" + name + ".lua")
 		require.NoError(t, err)
 		for _, call := range regexp.MustCompile(`redis\.p?call\('(\w+)'`).FindAllSubmatch(source, -1) {

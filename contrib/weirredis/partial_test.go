@@ -43,13 +43,13 @@ func withGlobal(p *engine.Policy, limit string) *engine.Policy {
 	return p
 }
 
-func eachKindOfClient(t *testing.T, test func(t *testing.T, c *redis.Client)) {
-	t.Run("default", func(t *testing.T) { test(t, connect(t, redistest.Start(t).Addr)) })
-	t.Run("ContextTimeoutEnabled", func(t *testing.T) { test(t, oneServer(t)) })
+func eachKindOfClient(t *testing.T, test func(t *testing.T, c *redis.Ring)) {
+	t.Run("default", func(t *testing.T) { test(t, ringOf(t, connect(t, redistest.Start(t).Addr))) })
+	t.Run("ContextTimeoutEnabled", func(t *testing.T) { test(t, ringOf(t, oneServer(t))) })
 }
 
 func TestDenialStandsWhenTheGlobalPeekStalls(t *testing.T) {
-	eachKindOfClient(t, func(t *testing.T, c *redis.Client) {
+	eachKindOfClient(t, func(t *testing.T, c *redis.Ring) {
 		c.AddHook(onScripts(func(ctx context.Context, key string, send func() error) error {
 			if strings.Contains(key, "{g}") {
 				<-ctx.Done()
@@ -62,7 +62,7 @@ func TestDenialStandsWhenTheGlobalPeekStalls(t *testing.T) {
 }
 
 func TestDenialStandsAndReturnsWhenTheUndoStalls(t *testing.T) {
-	eachKindOfClient(t, func(t *testing.T, c *redis.Client) {
+	eachKindOfClient(t, func(t *testing.T, c *redis.Ring) {
 		var scripts atomic.Int32
 		c.AddHook(onScripts(func(_ context.Context, _ string, send func() error) error {
 			if scripts.Add(1) == 3 {
@@ -79,7 +79,7 @@ func TestLocalDenialsDoNotDrainTheTenant(t *testing.T) {
 	c, p := oneServer(t), plan(t, tenAnHour)
 	direct := newReplica(t, p, withStore(t, connect(t, c.Options().Addr)))
 	require.NoError(t, c.Set(t.Context(), "weir:1:{g}:site:token-bucket:g", "junk", 0).Err())
-	e := newReplica(t, withGlobal(p, "4/h"), withStore(t, c, weirredis.WithLocalFallback(4)))
+	e := newReplica(t, withGlobal(p, "4/h"), withStore(t, ringOf(t, c), weirredis.WithLocalFallback(4)))
 	for i := range 8 {
 		res := e.try(acme)
 		require.Error(t, res.StoreErr)
@@ -89,8 +89,8 @@ func TestLocalDenialsDoNotDrainTheTenant(t *testing.T) {
 }
 
 func TestSlowTenantDoesNotShutOffTheGlobalLimits(t *testing.T) {
+	t.Parallel()
 	c, _ := threeNodes(t)
-	const calls = 12
 	var late sync.WaitGroup
 	var stalling atomic.Bool
 	c.AddHook(onScripts(func(ctx context.Context, key string, send func() error) error {
@@ -105,11 +105,14 @@ func TestSlowTenantDoesNotShutOffTheGlobalLimits(t *testing.T) {
 	e := newReplica(t, withGlobal(plan(t, "name: n, limit: 100/h"), "100/h"), withStore(t, c, weirredis.WithTimeout(2*time.Second)))
 	e.recovers()
 	stalling.Store(true)
-	for range calls {
-		late.Go(func() { _, _ = e.Take(t.Context(), acme) })
-		late.Add(1)
+	// Six failures would open the breaker. More than two at once would go in a pipeline, past the hook.
+	for range 3 {
+		for range 2 {
+			late.Add(1)
+			late.Go(func() { _, _ = e.Take(t.Context(), acme) })
+		}
+		late.Wait()
 	}
-	late.Wait()
 	stalling.Store(false)
 	assert.True(t, e.take(engine.Request{Tenant: "other"}).Allowed)
 }

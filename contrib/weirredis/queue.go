@@ -17,25 +17,28 @@ type line struct {
 }
 
 type job struct {
-	cmds  []once
-	done  chan struct{} // closed when cmds have their outcomes
-	line  *line         // nil once it has left
-	place *list.Element
+	cmds   []once
+	shares bool
+	done   chan struct{} // closed when cmds have their outcomes
+	line   *line         // nil once it has left
+	place  *list.Element
 }
 
-func (q *queue) push(tenant string, cmds []once) *job {
-	l := q.lines[tenant]
+func (q *queue) push(t trip, cmds []once) *job {
+	l := q.lines[t.tenant]
 	if l == nil {
 		if q.lines == nil {
 			q.lines = map[string]*line{}
 		}
-		l = &line{tenant: tenant}
-		q.lines[tenant], l.turn = l, q.turns.PushBack(l)
+		l = &line{tenant: t.tenant}
+		q.lines[t.tenant], l.turn = l, q.turns.PushBack(l)
 	}
-	j := &job{cmds: cmds, done: make(chan struct{}), line: l}
+	j := &job{cmds: cmds, shares: t.shares, done: make(chan struct{}), line: l}
 	j.place = l.jobs.PushBack(j)
 	return j
 }
+
+func (q *queue) empty() bool { return q.turns.Len() == 0 }
 
 // remove reports whether j was still waiting.
 func (q *queue) remove(j *job) bool {

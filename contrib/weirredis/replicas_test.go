@@ -75,9 +75,9 @@ func TestParallelGuessesGetFiveTriesAndALockout(t *testing.T) {
 }
 
 func TestGlobalDenialNeverChargesAWatchedLimit(t *testing.T) {
-	c := oneServer(t)
-	p := policy(t, strings.Replace(logins, "1000/h", "0/h", 1))
-	e, other := newReplica(t, p, withStore(t, c)), connect(t, c.Options().Addr)
+	other := oneServer(t)
+	c := ringOf(t, other)
+	e := newReplica(t, policy(t, strings.Replace(logins, "1000/h", "0/h", 1)), withStore(t, c))
 	scripts := 0
 	c.AddHook(onScripts(func(ctx context.Context, _ string, send func() error) error {
 		err := send()
@@ -90,7 +90,7 @@ func TestGlobalDenialNeverChargesAWatchedLimit(t *testing.T) {
 }
 
 func TestWatchedLimitHoldsWhileOnlyTheGlobalsFail(t *testing.T) {
-	c := oneServer(t)
+	c := ringOf(t, oneServer(t))
 	require.NoError(t, c.Set(t.Context(), "weir:1:{g}:site:fixed-window/3600000000000:g", "junk", 0).Err())
 	e := newReplica(t, policy(t, logins), withStore(t, c), engine.WithClock(newClock()))
 	for range 5 {

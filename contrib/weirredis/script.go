@@ -1,6 +1,7 @@
 package weirredis
 
 import (
+	"context"
 	_ "embed"
 	"fmt"
 	"strings"
@@ -69,7 +70,13 @@ type once struct{ *redis.Cmd }
 
 func (once) NoRetry() bool { return true }
 
-// script is one run of a script, on checks of a call that all belong to one tag.
+func newOnce(ctx context.Context, args []any) once {
+	cmd := once{redis.NewCmd(ctx, args...)}
+	cmd.SetFirstKeyPos(3)
+	return cmd
+}
+
+// script is one run of a script, on checks of a call that are all on one server.
 type script struct {
 	op     op
 	call   *engine.Call
@@ -101,7 +108,7 @@ func (s *Store) newScript(o op, call *engine.Call, tag string, checks []engine.C
 	return &script{op: o, call: call, checks: checks, set: set, args: append(args, packed), packed: packed}, nil
 }
 
-// run does o to the checks of call, which all belong to tag, in one script.
+// run does o to the checks of call, which all live where tag does, in one script.
 func (s *Store) run(e *errand, o op, call *engine.Call, tag string, checks []engine.Check) error {
 	if len(checks) == 0 {
 		return nil
@@ -112,6 +119,7 @@ func (s *Store) run(e *errand, o op, call *engine.Call, tag string, checks []eng
 	}
 	// A server that an earlier script left less than half the time is not to blame if it runs out.
 	t := trip{lane: s.lanes.of(tag), tenant: call.Tenant, tag: tag, blame: !e.asked || time.Since(e.start) < s.timeout/2}
+	t.shares = mayShare(o, checks)
 	if e.asked = true; t.blame {
 		e.asking.Store(t.lane)
 	} else if e.answered.Load() {
@@ -162,6 +170,7 @@ type trip struct {
 	tenant string // whose turn they wait for
 	tag    string // any that lives on the server
 	blame  bool   // running out of time is the server's failure
+	shares bool   // its one script may run in a call with others
 }
 
 // ask gets the replies of scripts, and uses up the slice. It sends a script again only if
@@ -170,8 +179,7 @@ func (s *Store) ask(e *errand, t trip, pending []*script) error {
 	for pause := time.Millisecond; ; {
 		cmds := make([]once, len(pending))
 		for i, sc := range pending {
-			cmds[i] = once{redis.NewCmd(e, sc.args...)}
-			cmds[i].SetFirstKeyPos(3)
+			cmds[i] = newOnce(e, sc.args)
 		}
 		if err := t.lane.guard(e, t, cmds); answered(err) {
 			e.answered.Store(true)
@@ -187,7 +195,7 @@ func (s *Store) ask(e *errand, t trip, pending []*script) error {
 				s.lanes.reached()
 				continue
 			case sc.args[0] == "evalsha" && redis.HasErrorPrefix(err, "NOSCRIPT"):
-				if !loading[sc.set] { // one loads it for those behind
+				if t.shares = false; !loading[sc.set] { // one loads it for those behind
 					loading[sc.set], sc.args = true, append([]any{"eval", s.scripts[sc.set].source}, sc.args[2:]...)
 				}
 			case turnedAway(err):

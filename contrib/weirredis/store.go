@@ -2,9 +2,9 @@
 // Valkey: one server, Sentinel or Cluster.
 //
 // It gives the answers of an engine in one process, to the microsecond. A request
-// costs one round trip for all its tenant's limits, and one or two more if there are global
-// ones. No call is charged twice. The price is that usage is only as safe as the
-// server's data: a failover or an eviction can forget some.
+// costs one round trip, and on a Cluster one or two more if it has global limits. No call is
+// charged twice. The price is that usage is only as safe as the server's data: a failover
+// or an eviction can forget some.
 package weirredis
 
 import (
@@ -29,8 +29,8 @@ type Store struct {
 	leases  leases
 	spent   spent
 	reports reports
-	// punctual is set if the client returns by a context's deadline, so that a call can
-	// stay on its caller's goroutine. By default go-redis does not.
+	// punctual is set if the client can be made to return by a context's deadline, so that a
+	// call can stay on its caller's goroutine.
 	punctual bool
 }
 
@@ -44,10 +44,10 @@ func NewStore(c redis.UniversalClient, opts ...Option) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("weirredis: %w", err)
 	}
-	single, _ := c.(*redis.Client)
+	_, single := c.(*redis.Client)
 	return &Store{
 		options: o, scripts: newScripts(), lanes: newLanes(c, o), spent: spent{seed: maphash.MakeSeed()},
-		punctual: single != nil && single.Options().ContextTimeoutEnabled,
+		punctual: single,
 	}, nil
 }
 

@@ -121,7 +121,7 @@ func TestKeysOfACallShareASlotAndNeverRunTogether(t *testing.T) {
 }
 
 func TestGlobalDenialUndoesTheTenant(t *testing.T) {
-	c := oneServer(t)
+	c := ringOf(t, oneServer(t))
 	for _, limit := range everyKind {
 		p := plan(t, "name: n, limit: "+limit)
 		p.Global = []engine.Rule{{Name: "site", Limit: "fixed-window 0/h"}}

@@ -18,6 +18,7 @@ import (
 //	receipt:  3 numbers of the algorithm's own, and the n and first parameter that it had
 //
 // A draw's argument ends with its lot and hold, and its reply with the units drawn and how long they last.
+// A shared call has an argument and a reply for each request.
 const (
 	numberSize  = 8
 	receiptSize = 5 * numberSize

@@ -176,15 +176,18 @@ func grantedTogether(calls int, callers ...replica) int {
 	return int(granted.Load())
 }
 
-// Were a block charged as a plain Take, it would have drained by the time it is spent.
+// Late in its hold, a block charged as a plain Take would have drained, or its window ended.
 func lateBlockAndBurstDoNotAddUp(t *testing.T, c redis.UniversalClient) {
-	const burst = 1000
-	p, now := plan(t, "name: a, limit: 2500/s burst=1000"), newClock()
-	e, direct := newDrawer(t, p, now, onOwnKeys(t, c)), newReplica(t, p, onOwnKeys(t, c), engine.WithClock(now))
-	e.fromBlock(acme)
-	now.pass(blockHold * 9 / 10)
-	granted := direct.granted(acme, burst)
-	assert.LessOrEqual(t, granted+e.granted(acme, burst), burst)
+	const burst = 500
+	for _, limit := range []string{"1250/s burst=500", "fixed-window 500/h", "calendar 500/day"} {
+		p, now := plan(t, "name: a, limit: "+limit), newClock()
+		now.pass(16*time.Hour - blockHold/2) // to just before midnight
+		e, direct := newDrawer(t, p, now, onOwnKeys(t, c)), newReplica(t, p, onOwnKeys(t, c), engine.WithClock(now))
+		e.fromBlock(acme)
+		now.pass(blockHold * 9 / 10)
+		granted := direct.granted(acme, burst)
+		assert.LessOrEqual(t, granted+e.granted(acme, 20), burst, limit)
+	}
 }
 
 func closeHandsBackAllButABucket(t *testing.T, c redis.UniversalClient) {

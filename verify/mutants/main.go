@@ -26,6 +26,9 @@ func interleavings(pattern string) check {
 
 // checks returns those that run m's file.
 func (m mutant) checks() []check {
+	if strings.HasPrefix(m.name, "advance: ") {
+		return []check{{"fleet", "verify", "./fleet", "-run", "Faults"}}
+	}
 	if strings.HasPrefix(m.file, "engine/") {
 		return []check{{"engine's tests", ".", "./engine", "-run", "."}, interleavings("Records")}
 	}

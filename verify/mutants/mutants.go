@@ -20,6 +20,7 @@ func delay(statement, later string) []edit {
 
 func mutants() []mutant {
 	const life, sliding, usage = "internal/table/life.go", "ring/sliding.go", "engine/internal/usage/"
+	const keeper, stock = "engine/internal/advance/keeper.go", "engine/internal/advance/stock.go"
 	return []mutant{
 		{"drop without rechecking", life, replace("dropped := w.retire(state.Dropped)",
 			"dropped := w.release(); if dropped { w.hold(); dropped = w.retire(state.Dropped) }")},
@@ -76,5 +77,18 @@ func mutants() []mutant {
 			"!(w.Idle(u.clock.Now()) && func() bool { w.Drop(r.account(c)); return true }())")},
 		{"record: credit without the lock", usage + "admin.go", replace("defer t.Lock(k).Unlock(k)", "")},
 		{"record: dropped log's key not claimed", usage + "change.go", replace("wasLive && !w.Live()", "wasLive && false")},
+
+		{"advance: no hold in the charge", "engine/advance.go", append(
+			before("err := s.e.do(context.Background(), call)", "if s.check.Rule.Spec.Books() { call.Hold = 0 }"),
+			before("return advance.Drawn{Units:", "if s.check.Rule.Spec.Books() { call.Lasts = hold }")...)},
+		{"advance: no hold in the store's charge", "verify/fleet/store_test.go", replace("v.debt = max(v.debt, v.n*int64(call.Hold))", "")},
+		{"advance: a block does not lapse", stock, replace("return now.Steady >= b.until.Steady || now.Wall >= b.until.Wall", "return false")},
+		{"advance: a block outlasts a machine's sleep", stock, replace(" || now.Wall >= b.until.Wall", "")},
+		{"advance: a block outlasts its window", keeper, replace("min(drawn.Lasts, k.hold)", "k.hold")},
+		{"advance: a hold counted from the reply", keeper, replace("k.add(drawn, sent, now)", "k.add(drawn, k.all.clock.Read(), now)")},
+		{"advance: no early end for drift", keeper, replace("lasts - (lasts+driftParts-1)/driftParts", "lasts")},
+		{"advance: handed back twice", keeper, after("k.source.HandBack(b.Receipt, left)", "k.source.HandBack(b.Receipt, left)")},
+		{"advance: a bucket's block handed back", keeper, replace("left > 0 && !k.key.Rule.Spec.Books()", "left > 0")},
+		{"advance: a denial keeps its blocks' units", "engine/advance.go", replace("e.undoBlocks(who, checks, &res.grant)", "")},
 	}
 }

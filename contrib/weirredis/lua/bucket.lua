@@ -30,7 +30,7 @@ algorithms[1] = function(key, cost, n, per, size, leaky, hold, at, x, y, thenN, 
 		since, whole, part, oldN, oldPer = struct.unpack('<ddddd', old)
 		newest = since == at and whole == x and part == y
 		-- An older time must not rewind the state, or a span would be credited twice.
-		now = math.max(now, since)
+		now = now > since and now or since
 		whole, part = drain(whole, part, now - since, oldN, oldPer)
 		if oldN ~= n or oldPer ~= per then
 			local q, r = muldiv(part, per, oldPer)
@@ -75,7 +75,7 @@ algorithms[1] = function(key, cost, n, per, size, leaky, hold, at, x, y, thenN, 
 		end
 		whole, part = drain(whole - q, part, r, 1, per)
 	elseif op == CHARGE or cost == 0 or owed + cost <= size and (leaky == 0 or owed == 0) then
-		whole = math.min(whole + cost, MOST)
+		whole = whole + cost < MOST and whole + cost or MOST
 	elseif cost > size then
 		retry = NEVER
 	else

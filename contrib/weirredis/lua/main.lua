@@ -13,13 +13,13 @@ local function apply(key, write, reset)
 	end
 end
 
--- decide answers one request, whose count keys come after skip others.
+-- decide answers one request, whose count keys come after skip others. writes is room for its changes.
 --
 -- A script has no rollback, so every limit is decided before any is charged. Only a SPEND
 -- without room, which nothing can refuse, is charged at once.
-local function decide(asked, packed, skip, count)
+local function decide(asked, packed, skip, count, writes)
 	op = (asked == LOOK or asked == SPEND) and TAKE or asked
-	local writes, resets, reply, passed = { false, false, false }, { 0, 0, 0 }, '', true
+	local reply, passed = '', true
 	for i = 1, count do
 		local kind, shadow, probe, cost, n, a, b, c, d, at, x, y, thenN, thenA = struct.unpack('<BBBddddddddddd', packed, 91 * i - 66)
 		local key, algorithm, write, retry, room, reset, _ = KEYS[skip + i], algorithms[kind + 1]
@@ -43,7 +43,7 @@ local function decide(asked, packed, skip, count)
 		elseif retry ~= 0 then
 			write = nil
 		end
-		writes[i], resets[i] = write or false, reset or 0
+		writes[2 * i - 1], writes[2 * i] = write or false, reset or 0
 		if retry and retry ~= 0 and shadow == 0 then
 			passed = false
 		end
@@ -52,21 +52,22 @@ local function decide(asked, packed, skip, count)
 
 	if asked == SPEND or passed and asked > LOOK then
 		for i = 1, count do
-			apply(KEYS[skip + i], writes[i], resets[i])
+			apply(KEYS[skip + i], writes[2 * i - 1], writes[2 * i])
 		end
 	end
 	return reply
 end
 
+local writes = { false, 0, false, 0, false, 0 } -- sized, so that it seldom grows
 if not ARGV[2] then
-	return decide(op, ARGV[1], 0, #KEYS)
+	return decide(op, ARGV[1], 0, #KEYS, writes)
 end
 
 -- The requests of a shared call have one op and time. An error is its own request's reply, in a list.
 local asked, skip, replies = op, 0, {}
 for i, packed in ipairs(ARGV) do
 	local count = (#packed - 24) / 91
-	local ok, reply = pcall(decide, asked, packed, skip, count)
+	local ok, reply = pcall(decide, asked, packed, skip, count, writes)
 	replies[i], skip = ok and reply or { type(reply) == 'table' and reply.err or tostring(reply) }, skip + count
 end
 return replies

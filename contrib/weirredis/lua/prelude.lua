@@ -19,14 +19,15 @@ end
 
 -- expiry is the PX of a key that counts for wait more.
 local function expiry(wait)
-	return string.format('%d', math.ceil(math.min(wait, NEVER) / 1000) + margin)
+	return string.format('%d', math.ceil((wait < NEVER and wait or NEVER) / 1000) + margin)
 end
 
 -- muldiv returns a*b/c and its remainder. Both are exact if the quotient is under 2^53.
 local function muldiv(a, b, c)
 	local product = a * b
 	if product < 2 ^ 53 then
-		return math.floor(product / c), product % c
+		local r = product % c
+		return (product - r) / c, r
 	end
 	local q, r, bq, br = 0, 0, math.floor(b / c), b % c
 	while a > 0 do

@@ -20,7 +20,8 @@ type Rule struct {
 	// Usage is kept under it.
 	Name string `json:"name" yaml:"name"`
 	// Limit is the text form of a weir.Limit other than a warm-up,
-	// "calendar n/day", "calendar n/week", "calendar n/month" or "in-flight n".
+	// "calendar n/day", "calendar n/week", "calendar n/month", the same with "paced" and an
+	// optional "ahead=15m", or "in-flight n".
 	Limit string `json:"limit" yaml:"limit"`
 	// Per is "tenant", which is the default, "subject", a label, or several of them joined
 	// by commas. A global limit may only be per labels.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/weir/weir/engine/internal/plan"
 	"github.com/weir/weir/engine/internal/usage"
+	"github.com/weir/weir/internal/spec"
 	"github.com/weir/weir/internal/state"
 )
 
@@ -24,7 +25,7 @@ func storeCheck(l *plan.Limit, column *plan.Column) Check {
 		Algorithm: s.Algorithm.String(), N: s.N, Burst: s.Quota(), Period: s.Period, Slots: int(s.Slots),
 	}
 	if cal := column.Rule.Calendar; cal != nil {
-		c.Calendar = cal.Bounds
+		c.Calendar, c.Ahead = cal.Bounds, s.Warmup
 	}
 	return c
 }
@@ -82,6 +83,11 @@ func (e *Engine) askStore(plans iter.Seq[*plan.Plan], tenants ...iter.Seq[*plan.
 	}
 	if len(call.Checks) == 0 {
 		return nil
+	}
+	for i := range call.Checks {
+		if c := &call.Checks[i]; c.Algorithm == spec.Paced.String() && e.features&FeaturePaced == 0 {
+			return fmt.Errorf("limit %q: %w", c.Name, e.needs(FeaturePaced, "paced limits"))
+		}
 	}
 	return e.store.Do(context.Background(), &call)
 }

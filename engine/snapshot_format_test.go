@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/weir/weir/engine/internal/snapshot"
+	"github.com/weir/weir/internal/frame"
 	"github.com/weir/weir/internal/state"
 )
 
@@ -312,7 +313,7 @@ func TestSnapshotLies(t *testing.T) {
 	} {
 		var err error
 		assert.Less(t, snapAllocated(func() { _, err = snapRead(t, snapEveryKind(), c.data) }), uint64(2<<20), c.cause)
-		require.ErrorIs(t, err, snapshot.ErrDamaged, c.cause)
+		require.ErrorIs(t, err, frame.ErrDamaged, c.cause)
 		require.ErrorContains(t, err, c.cause)
 	}
 

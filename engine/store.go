@@ -62,6 +62,7 @@ const (
 	FeatureAdmin                      // OpReset and OpCredit
 	FeatureBatch                      // OpPeekBatch
 	FeatureDraw                       // OpDraw
+	FeaturePaced                      // the algorithm "paced"
 )
 
 // Scope says who shares an allowance.
@@ -117,16 +118,18 @@ type Check struct {
 	Scope Scope
 	// Labels are values of any bytes, which divide the usage further. An ID always has as many.
 	Labels []string
-	// Algorithm is one of weir.Limit's, "calendar" or "in-flight". The other
+	// Algorithm is one of weir.Limit's, "calendar", "paced" or "in-flight". The other
 	// parameters are as weir.Limit's, where the algorithm has them.
 	Algorithm string
 	N, Burst  int64
 	Period    time.Duration
 	Slots     int
-	// Calendar returns the period that holds t, for a calendar limit.
+	// Calendar returns the period that holds t, for a calendar or paced limit.
 	Calendar func(t time.Time) (start, end time.Time)
-	Shadow   bool
-	Cost     int64
+	// Ahead is a paced limit's. It is negative for a hundredth of the period.
+	Ahead  time.Duration
+	Shadow bool
+	Cost   int64
 	// A Probe needs room for its Cost as any Check does, but is never charged. Its
 	// Remaining and ResetAfter are those of the balance.
 	Probe bool

@@ -66,6 +66,8 @@ func (f *fixed) add(count, units uint64) uint64 { return min(ratio.Add(count, un
 func (f *fixed) Shape() state.Shape { return state.Shape{} }
 func (f *fixed) Gate() *state.Gate  { return &f.gate }
 
+func (f *fixed) Count(mark uint64) uint64 { return mark % f.gate.Scale }
+
 func (f *fixed) Take(s state.State, seen uint64, now int64, op state.Op) (state.Outcome, state.Receipt) {
 	window, count := f.read(seen, now)
 	out, receipt := admit(int64(f.gate.Span), count, op), state.Receipt{At: now}

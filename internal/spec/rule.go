@@ -47,9 +47,14 @@ func (r *Rule) Window(now int64) time.Duration {
 // Fits reports whether r could have exported usage, with an entry for each unit if it grows.
 func (r *Rule) Fits(usage []state.Entry) bool {
 	k := r.Spec.kind()
-	return (len(usage) == 1 || k.spread) && !slices.ContainsFunc(usage, func(e state.Entry) bool {
+	return (len(usage) == 1+k.notes || k.spread) && !slices.ContainsFunc(usage, func(e state.Entry) bool {
 		return e.Den != 1 && !k.books || e.Num != 1 && r.Grows
 	})
+}
+
+// Units returns the sum of what r has exported, rounded up.
+func (r *Rule) Units(usage []state.Entry) int64 {
+	return state.Units(usage[min(r.Spec.kind().notes, len(usage)):])
 }
 
 // Cycle is where calendar periods start.

@@ -24,6 +24,7 @@ const (
 	WarmUp
 	Calendar
 	InFlight
+	Paced
 )
 
 // String returns the name in the text form.
@@ -33,8 +34,8 @@ func (a Algorithm) String() string { return kinds[a].name }
 type Spec struct {
 	N         int64
 	Period    time.Duration
-	Burst     int64 // or a leaky bucket's capacity
-	Warmup    time.Duration
+	Burst     int64         // or a leaky bucket's capacity
+	Warmup    time.Duration // or how far ahead a paced limit may run, which is negative by default
 	Slots     int32
 	Unit      calendar.Unit
 	Algorithm Algorithm
@@ -68,6 +69,8 @@ type kind struct {
 	books bool
 	// spread is set if its usage is a list of entries, not one amount.
 	spread bool
+	// notes is how many entries come before its usage, and are no units.
+	notes int
 	// tallies is set if its usage is simply what has passed, and so stays true past n.
 	tallies bool
 	// advances is set if units can be charged a little before they are spent.
@@ -107,6 +110,10 @@ var kinds = [...]kind{
 	InFlight: {name: "in-flight", use: InPolicy, per: perNothing,
 		rule: func(s Spec, _ time.Time, _ *calendar.Calendar) (state.Rule, error) {
 			return ring.Periodic(s.N, forever{})
+		}},
+	Paced: {name: "paced", use: InPolicy, per: perUnit, option: aheadOption(), notes: 2,
+		rule: func(s Spec, _ time.Time, cal *calendar.Calendar) (state.Rule, error) {
+			return ring.Paced(s.N, cal, s.Warmup)
 		}},
 }
 

@@ -30,7 +30,7 @@ func (s Spec) String() string {
 	case perUnit:
 		text += "/" + s.Unit.String()
 	}
-	if k.option.name != "" {
+	if k.option.name != "" && (s.Algorithm != Paced || s.Warmup >= 0) {
 		text += " " + k.option.name + "=" + k.option.format(s)
 	}
 	return text
@@ -75,6 +75,20 @@ func warmupOption() option {
 		format: func(s Spec) string { return formatDuration(s.Warmup) },
 		parse:  func(s *Spec, value string) (err error) { s.Warmup, err = ParseDuration("warmup", value); return err },
 		absent: func(*Spec) error { return errors.New("warm-up needs its length, such as warmup=5s") },
+	}
+}
+
+func aheadOption() option {
+	return option{
+		name:   "ahead",
+		format: func(s Spec) string { return formatDuration(s.Warmup) },
+		parse: func(s *Spec, value string) (err error) {
+			if s.Warmup, err = ParseDuration("ahead", value); s.Warmup < 0 {
+				return fmt.Errorf("ahead must not be negative, got %s", value)
+			}
+			return err
+		},
+		absent: func(s *Spec) error { s.Warmup = -1; return nil },
 	}
 }
 

@@ -72,6 +72,12 @@ type Packing interface {
 	Packed(n int64) Rule
 }
 
+// Counting is a Rule that keeps one count for each window.
+type Counting interface {
+	// Count returns the one that a charge left, from its Receipt's Mark.
+	Count(mark uint64) uint64
+}
+
 // Turn is a stretch of a key's queue, on a scale that its Rule chooses.
 type Turn struct{ From, To uint64 }
 

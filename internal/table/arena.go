@@ -13,6 +13,7 @@ type arena struct {
 	open         Place // the next free word
 	left         int   // after open, in its chunk
 	used, litter int   // words given out, and those of them that are needed no more
+	expected     int   // words that are known to be coming
 }
 
 // Place is where some words of an arena start. It is never 0.
@@ -33,7 +34,7 @@ const (
 
 // Alloc returns n words, zeroed, for an n under 1<<24. The shard must be locked.
 func (r *arena) Alloc(n int) Place {
-	size := min(max(r.used/8, minChunk), 1<<offsetBits-1)
+	size := min(max(r.used/8, r.expected-r.used, minChunk), 1<<offsetBits-1)
 	r.used += n
 	if n > r.left && n > size/4 {
 		return r.addChunk(n)

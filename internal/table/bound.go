@@ -26,6 +26,13 @@ func (b *Bound) Init(maxKeys int) {
 // Len returns the number of keys held.
 func (b *Bound) Len() int { return int(b.keys.Load()) }
 
+// Add counts keys and bytes that are not a Word's. A new key comes through Claim.
+func (b *Bound) Add(keys, bytes int64) {
+	if b.bytes.Add(bytes); keys != 0 {
+		b.keys.Add(keys)
+	}
+}
+
 // Max returns the most keys.
 func (b *Bound) Max() int64 { return b.maxKeys }
 
@@ -75,11 +82,15 @@ type Account struct {
 
 // Account returns b for the words of s.
 func (s Slot) Account(b *Bound) Account {
-	size := int64(s.Array.keyWords) * slotBytes
-	if s.Array.class == long {
-		size += int64(Extent(s.Array.words[s.at-2]).Len())
+	return Account{b, int64(s.Array.keyWords)*slotBytes + s.LongKeyLen()}
+}
+
+// LongKeyLen returns the bytes that s's key has in the arena.
+func (s Slot) LongKeyLen() int64 {
+	if s.Array.class != long {
+		return 0
 	}
-	return Account{b, size}
+	return int64(Extent(s.Array.words[s.at-2]).Len())
 }
 
 // weigh estimates the bytes that a live word holds, with its key.

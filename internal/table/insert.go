@@ -29,3 +29,26 @@ func (s Slot) Remove() { s.Array.live-- }
 // SweptAt returns the latest time at which a locked shard's keys were found idle. An absent
 // key may have had usage until then.
 func (sh *Shard) SweptAt() int64 { return sh.sweptAt }
+
+// Census counts keys that are about to be added, and the arena's words that they will need.
+type Census [classes][Shards]struct{ keys, words int }
+
+// Count adds one.
+func (c *Census) Count(k Key, words int) {
+	c[k.class()][k.Shard()].keys++
+	c[k.class()][k.Shard()].words += words
+}
+
+// Reserve makes the missing arrays for c's keys, large enough that adding them moves nothing.
+func (t *Table) Reserve(c *Census, first func() (Contents, int)) {
+	for sh := range t.EachShard {
+		for class := range class(classes) {
+			if n := c[class][sh.number]; n.keys > 0 && t.array(class, sh.number) == nil {
+				contents, width := first()
+				a := sh.newArray(class, contents, width, n.keys)
+				a.expected = n.words
+				sh.publish(class, a)
+			}
+		}
+	}
+}

@@ -53,7 +53,7 @@ func (a *Array) needsNext() bool {
 
 func (a *Array) begin(c Contents, width, extra int, takesNew bool) {
 	next := a.shard.newArray(a.class, c, width, a.live+extra)
-	next.takesNew, a.cursor = takesNew, 0
+	next.takesNew, next.expected, a.cursor = takesNew, a.used-a.litter, 0
 	// Set before any head says Moved, so that callers can always follow.
 	a.next.Store(next)
 }

@@ -28,6 +28,11 @@ func Bytes(words []uint64) []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(words))), len(words)*8)
 }
 
+// As returns the memory of words, as words of another type.
+func As[T ~uint64](words []uint64) []T {
+	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(words))), len(words))
+}
+
 // String returns b without copying it, so that a key can be built on the stack. b
 // must not change while the result is in use.
 func String(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }

@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+
+	"github.com/weir/weir/internal/frame"
 )
 
 // A temporary file's name is the snapshot's, this, and some digits. With one fixed
@@ -18,7 +20,7 @@ const tempInfix = ".tmp-"
 // File is the place of one engine's snapshot. It is not safe for concurrent use.
 type File struct {
 	path string
-	seen [checksumSize]byte // of the snapshot that was last read or written here
+	seen [frame.ChecksumSize]byte // of the snapshot that was last read or written here
 }
 
 // Open waits for the saves that are under way at path, passes the snapshot to read
@@ -42,7 +44,7 @@ func Open(path string, read func(from io.ReaderAt, size int64) error) (*File, er
 }
 
 // load returns the snapshot's checksum, or zeros.
-func (f *File) load(read func(io.ReaderAt, int64) error) (sum [checksumSize]byte, err error) {
+func (f *File) load(read func(io.ReaderAt, int64) error) (sum [frame.ChecksumSize]byte, err error) {
 	// Asked before opening, which on a pipe would block.
 	switch info, err := os.Stat(f.path); {
 	case errors.Is(err, fs.ErrNotExist):
@@ -61,7 +63,7 @@ func (f *File) load(read func(io.ReaderAt, int64) error) (sum [checksumSize]byte
 	if err != nil {
 		return sum, err
 	}
-	_, _ = file.ReadAt(sum[:], size-checksumSize) // a file that is too short has none
+	_, _ = file.ReadAt(sum[:], size-frame.ChecksumSize) // a file that is too short has none
 	return sum, read(file, size)
 }
 
@@ -107,10 +109,10 @@ func (f *File) Replace(write func(io.Writer) error) error {
 	if err != nil {
 		return err
 	}
-	var sum [checksumSize]byte
+	var sum [frame.ChecksumSize]byte
 	if err = write(temp); err == nil {
 		size, _ := temp.Seek(0, io.SeekCurrent)
-		_, err = temp.ReadAt(sum[:], size-checksumSize)
+		_, err = temp.ReadAt(sum[:], size-frame.ChecksumSize)
 	}
 	if err == nil {
 		err = errors.Join(temp.Sync(), f.checkUnchanged())
@@ -128,7 +130,7 @@ func (f *File) Replace(write func(io.Writer) error) error {
 
 func (f *File) checkUnchanged() error {
 	sum, err := f.load(func(io.ReaderAt, int64) error { return nil })
-	if err != nil || sum == f.seen || sum == [checksumSize]byte{} {
+	if err != nil || sum == f.seen || sum == [frame.ChecksumSize]byte{} {
 		return err
 	}
 	f.seen = sum

@@ -7,6 +7,7 @@ import (
 
 	"github.com/weir/weir/engine/internal/plan"
 	"github.com/weir/weir/engine/internal/usage"
+	"github.com/weir/weir/internal/frame"
 	"github.com/weir/weir/internal/spec"
 	"github.com/weir/weir/internal/state"
 	"github.com/weir/weir/internal/table"
@@ -46,13 +47,13 @@ func (r *restorer) begin(base time.Time) {
 // addTenant sets or deletes a tenant again, unless the policy's entry for it has changed.
 func (r *restorer) addTenant(id string, set, listed int) error {
 	if len(id) > table.MaxKeyLen {
-		return Damaged("a tenant's id is %d bytes long", len(id))
+		return frame.Damaged("a tenant's id is %d bytes long", len(id))
 	}
 	old := r.records.Terms(id)
 	listing, settings, origin := old.Listed(), plan.Settings{}, plan.ByDefault
 	switch {
 	case old.Origin == plan.BySetTenant || old.Listing != nil:
-		return Damaged("the tenant %q is repeated", id)
+		return frame.Damaged("the tenant %q is repeated", id)
 	case listing != nil && (listed == 0 || !listing.Settings().Equal(r.settings[listed-1])):
 		return nil
 	case set != 0:
@@ -77,13 +78,13 @@ func (r *restorer) addKey(key []byte, number int, entries []state.Entry) error {
 	}
 	who, ok := usage.Whose(r.ledger.Group, key)
 	if !ok || !a.rule.Fits(entries) {
-		return Damaged("a key or its usage does not suit the limit %s", r.ledgerID)
+		return frame.Damaged("a key or its usage does not suit the limit %s", r.ledgerID)
 	}
 	if entries = r.age(a.rule, entries); len(entries) == 0 || a.rule.Spec.Holds() {
 		return nil
 	}
 	if !r.records.Import(&who, key, plan.Column{Ledger: r.ledger, Rule: a.rule}, r.now, entries) {
-		return Damaged("a key of the limit %s is repeated", r.ledgerID)
+		return frame.Damaged("a key of the limit %s is repeated", r.ledgerID)
 	}
 	return nil
 }
@@ -100,7 +101,7 @@ func (r *restorer) resolve(a *savedAllowance) (err error) {
 	}
 	if a.ledger = r.ledger; r.ledger == nil || a.rule.Calendar != nil && a.BillingDay == 0 {
 		r.ledger = nil
-		return Damaged("the allowance %q does not suit the limit %s", a.Limit, r.ledgerID)
+		return frame.Damaged("the allowance %q does not suit the limit %s", a.Limit, r.ledgerID)
 	}
 	return nil
 }

@@ -87,7 +87,7 @@ func (s *saver) addKey(c *plan.Column, key []byte, usage []state.Entry) {
 func (s *saver) endShard() error {
 	for ledger, keys := range s.keys {
 		s.Ledger(ledger.ID)
-		s.buf = append(s.buf, *keys...)
+		s.Buf = append(s.Buf, *keys...)
 	}
 	clear(s.keys)
 	return s.Spill()

@@ -42,7 +42,7 @@ func (u *Records) Charge(who *Caller, checks []Check) (full *Check, now int64) {
 
 // Used returns the units that count in who's word of a ledger, debt included.
 func (u *Records) Used(who *Caller, l *plan.Ledger) (used int64) {
-	u.withWord(who, l, func(_ *record, w table.Word, _ *plan.Column) { used = state.Units(w.Export(nil)) })
+	u.withWord(who, l, func(_ *record, w table.Word, _ *plan.Column) { used = w.Rule.Units(w.Export(nil)) })
 	return used
 }
 

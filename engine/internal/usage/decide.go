@@ -176,7 +176,7 @@ func (u *Records) peek(who *Caller, c *Check, now int64) {
 // tally sets Used after a charge, while Mark is still under the rule that judged.
 func (c *Check) tally() {
 	if len(c.Limit.AlertAt) > 0 && c.Charged {
-		c.Used = int64(c.Mark % c.word.Rule.Gate.Scale)
+		c.Used = int64(c.word.Rule.Rule.(state.Counting).Count(c.Mark))
 	}
 }
 

@@ -1,0 +1,66 @@
+package freqcap
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/weir/weir"
+)
+
+// Option configures a Capper.
+type Option func(*options) error
+
+type options struct {
+	clock     weir.Clock
+	maxUsers  int
+	retention seconds // forever without one
+}
+
+func newOptions(opts []Option) (options, error) {
+	o := options{retention: forever}
+	for _, opt := range opts {
+		if opt == nil {
+			continue
+		}
+		if err := opt(&o); err != nil {
+			return o, err
+		}
+	}
+	return o, nil
+}
+
+// WithClock sets the source of time, as weir.WithClock does.
+func WithClock(c weir.Clock) Option {
+	return func(o *options) error {
+		// Package weir knows which clocks it cannot use.
+		if _, err := weir.NewSingle(weir.FixedWindow(0, time.Second), weir.WithClock(c)); err != nil {
+			return errors.Unwrap(err)
+		}
+		o.clock = c
+		return nil
+	}
+}
+
+// WithMaxUsers bounds the users held at once. The default is 1<<24 users or about 2 GiB. At the
+// bound, a new user is refused every item that has a cap on it or above it.
+func WithMaxUsers(n int) Option {
+	return func(o *options) error {
+		if o.maxUsers = n; n < 1 {
+			return fmt.Errorf("WithMaxUsers needs at least 1 user, got %d", n)
+		}
+		return nil
+	}
+}
+
+// WithRetention forgets a user who has had no impression for d, whatever the caps. So make it
+// no shorter than the longest Per. Without it, a lifetime cap holds its users for good.
+func WithRetention(d time.Duration) Option {
+	return func(o *options) error {
+		if d <= 0 {
+			return fmt.Errorf("WithRetention needs a positive time, got %v", d)
+		}
+		o.retention = seconds(min((d-1)/time.Second+1, forever))
+		return nil
+	}
+}

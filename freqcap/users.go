@@ -1,0 +1,233 @@
+package freqcap
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/internal/clock"
+	"github.com/weir/weir/internal/table"
+)
+
+const (
+	originSecond = 1 << 30
+	// maxAhead is how far another machine's clock may be ahead.
+	maxAhead = 24 * 60 * 60
+	// Numbers are reused once this many more are of items that are gone than are in use.
+	spareNumbers = 1024
+)
+
+// users is the part of a Capper that does not depend on the key's type.
+type users struct {
+	table     *table.Table
+	clock     *clock.Source
+	catalogue atomic.Pointer[catalogue] // a writer loads it under its shard's lock
+	retention seconds
+
+	updating sync.Mutex // guards numbers
+	numbers  numbering
+
+	_     [64]byte // new users write what follows, and every call reads what precedes
+	bound table.Bound
+}
+
+func (u *users) init(o options) {
+	u.clock, u.retention, u.numbers.byID = clock.New(o.clock), o.retention, map[uint64]number{}
+	u.table = table.New(u.clock, table.Shards)
+	u.bound.Init(o.maxUsers)
+}
+
+// second returns the one that holds a time of the clock's.
+func (u *users) second(now int64) seconds {
+	wall := u.clock.Wall()
+	return originSecond + seconds((now+wall.Ahead(now)+int64(wall.Origin().Nanosecond()))/1e9)
+}
+
+// unixZero is the Unix time of second 0.
+func (u *users) unixZero() int64 { return u.clock.Wall().Origin().Unix() - originSecond }
+
+// roundUp returns the time of an impression's stamp.
+func (u *users) roundUp(t time.Time) seconds {
+	return seconds(min(max(t.Add(time.Second-1).Unix()-u.unixZero(), 1), forever))
+}
+
+func (u *users) update(items []Item) error {
+	places, err := checkItems(items)
+	if err != nil {
+		return err
+	}
+	u.updating.Lock()
+	defer u.updating.Unlock()
+	u.catalogue.Store(newCatalogue(items, &u.numbers))
+	if len(u.numbers.byID) > 2*len(items)+spareNumbers {
+		// After it, no record has the number of an item that is gone.
+		u.table.Sweep()
+		maps.DeleteFunc(u.numbers.byID, func(id uint64, n number) bool {
+			_, listed := places[id]
+			if !listed {
+				u.numbers.free = append(u.numbers.free, n)
+			}
+			return !listed
+		})
+	}
+	return nil
+}
+
+// read returns a user's record, with the catalogue that its numbers are of.
+func (u *users) read(user string) (r record, held bool, c *catalogue, now seconds) {
+	k := u.table.Key(user)
+	if a := u.table.Array(k); a != nil && a.Large() {
+		a.Prefetch(k)
+	}
+	for now = u.second(u.clock.Now()); ; {
+		c = u.catalogue.Load()
+		if s := u.table.Find(k); u.catalogue.Load() == c {
+			return u.retained(recordOf(s), now), s.Live(), c, now
+		}
+	}
+}
+
+func (u *users) filter(user string, candidates []uint64, ok []bool) {
+	if ok = ok[:len(candidates)]; len(user) > table.MaxKeyLen {
+		clear(ok)
+		return
+	}
+	r, held, c, now := u.read(user)
+	var room tallyRoom
+	t, large := c.tally(r, now, &room)
+	defer freeTally(large)
+	var suspect [tags]uint8
+	for i, found := 0, 0; found < t.capped; i++ {
+		if t.counts[i].capped {
+			suspect[tagOf(t.counts[i].item)], suspect[moreTags] = 1, 1
+			found++
+		}
+	}
+	for i, id := range candidates {
+		place := c.place(id)
+		e := &c.entries[place]
+		ok[i] = e.id == id && id != 0
+		if suspect[e.tags[0]%tags]|suspect[e.tags[1]%tags]|suspect[e.tags[2]%tags]|suspect[e.tags[3]%tags] != 0 && t.blocks(c, c.numbers[place]) {
+			ok[i] = false
+		}
+	}
+	if u.lacksRoom(r, held, c, now) {
+		for i, id := range candidates {
+			ok[i] = ok[i] && c.items[c.number(id)].keep == 0
+		}
+	}
+}
+
+// lacksRoom reports whether a user can be given no impression that counts.
+func (u *users) lacksRoom(r record, held bool, c *catalogue, now seconds) bool {
+	if !held {
+		// Or callers that ask before they take would be shut out of a table of idle users for good.
+		return u.bound.Full(0) && (!u.table.FindRoom() || u.bound.Full(0))
+	}
+	return len(r) >= maxImpressions && !slices.ContainsFunc(r, func(s stamp) bool { return !c.counts(s, now) })
+}
+
+func (u *users) capped(user string, dst []uint64) []uint64 {
+	if len(user) > table.MaxKeyLen {
+		return dst
+	}
+	r, _, c, now := u.read(user)
+	var room tallyRoom
+	t, large := c.tally(r, now, &room)
+	defer freeTally(large)
+	for _, count := range t.counts {
+		if count.capped {
+			dst = append(dst, c.items[count.item].id)
+		}
+	}
+	return dst
+}
+
+// write runs f under the user's shard's lock. If f reports that there was no room, it looks for
+// some and runs f once more.
+func (u *users) write(user string, f func(sh *table.Shard, k table.Key, c *catalogue, now int64) (room bool)) {
+	k := u.table.Key(user)
+	var now int64
+	try := func() bool {
+		sh := u.table.Lock(k)
+		defer sh.Unlock(k)
+		now = u.clock.Now()
+		return f(sh, k, u.catalogue.Load(), now)
+	}
+	if !try() && u.table.FindRoom() {
+		try()
+	}
+	u.table.Tend(now)
+}
+
+func (u *users) take(user string, id uint64) (i Impression, ok bool) {
+	if len(user) > table.MaxKeyLen {
+		return i, false
+	}
+	u.write(user, func(sh *table.Shard, k table.Key, c *catalogue, now int64) bool {
+		n, second := c.number(id), u.second(now)
+		var room tallyRoom
+		t, large := c.tally(u.retained(recordOf(u.table.Find(k)), second), second, &room)
+		defer freeTally(large)
+		if n == 0 || t.blocks(c, n) {
+			return true
+		}
+		at := u.clock.Wall().Time(now)
+		if ok = u.add(sh, k, c, second, 0, newStamp(u.roundUp(at), n)); ok {
+			i = Impression{id, at}
+		}
+		return ok
+	})
+	return i, ok
+}
+
+func (u *users) record(user string, i Impression) (err error) {
+	if len(user) > table.MaxKeyLen {
+		return fmt.Errorf("the user has %d bytes: %w", len(user), weir.ErrInvalid)
+	}
+	u.write(user, func(sh *table.Shard, k table.Key, c *catalogue, now int64) bool {
+		switch n, second, at := c.number(i.ID), u.second(now), u.roundUp(i.At); {
+		case n == 0:
+			err = fmt.Errorf("there is no item %d: %w", i.ID, weir.ErrInvalid)
+		case i.At.IsZero() && at == 1 || at > second+maxAhead:
+			err = fmt.Errorf("the impression's time is %v, and the clock's %v: %w", i.At, u.clock.Wall().Time(now), weir.ErrInvalid)
+		case !u.add(sh, k, c, second, 0, newStamp(at, n)):
+			err = fmt.Errorf("there is no room for another user, or for more of this one's impressions: %w", weir.ErrTableFull)
+			return false
+		default:
+			err = nil
+		}
+		return true
+	})
+	return err
+}
+
+func (u *users) undo(user string, i Impression) {
+	u.edit(user, func(r record, c *catalogue) record {
+		n := c.number(i.ID)
+		at := slices.Index(r, newStamp(u.roundUp(i.At), n))
+		if n == 0 || at < 0 {
+			return r
+		}
+		return slices.Concat(r[:at], r[at+1:])
+	})
+}
+
+func (u *users) forget(user string) { u.edit(user, func(record, *catalogue) record { return nil }) }
+
+// edit gives a user who is held the record that f returns, if that is shorter.
+func (u *users) edit(user string, f func(record, *catalogue) record) {
+	if len(user) > table.MaxKeyLen {
+		return
+	}
+	k := u.table.Key(user)
+	defer u.table.Lock(k).Unlock(k)
+	s := u.table.Find(k)
+	if r := f(recordOf(s), u.catalogue.Load()); len(r) < len(recordOf(s)) {
+		u.rewrite(s, r)
+	}
+}

@@ -64,14 +64,17 @@ func heapAndGC() (live uint64, least time.Duration) {
 	return stats.HeapAlloc, least
 }
 
-// filledCapper gives impressions a round at a time, as traffic would.
+// filledCapper gives impressions in rounds, so that many users' records grow at once.
 func filledCapper(tb testing.TB, users, impressions int) *freqcap.Capper[uint64] {
 	c, err := freqcap.New[uint64](adCatalogue())
 	require.NoError(tb, err)
-	for n := range impressions {
-		for user := range uint64(users) {
-			if err := c.Record(user, freqcap.Impression{ID: shown(user, n), At: time.Now()}); err != nil {
-				tb.Fatal(err)
+	const crowd = 2000
+	for first, now := 0, time.Now(); first < users; first += crowd {
+		for n := range impressions {
+			for user := uint64(first); user < uint64(min(first+crowd, users)); user++ {
+				if err := c.Record(user, freqcap.Impression{ID: shown(user, n), At: now}); err != nil {
+					tb.Fatal(err)
+				}
 			}
 		}
 	}

@@ -18,8 +18,11 @@ func tagOf(n number) uint16 { return uint16(2 + n%(tags-2)) }
 
 type entry struct {
 	id   uint64
-	tags [4]uint16 // of those that have caps, of the item and its ancestors
+	tags tagSet
 }
+
+// tagSet has the tags of those that have caps, of an item and its ancestors.
+type tagSet [4]uint16
 
 func (e *entry) addTag(n number) {
 	if i := slices.Index(e.tags[:], noTag); i >= 0 {

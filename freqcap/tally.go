@@ -7,8 +7,9 @@ import (
 
 // tally counts one user's impressions by item, in an open hash table.
 type tally struct {
-	counts []count
-	capped int
+	counts   []count
+	suspects *[tags]uint8 // 1 for the tags of the capped items
+	capped   int
 }
 
 type count struct {
@@ -18,15 +19,19 @@ type count struct {
 }
 
 // tallyRoom is enough for most users, and small enough to clear on each call.
-type tallyRoom [256]count
+type tallyRoom struct {
+	counts   [256]count
+	suspects [tags]uint8
+}
 
 var largeTallies = sync.Pool{New: func() any { return new([]count) }}
 
 // tally finds the items that a record has capped. The caller must pass large to freeTally.
 func (c *catalogue) tally(r record, now seconds, room *tallyRoom) (t tally, large *[]count) {
+	t.suspects = &room.suspects
 	// At most half of it is used, so that probes are short and end.
-	if size := 2 * min(len(r)*c.levels, len(c.links)); size <= len(room) {
-		t.counts = room[:]
+	if size := 2 * min(len(r)*c.levels, len(c.links)); size <= len(room.counts) {
+		t.counts = room.counts[:]
 	} else {
 		size = 1 << bits.Len(uint(size))
 		large = largeTallies.Get().(*[]count)
@@ -45,7 +50,7 @@ func (c *catalogue) tally(r record, now seconds, room *tallyRoom) (t tally, larg
 			}
 			own := t.find(n)
 			if own.item, own.n = n, min(own.n+1, maxN+1); own.n >= least && !own.capped && c.items[n].reached(own.n, r[i].at(), now) {
-				own.capped = true
+				own.capped, t.suspects[tagOf(n)], t.suspects[moreTags] = true, 1, 1
 				t.capped++
 			}
 		}
@@ -69,6 +74,8 @@ func (t *tally) find(n number) *count {
 		}
 	}
 }
+
+func (t *tally) suspect(tag uint16) uint8 { return t.suspects[tag%tags] }
 
 // blocks reports whether an item or one above it is capped.
 func (t *tally) blocks(c *catalogue, n number) bool {

@@ -78,66 +78,23 @@ func (u *users) update(items []Item) error {
 }
 
 // read returns a user's record, with the catalogue that its numbers are of.
-func (u *users) read(user string) (r record, held bool, c *catalogue, now seconds) {
-	k := u.table.Key(user)
-	if a := u.table.Array(k); a != nil && a.Large() {
-		a.Prefetch(k)
-	}
-	for now = u.second(u.clock.Now()); ; {
+func (u *users) read(k table.Key) (r record, held bool, c *catalogue) {
+	for {
 		c = u.catalogue.Load()
 		if s := u.table.Find(k); u.catalogue.Load() == c {
-			return u.retained(recordOf(s), now), s.Live(), c, now
+			return recordOf(s), s.Live(), c
 		}
 	}
-}
-
-func (u *users) filter(user string, candidates []uint64, ok []bool) {
-	if ok = ok[:len(candidates)]; len(user) > table.MaxKeyLen {
-		clear(ok)
-		return
-	}
-	r, held, c, now := u.read(user)
-	var room tallyRoom
-	t, large := c.tally(r, now, &room)
-	defer freeTally(large)
-	var suspect [tags]uint8
-	for i, found := 0, 0; found < t.capped; i++ {
-		if t.counts[i].capped {
-			suspect[tagOf(t.counts[i].item)], suspect[moreTags] = 1, 1
-			found++
-		}
-	}
-	for i, id := range candidates {
-		place := c.place(id)
-		e := &c.entries[place]
-		ok[i] = e.id == id && id != 0
-		if suspect[e.tags[0]%tags]|suspect[e.tags[1]%tags]|suspect[e.tags[2]%tags]|suspect[e.tags[3]%tags] != 0 && t.blocks(c, c.numbers[place]) {
-			ok[i] = false
-		}
-	}
-	if u.lacksRoom(r, held, c, now) {
-		for i, id := range candidates {
-			ok[i] = ok[i] && c.items[c.number(id)].keep == 0
-		}
-	}
-}
-
-// lacksRoom reports whether a user can be given no impression that counts.
-func (u *users) lacksRoom(r record, held bool, c *catalogue, now seconds) bool {
-	if !held {
-		// Or callers that ask before they take would be shut out of a table of idle users for good.
-		return u.bound.Full(0) && (!u.table.FindRoom() || u.bound.Full(0))
-	}
-	return len(r) >= maxImpressions && !slices.ContainsFunc(r, func(s stamp) bool { return !c.counts(s, now) })
 }
 
 func (u *users) capped(user string, dst []uint64) []uint64 {
 	if len(user) > table.MaxKeyLen {
 		return dst
 	}
-	r, _, c, now := u.read(user)
+	r, _, c := u.read(u.table.Key(user))
+	now := u.second(u.clock.Now())
 	var room tallyRoom
-	t, large := c.tally(r, now, &room)
+	t, large := c.tally(u.retained(r, now), now, &room)
 	defer freeTally(large)
 	for _, count := range t.counts {
 		if count.capped {

@@ -29,7 +29,7 @@ func Bytes(words []uint64) []byte {
 }
 
 // As returns the memory of words, as words of another type.
-func As[T ~uint64](words []uint64) []T {
+func As[T, From ~uint64](words []From) []T {
 	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(words))), len(words))
 }
 

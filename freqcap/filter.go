@@ -1,0 +1,88 @@
+package freqcap
+
+import (
+	"slices"
+
+	"github.com/weir/weir/internal/prefetch"
+	"github.com/weir/weir/internal/table"
+	"github.com/weir/weir/internal/view"
+)
+
+// batchSize is how many candidates are looked up before any is judged.
+const batchSize = 256
+
+// filter looks candidates up while the user's slot, and then its record, are on their way from memory.
+func (u *users) filter(user string, candidates []uint64, ok []bool) {
+	if ok = ok[:len(candidates)]; len(user) > table.MaxKeyLen {
+		clear(ok)
+		return
+	}
+	k := u.table.Key(user)
+	if a := u.table.Array(k); a != nil && a.Large() {
+		a.Prefetch(k)
+	}
+	var found [batchSize]tagSet
+	first := candidates[:min(len(candidates), batchSize)]
+	half, early := len(first)/2, u.catalogue.Load()
+	early.lookUp(first[:half], ok, found[:])
+	r, held, c := u.read(k)
+	if len(r) > 0 {
+		prefetch.Lines(&view.As[uint64](r)[0], min(len(r)/8+2, 8))
+	}
+	if c != early {
+		half = 0
+	}
+	now := u.second(u.clock.Now())
+	c.lookUp(first[half:], ok[half:], found[half:])
+
+	r = u.retained(r, now)
+	var room tallyRoom
+	t, large := c.tally(r, now, &room)
+	defer freeTally(large)
+	for from := 0; from < len(candidates); from += batchSize {
+		ids := candidates[from:min(from+batchSize, len(candidates))]
+		if from > 0 {
+			c.lookUp(ids, ok[from:], found[:])
+		}
+		if t.capped > 0 {
+			t.exclude(c, ids, ok[from:], found[:len(ids)])
+		}
+	}
+	if u.lacksRoom(r, held, c, now) {
+		for i, id := range candidates {
+			ok[i] = ok[i] && c.items[c.number(id)].keep == 0
+		}
+	}
+}
+
+// lookUp finds whether each id is known, and its tags.
+func (x *index) lookUp(ids []uint64, ok []bool, found []tagSet) {
+	local, ok, found := *x, ok[:len(ids)], found[:len(ids)] // a copy stays in registers
+	for i, id := range ids {
+		e := &local.entries[local.place(id)]
+		ok[i], found[i] = e.id == id, e.tags
+	}
+	if i := slices.Index(ids, 0); i >= 0 {
+		for ; i < len(ids); i++ {
+			ok[i] = ok[i] && ids[i] != 0 // which is the id of an empty place
+		}
+	}
+}
+
+// exclude clears ok for the ids that are blocked.
+func (t *tally) exclude(c *catalogue, ids []uint64, ok []bool, found []tagSet) {
+	for i := range found {
+		if tags := &found[i]; t.suspect(tags[0])|t.suspect(tags[1])|t.suspect(tags[2])|t.suspect(tags[3]) != 0 && t.blocks(c, c.number(ids[i])) {
+			ok[i] = false
+		}
+	}
+}
+
+// lacksRoom reports whether a user can be given no impression that counts.
+func (u *users) lacksRoom(r record, held bool, c *catalogue, now seconds) bool {
+	if !held {
+		// Or callers that ask before they take would be shut out of a table of idle users for good.
+		return u.bound.Full(0) && (!u.table.FindRoom() || u.bound.Full(0))
+	}
+	return len(r) >= maxImpressions && !slices.ContainsFunc(r, func(s stamp) bool { return !c.counts(s, now) })
+}

@@ -107,9 +107,21 @@ func checkAncestors(it Item, items []Item, places map[uint64]int) error {
 
 // numbering gives ids their numbers.
 type numbering struct {
-	byID map[uint64]number // also of items that are gone, until no record has them
+	byID map[uint64]number
+	gone []number // of removed items: records may still have them
 	free []number
 	last number
+}
+
+// keepOnly takes the numbers from the ids that are not listed. One that comes back gets
+// another, or its history would depend on which users had been swept meanwhile.
+func (n *numbering) keepOnly(listed map[uint64]int) {
+	for id, own := range n.byID {
+		if _, ok := listed[id]; !ok {
+			delete(n.byID, id)
+			n.gone = append(n.gone, own)
+		}
+	}
 }
 
 func (n *numbering) of(id uint64) number {

@@ -97,7 +97,8 @@ func (c *Capper[K]) Record(user K, i Impression) error {
 
 // Update replaces the catalogue, under traffic. The new caps apply to the impressions still
 // held, which count for their items' present ancestors. Those on an item that is gone count for
-// nothing, and are dropped. After an error nothing has changed.
+// nothing, not even for its ancestors or if it comes back: to pause an item, leave it listed.
+// After an error nothing has changed.
 func (c *Capper[K]) Update(items []Item) error {
 	if err := c.users.update(items); err != nil {
 		return fmt.Errorf("freqcap: %w", err)

@@ -80,15 +80,21 @@ func (u *users) retained(r record, now seconds) record {
 	return r
 }
 
-// counting appends those of r that still count.
+// counting appends to an empty record those of r that still count. Retention runs from the
+// newest impression, which after an Undo may be any that is left. So the newest of those that
+// do not count stays too, with no item.
 func (u *users) counting(to, r record, c *catalogue, now seconds) record {
-	r = u.retained(r, now)
-	for i, s := range r {
+	var newest seconds
+	older := 0 // of those that count, than newest
+	for _, s := range u.retained(r, now) {
 		if c.counts(s, now) {
 			to = append(to, s)
-		} else if i == len(r)-1 && len(to) > 0 && u.retention != forever {
-			to = append(to, newStamp(s.at(), 0)) // retention runs from the newest
+		} else {
+			newest, older = s.at(), len(to)
 		}
+	}
+	if u.retention != forever && older > 0 && len(to) < maxImpressions {
+		to = slices.Insert(to, older, newStamp(newest, 0))
 	}
 	return to
 }

@@ -2,7 +2,6 @@ package freqcap
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -62,17 +61,12 @@ func (u *users) update(items []Item) error {
 	}
 	u.updating.Lock()
 	defer u.updating.Unlock()
+	u.numbers.keepOnly(places)
 	u.catalogue.Store(newCatalogue(items, &u.numbers))
-	if len(u.numbers.byID) > 2*len(items)+spareNumbers {
+	if n := &u.numbers; len(n.gone) > len(items)+spareNumbers {
 		// After it, no record has the number of an item that is gone.
 		u.table.Sweep()
-		maps.DeleteFunc(u.numbers.byID, func(id uint64, n number) bool {
-			_, listed := places[id]
-			if !listed {
-				u.numbers.free = append(u.numbers.free, n)
-			}
-			return !listed
-		})
+		n.free, n.gone = append(n.free, n.gone...), nil
 	}
 	return nil
 }

@@ -88,6 +88,9 @@ func (w *Writer) Close() error {
 
 func (w *Writer) write() error {
 	n, err := w.to.Write(w.Buf)
+	if err == nil && n < len(w.Buf) {
+		err = io.ErrShortWrite
+	}
 	w.Buf, w.Written = w.Buf[:0], w.Written+int64(n)
 	return err
 }

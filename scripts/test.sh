@@ -14,5 +14,5 @@ if [ "$(go env CGO_ENABLED)" != 1 ] && [ "${CI:-}" != true ]; then
 fi
 bash scripts/each-module.sh go test ${flags[@]+"${flags[@]}"} ./...
 # The race detector allocates, so the tests of memory run only without it.
-go test -run 'Allocate|Memory' . ./engine
+go test -run 'Allocate|Memory' . ./engine ./freqcap
 (cd contrib/weirredis && go test -run Allocate .)

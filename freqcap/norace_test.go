@@ -1,0 +1,5 @@
+//go:build !race
+
+package freqcap_test
+
+const raceDetector = false

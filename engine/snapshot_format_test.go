@@ -165,6 +165,37 @@ func TestSnapshotFormat1Labels(t *testing.T) {
 	snapCheckLabelled(t, kept)
 }
 
+// snapFormat1Paced was saved after a grant of 600 at noon. It too must never be rewritten.
+const snapFormat1Paced = "testdata/format1-paced.snap"
+
+func TestSnapshotFormat1Paced(t *testing.T) {
+	const limit = "paced 1200/day ahead=1h"
+	fresh, kept := snapPath(t), snapPath(t)
+	e := snapOpen(t, snapPolicy(limit), fresh, 0)
+	snapTake(t, e, Request{Tenant: "acme", Cost: 600}) // pays until 18:00
+	require.NoError(t, e.Close())
+	require.NoError(t, os.WriteFile(kept, snapBytes(t, snapFormat1Paced), 0o600))
+	for _, path := range []string{fresh, kept} {
+		for _, c := range []struct {
+			limit     string
+			at, retry time.Duration
+			used      int64
+		}{
+			{limit, 0, 5 * time.Hour, 600},
+			{limit, 2 * time.Hour, 3 * time.Hour, 600},
+			{limit, 7 * time.Hour, 0, 600},
+			{limit, 12 * time.Hour, 0, 0},
+			{"paced 2400/day ahead=1h", 0, 2 * time.Hour, 600},
+		} {
+			e := snapOpen(t, snapPolicy(c.limit), path, c.at)
+			res, err := e.Peek(t.Context(), Request{Tenant: "acme"})
+			require.NoError(t, err)
+			assert.Equal(t, c.retry, res.RetryAfter, "%+v", c)
+			assert.Equal(t, c.used, snapUsage(t, e, "acme").Used, "%+v", c)
+		}
+	}
+}
+
 func TestSnapshotKeepsParkedLabelsAndLockouts(t *testing.T) {
 	for name, change := range map[string]func(*Policy){
 		"no labels":  func(p *Policy) { *p = *snapPolicy("1/s") },
@@ -346,6 +377,8 @@ func FuzzSnapshot(f *testing.F) {
 	f.Add(good[:len(good)-8])
 	labelled := snapBytes(f, snapFormat1Labels)
 	f.Add(labelled[:len(labelled)-8])
+	paced := snapBytes(f, snapFormat1Paced)
+	f.Add(paced[:len(paced)-8])
 	f.Add([]byte("weirsnap\x01\x00\x00\x00\x00\x00E"))
 	f.Fuzz(func(t *testing.T, unsealed []byte) {
 		e, err := snapRead(t, snapEveryKind(), snapSeal(unsealed))

@@ -12,6 +12,8 @@ const (
 	maxAhead = 31 * 24 * time.Hour
 	// Steps are whole microseconds, which is all that a store can count.
 	micro = int64(time.Microsecond)
+	// endless is far more microseconds than any window has, and still exact in a store's sums.
+	endless = 1 << 51
 )
 
 // paced is a calendar limit that is spent evenly. The price is a brief lock on the key. Its
@@ -65,18 +67,39 @@ func (k *pace) after(cost uint64, now int64) int64 {
 	return min(from+int64(ratio.Ceil(cost, uint64((k.end-from+micro-1)/micro), k.room()))*micro, k.end)
 }
 
-// eased returns next once the room has grown from before, by a refund or a higher n. It
-// keeps the rate, and so undoes a grant, but never goes back past the even line.
-func (k *pace) eased(before uint64) int64 {
+// even returns when the even line reaches what is used, which must be under n.
+func (k *pace) even() int64 {
+	return k.start + int64(ratio.Ceil(k.used, uint64((k.end-k.start)/micro), k.n))*micro
+}
+
+// lasts returns the microseconds that the room would last at the rate that it had as before.
+// It undoes the rounding of a step too, which a grant of nearly all the room would magnify.
+func (k *pace) lasts(before uint64) int64 {
+	return int64(min(ratio.Ceil(uint64((k.end-k.next)/micro)+1, k.room(), before)-1, endless))
+}
+
+// refunded returns next once a refund has grown the room from before. It keeps the rate, and
+// so undoes a grant, but never goes back past the even line.
+func (k *pace) refunded(before uint64) int64 {
 	if k.room() <= before {
 		return k.next
 	}
-	length := uint64((k.end - k.start) / micro)
-	left := length - ratio.Ceil(k.used, length, k.n)
-	if before > 0 {
-		left = min(left, ratio.Floor(uint64((k.end-k.next)/micro), k.room(), before))
+	return min(k.next, max(k.end-k.lasts(before)*micro, k.even()))
+}
+
+// respread returns next once a new n or a credit has changed the room from before. The units
+// that were granted ahead of now stay so, at the new rate. Changing n and changing it back
+// therefore gains nothing.
+func (k *pace) respread(before uint64, now int64) int64 {
+	if k.room() == before || k.room() == 0 || k.next <= now {
+		return k.next
 	}
-	return min(k.next, k.end-int64(left)*micro)
+	next := now
+	if lasts := k.lasts(before); lasts < endless {
+		lead := (k.next - now + micro - 1) / micro
+		next += int64(ratio.Ceil(uint64(lead), uint64((k.end-now)/micro), uint64(lasts+lead))) * micro
+	}
+	return max(next, min(k.next, k.even()))
 }
 
 func (p *paced) Shape() state.Shape { return state.Shape{Cells: 2, Locked: true} }
@@ -114,7 +137,7 @@ func (p *paced) Refund(s state.State, _ uint64, now int64, r state.Refund) state
 		r.Under = under.count
 		p.count.Refund(count, seen, now, r)
 		after := p.read(s.Cells, now)
-		s.Cells[1] = uint64(after.eased(before.room()))
+		s.Cells[1] = uint64(after.refunded(before.room()))
 	}
 	return state.Granted
 }
@@ -138,7 +161,7 @@ func (p *paced) Import(cells []uint64, now int64, usage []state.Entry) uint64 {
 	if len(usage) > 2 {
 		cells[1] = uint64(usage[0].At + int64(min(usage[0].Num-1, uint64(state.Horizon))))
 		k := p.read(cells, now)
-		cells[1] = uint64(k.eased(usage[1].Num - 1))
+		cells[1] = uint64(k.respread(usage[1].Num-1, now))
 	}
 	return state.First
 }

@@ -23,24 +23,30 @@ func TestConformanceOnOneServer(t *testing.T) {
 	conform(t, oneServer(t), 0)
 }
 
+func TestConformanceOfPacedLimits(t *testing.T) {
+	t.Parallel()
+	conform(t, oneServer(t), 2<<32, "paced")
+}
+
 func TestConformanceOnACluster(t *testing.T) {
 	t.Parallel()
 	c, _ := threeNodes(t)
 	conform(t, c, 1<<32)
 }
 
-// conform runs WEIR_SEEDS random histories, or 80, in this process and on c.
-func conform(t *testing.T, c redis.UniversalClient, firstSeed uint64) {
+// conform runs WEIR_SEEDS random histories, or 80, in this process and on c. Given
+// algorithms, it runs fewer, with only those.
+func conform(t *testing.T, c redis.UniversalClient, firstSeed uint64, algorithms ...string) {
 	seeds, err := strconv.ParseUint(os.Getenv("WEIR_SEEDS"), 10, 32)
 	if err != nil {
-		if seeds = 80; testing.Short() {
+		if seeds = 80; testing.Short() || algorithms != nil {
 			seeds = 10
 		}
 	}
 	seen := map[string]int{}
 	for seed := firstSeed; seed < firstSeed+seeds; seed++ {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
-			h := &history{t: t, generator: newGenerator(seed), clock: newClock(), seen: seen}
+			h := &history{t: t, generator: newGenerator(seed, algorithms...), clock: newClock(), seen: seen}
 			p := h.policy()
 			h.note("%+v", *p)
 			h.here = newReplica(t, p, engine.WithClock(h.clock), h.alerts.here.option())
@@ -54,13 +60,13 @@ func conform(t *testing.T, c redis.UniversalClient, firstSeed uint64) {
 	}
 	t.Log(seen)
 	require.Greater(t, min(seen["take true"], seen["take false"]), int(seeds)*20, "both verdicts must be common")
-	if seeds < 80 {
+	if seeds < 80 || algorithms != nil {
 		return // too few to meet everything
 	}
 	for _, kind := range []string{
 		"per label", "global per label", "per list", "when", "named cost", "method and pattern", "except_routes", "watched beside a global",
 		"charge true", "charge false", "batch true", "batch false", "cancel", "settle a named cost", "lockout", "debt",
-		"reset", "reset a lockout", "credit", "alert in take", "alert in charge", "alert in settle",
+		"reset", "reset a lockout", "credit", "alert in take", "alert in charge", "alert in settle", "paced",
 	} {
 		assert.Positive(t, seen[kind], "never exercised: %s", kind)
 	}

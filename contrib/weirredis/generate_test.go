@@ -26,16 +26,24 @@ type family struct {
 // many reports whether a tenant can have many keys of it.
 func (f family) many() bool { return f.rule.Per != "" && f.rule.Per != "tenant" }
 
+// follows reports whether it follows a calendar.
+func (f family) follows() bool { return f.algorithm == "calendar" || f.algorithm == "paced" }
+
 // generator makes policies whose limits keep each other's usage.
 type generator struct {
 	*rand.Rand
 	pace           time.Duration // how long most periods are
 	scale          int64         // how large most costs are
 	global, tenant []family
+	algorithms     []string
 }
 
-func newGenerator(seed uint64) *generator {
-	g := &generator{Rand: rand.New(rand.NewPCG(seed, 7))}
+// newGenerator picks from algorithms, or from all if there are none.
+func newGenerator(seed uint64, algorithms ...string) *generator {
+	g := &generator{Rand: rand.New(rand.NewPCG(seed, 7)), algorithms: algorithms}
+	if algorithms == nil {
+		g.algorithms = []string{"token-bucket", "token-bucket", "leaky-bucket", "fixed-window", "sliding-window", "sliding-log", "calendar", "paced", "in-flight"}
+	}
 	g.pace = pick(g.Rand, 100*time.Microsecond, time.Second, time.Second, 24*time.Hour)
 	g.scale = pick[int64](g.Rand, 1, 1, 101, 100_000_000_003)
 	if g.pace < time.Hour {
@@ -53,7 +61,7 @@ func newGenerator(seed uint64) *generator {
 func (g *generator) family(name, per string, mayWeigh bool) family {
 	f := family{
 		rule:      engine.Rule{Name: name, Per: per, Weighted: mayWeigh && g.IntN(3) > 0, Shadow: g.IntN(7) == 0},
-		algorithm: pick(g.Rand, "token-bucket", "token-bucket", "leaky-bucket", "fixed-window", "sliding-window", "sliding-log", "calendar", "in-flight"),
+		algorithm: pick(g.Rand, g.algorithms...),
 		period:    g.pace * time.Duration(1+g.IntN(7)),
 		slots:     pick(g.Rand, 1, 3, 7, 10, 64),
 		scale:     1,
@@ -80,7 +88,7 @@ func (g *generator) family(name, per string, mayWeigh bool) family {
 	if g.IntN(4) == 0 {
 		f.rule.Lockout = max(g.pace*time.Duration(1+g.IntN(4)), time.Millisecond).String()
 	}
-	if (f.algorithm == "calendar" || f.algorithm == "fixed-window") && g.IntN(3) > 0 {
+	if (f.follows() || f.algorithm == "fixed-window") && g.IntN(3) > 0 {
 		f.rule.AlertAt = []int{1 + g.IntN(99), 100}
 	}
 	// A subject's or label's key outlives its tenant's stay on a plan, where no Take can bring it a new rate.
@@ -112,6 +120,13 @@ func (g *generator) limit(f family) string {
 		return fmt.Sprintf("sliding-window %d/%v slots=%d", n, f.period, f.slots)
 	case "calendar":
 		return fmt.Sprintf("calendar %d/%s", n, []string{"day", "week", "month"}[f.slots%3])
+	case "paced":
+		if f.many() {
+			n = f.rate
+		} else if g.IntN(2) == 0 {
+			n *= 20
+		}
+		return fmt.Sprintf("paced %d/%s %s", n, []string{"day", "week", "month"}[f.slots%3], pick(g.Rand, "", "", "ahead=0", "ahead=7h", "ahead=31d"))
 	case "in-flight":
 		return fmt.Sprintf("in-flight %d", n)
 	}
@@ -148,7 +163,7 @@ func (g *generator) settings() engine.Tenant {
 		t.Overrides = map[string]string{f.rule.Name: g.limit(f)}
 	}
 	for _, f := range g.tenant {
-		if f.many() && f.algorithm == "calendar" {
+		if f.many() && f.follows() {
 			return t
 		}
 	}
@@ -191,7 +206,7 @@ func (g *generator) traits(name string) (all []string) {
 		r := f.rule
 		for trait, has := range map[string]bool{
 			"per label": r.Per == "ip" && i >= len(g.global), "global per label": r.Per == "ip" && i < len(g.global),
-			"per list": strings.Contains(r.Per, ","), "when": r.When != nil, "named cost": r.Cost != "",
+			"per list": strings.Contains(r.Per, ","), "when": r.When != nil, "named cost": r.Cost != "", "paced": f.algorithm == "paced",
 			"method and pattern": len(r.Routes) > 1, "except_routes": r.ExceptRoutes != nil,
 			"watched beside a global": (r.Lockout != "" || r.AlertAt != nil) && i >= len(g.global) && len(g.global) > 0,
 		} {

@@ -17,6 +17,7 @@ const (
 	ring
 	log
 	inFlight
+	paced
 	kindCount
 )
 
@@ -38,7 +39,7 @@ func (s *Store) limitOf(c *engine.Check, now time.Time) (limit, error) {
 		return bucketOf(c)
 	case "fixed-window":
 		l.kind, l.params[0] = window, per
-	case "calendar":
+	case "calendar", "paced":
 		if now.IsZero() {
 			now = time.Now()
 		}
@@ -46,6 +47,9 @@ func (s *Store) limitOf(c *engine.Check, now time.Time) (limit, error) {
 		before, _ := c.Calendar(start.Add(-1))
 		_, after := c.Calendar(end)
 		l.kind, l.params = window, [4]int64{before.UnixMicro(), start.UnixMicro(), end.UnixMicro(), after.UnixMicro()}
+		if c.Algorithm == "paced" {
+			l.kind = paced
+		}
 	case "sliding-window":
 		if l.kind, l.params = ring, [4]int64{per, int64(c.Slots)}; per < int64(c.Slots) {
 			return l, errors.New("a sub-window must last a microsecond or more")

@@ -25,6 +25,8 @@ var (
 	logLua string
 	//go:embed lua/inflight.lua
 	inFlightLua string
+	//go:embed lua/paced.lua
+	pacedLua string
 	//go:embed lua/main.lua
 	mainLua string
 	//go:embed lua/draw.lua
@@ -39,7 +41,7 @@ type scripts [2 * drawing]struct{ source, hash any }
 const drawing = 1 << kindCount
 
 func newScripts() (all scripts) {
-	parts := [kindCount]string{bucket: bucketLua, window: windowLua, ring: ringLua, log: logLua, inFlight: inFlightLua}
+	parts := [kindCount]string{bucket: bucketLua, window: windowLua, ring: ringLua, log: logLua, inFlight: inFlightLua, paced: pacedLua}
 	constants := strings.NewReplacer(
 		"PEEK", fmt.Sprint(peek), "TAKE", fmt.Sprint(take), "CHARGE", fmt.Sprint(charge), "REFUND", fmt.Sprint(refund),
 		"UNDO", fmt.Sprint(undo), "RENEW", fmt.Sprint(renew), "MOST", fmt.Sprint(int64(most)), "NEVER", fmt.Sprint(int64(never)),
@@ -100,6 +102,9 @@ func (s *Store) newScript(o op, call *engine.Call, tag string, checks []engine.C
 			return nil, err
 		}
 		args, packed, set = append(args, s.key(tag, c, call.Subject)), appendCheck(packed, o, c, l), set|1<<l.kind
+	}
+	if set&(1<<paced) != 0 {
+		set |= 1 << window // which keeps its count
 	}
 	if o == draw {
 		packed, set = appendDraw(packed, call), set|drawing

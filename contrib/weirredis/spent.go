@@ -80,7 +80,10 @@ func shortageOf(c *engine.Check, now time.Time) shortage {
 	switch {
 	case holdsSlots(*c):
 		k.next, k.retry = slotMemory, 0
-	case c.Algorithm == "calendar" || c.Algorithm == "fixed-window" || c.N == 0:
+	case c.Algorithm == "paced" && !c.Allowed && c.Cost <= c.Remaining:
+		// It is too early for any cost.
+		k.next, k.cost = c.ResetAfter, 1
+	case c.Algorithm == "calendar" || c.Algorithm == "paced" || c.Algorithm == "fixed-window" || c.N == 0:
 		k.next = c.ResetAfter
 	case c.Algorithm == "leaky-bucket" && c.Cost <= c.Burst:
 		// Nothing fits until it is empty. This is what keeps a lockout known.

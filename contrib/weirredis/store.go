@@ -111,7 +111,7 @@ func (s *Store) Do(ctx context.Context, call *engine.Call) error {
 func (s *Store) validate(call *engine.Call) error {
 	call.Replicas = s.replicas
 	call.Features = engine.FeatureLabels | engine.FeatureProbe | engine.FeatureUsed | engine.FeatureCharge | engine.FeatureAdmin |
-		engine.FeatureBatch | engine.FeatureDraw
+		engine.FeatureBatch | engine.FeatureDraw | engine.FeaturePaced
 	for i := range call.Checks {
 		if _, err := s.limitOf(&call.Checks[i], call.Now); err != nil {
 			return fmt.Errorf("limit %q: %w", call.Checks[i].Name, err)

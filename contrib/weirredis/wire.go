@@ -17,6 +17,7 @@ import (
 //	reply:    for each key: retry, room, reset, receipt
 //	receipt:  3 numbers of the algorithm's own, and the n and first parameter that it had
 //
+// A paced limit that has no receipt sends its ahead, or -1, as the receipt's last number.
 // A draw's argument ends with its lot and hold, and its reply with the units drawn and how long they last.
 // A shared call has an argument and a reply for each request.
 const (
@@ -89,12 +90,16 @@ func appendCheck(b []byte, o op, c *engine.Check, l limit) []byte {
 		return append(b, c.Receipt...)
 	case l.kind == inFlight:
 		return appendNumbers(b, 0, rand.Int64N(most), rand.Int64N(most), l.n, l.params[0]) // names the lease
+	case l.kind == paced && c.Ahead < 0:
+		return appendNumbers(b, 0, 0, 0, l.n, -1)
+	case l.kind == paced:
+		return appendNumbers(b, 0, 0, 0, l.n, c.Ahead.Microseconds())
 	}
 	return appendNumbers(b, 0, 0, 0, l.n, l.params[0])
 }
 
 // tallies reports whether c is charged for every request that passes, room or not.
-func tallies(c *engine.Check) bool { return c.Shadow && c.Calendar != nil && !c.Probe }
+func tallies(c *engine.Check) bool { return c.Shadow && c.Algorithm == "calendar" && !c.Probe }
 
 func numberAt(packed string, i int) float64 {
 	return math.Float64frombits(binary.LittleEndian.Uint64([]byte(packed[i*numberSize:][:numberSize])))

@@ -28,16 +28,16 @@ local function decide(asked, packed, skip, count, writes)
 			-- That was its balance. An idle key, as most locks are, needs no second look.
 			write = nil
 			if room < cost or reset > 0 then
-				_, retry = algorithm(key, cost, n, a, b, c, d, 0, 0, 0)
+				_, retry = algorithm(key, cost, n, a, b, c, d, 0, 0, 0, thenN, thenA)
 			end
 		elseif retry ~= 0 and (asked == SPEND or asked == TAKE and shadow == 2) then
 			-- For a shadow calendar too, what passed is what counts.
 			op = CHARGE
-			write, _, room, reset, at, x, y = algorithm(key, cost, n, a, b, c, d, 0, 0, 0)
+			write, _, room, reset, at, x, y = algorithm(key, cost, n, a, b, c, d, 0, 0, 0, thenN, thenA)
 			op = TAKE
 			if asked == SPEND then
 				apply(key, write, reset)
-				_, retry, room, reset = algorithm(key, cost, n, a, b, c, d, 0, 0, 0)
+				_, retry, room, reset = algorithm(key, cost, n, a, b, c, d, 0, 0, 0, thenN, thenA)
 				write = nil
 			end
 		elseif retry ~= 0 then

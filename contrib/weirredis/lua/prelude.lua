@@ -47,11 +47,12 @@ end
 
 -- An algorithm is function(key, cost, n, a, b, c, d, at, x, y, thenN, thenA): a to d
 -- are its parameters. The rest is the receipt of the grant being corrected, which ends
--- with the n and a that it was made under. It sees no LOOK, SPEND or RESET, and returns
+-- with the n and a that it was made under. With no receipt, a paced limit's thenA is
+-- its ahead. An algorithm sees no LOOK, SPEND or RESET, and returns
 --
 --   write, retry, room, reset, at, x, y
 --
 -- A retry of 0 is a grant. write makes the change: it is the key's new value, a
 -- function, or nil. room is negative for a debt. The last three
 -- begin the new grant's receipt.
-local algorithms = { false, false, false, false, false } -- sized, so that it never grows
+local algorithms = { false, false, false, false, false, false } -- sized, so that it never grows

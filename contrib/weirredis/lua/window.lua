@@ -3,6 +3,7 @@
 
 -- For a fixed window a is its length, and b is 0. For a calendar a to d are the edges
 -- of the client's period and its neighbours, since the server's time may be in any.
+-- It also returns when the period starts, for paced.lua.
 algorithms[2] = function(key, cost, n, a, b, c, d, at, x)
 	local now, count, ends, first = clock, 0, 0, 0
 	local old = redis.call('GET', key)
@@ -50,5 +51,5 @@ algorithms[2] = function(key, cost, n, a, b, c, d, at, x)
 	else
 		retry = cost > n and NEVER or ends - clock
 	end
-	return struct.pack('<dddd', count, ends, first, now), retry, n - count, count > 0 and ends - clock or 0, now, ends
+	return struct.pack('<dddd', count, ends, first, now), retry, n - count, count > 0 and ends - clock or 0, now, ends, 0, start
 end

@@ -2,63 +2,73 @@ package main
 
 import (
 	"context"
-	"strconv"
+	"crypto/rand"
+	"errors"
 	"time"
+
+	"github.com/weir/weir/engine"
+	"github.com/weir/weir/freqcap"
 )
 
-const (
-	candidateCount = 200 // campaigns in each auction
-	segmentCount   = 5
+// noticeTimeout is how long a bid waits for its notice before it counts as lost.
+const noticeTimeout = 30 * time.Second
+
+var (
+	errNoBid   = errors.New("no such bid: it is unknown, settled or expired")
+	errOverBid = errors.New("the price is above the bid")
 )
 
-type campaign struct {
-	id    uint64
-	name  string
-	price int64 // millionths for one ad
-}
-
-// catalog stands in for targeting: each segment of users has its candidates, dearest first.
-type catalog [segmentCount][candidateCount]campaign
-
-func newCatalog() *catalog {
-	c := new(catalog)
-	for segment := range c {
-		for rank := range c[segment] {
-			id := segment*candidateCount + rank
-			c[segment][rank] = campaign{uint64(id), "campaign-" + strconv.Itoa(id), int64(3000 - 10*rank)}
-		}
-	}
-	return c
-}
-
-func (c *catalog) candidates(user uint64) *[candidateCount]campaign { return &c[user%segmentCount] }
-
+// bid holds its price and its impression until its notice comes, so that bids in flight
+// cannot together pass a budget or a cap.
 type bid struct {
-	ID       string `json:"id"`
-	Campaign uint64 `json:"campaign"`
-	Price    int64  `json:"price"`
+	ID string `json:"id"`
+	ad
+	user  uint64
+	grant engine.Result
+	shown freqcap.Impression
 }
 
-// auction picks the dearest candidate that is under its caps and has budget.
-func (s *server) auction(ctx context.Context, user uint64) (bid, bool) {
-	candidates := s.catalog.candidates(user)
-	start := time.Now()
-	open := s.caps.open(user, candidates)
+// auction picks the dearest candidate that is under its caps and has budget, or nil.
+func (s *server) auction(ctx context.Context, user uint64) (*bid, error) {
+	seg, start := &s.segments[user%segmentCount], time.Now()
+	var uncapped, funded [candidateCount]bool
+	s.caps.Filter(user, seg.creatives[:], uncapped[:])
 	s.observe(time.Since(start))
-
-	for i := range candidates {
-		if !open[i] {
+	if err := s.budgets.PeekBatch(ctx, seg.spends[:], funded[:]); err != nil {
+		return nil, err
+	}
+	for i, a := range &seg.ads {
+		if !uncapped[i] || !funded[i] {
 			continue
 		}
-		c := &candidates[i]
-		id, ok := s.budgets.hold(ctx, c)
+		// Either Take can still refuse, since other auctions run meanwhile.
+		shown, ok := s.caps.Take(user, a.Creative)
 		if !ok {
 			continue
 		}
-		if s.caps.charge(pair{user, c.id}) {
-			return bid{id, c.id, c.price}, true
+		if grant, err := s.budgets.Take(ctx, seg.spends[i]); err == nil && grant.Allowed {
+			id := rand.Text()
+			b := &bid{id, a, user, grant, shown}
+			s.bids.Store(id, b)
+			time.AfterFunc(noticeTimeout, func() { _ = s.settle(id, false, 0) }) // it fails if a notice came
+			return b, nil
 		}
-		s.budgets.release(id)
+		s.caps.Undo(user, shown)
 	}
-	return bid{}, false
+	return nil, nil
+}
+
+// settle charges the price paid, and takes back a lost bid's impression. Only the first notice counts.
+func (s *server) settle(id string, won bool, paid int64) error {
+	found, _ := s.bids.Load(id)
+	b, ok := found.(*bid)
+	switch {
+	case ok && paid > b.Price:
+		return errOverBid
+	case !ok || !s.bids.CompareAndDelete(id, b):
+		return errNoBid
+	case !won:
+		s.caps.Undo(b.user, b.shown)
+	}
+	return s.budgets.Settle(context.Background(), &b.grant, paid)
 }

@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
-	"net"
 	"net/http"
+	"net/http/httptest"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -16,97 +16,63 @@ import (
 
 const (
 	connections = 8
-	// adTime passes for the caps and budgets during a drive, so that the daily cap binds too.
-	adTime = 20 * time.Hour
-	// history is how many campaigns each user has seen once before a drive.
-	history = 2
+	adTime      = 20 * time.Hour // passes for the caps and budgets in a drive, so that daily caps bind too
+	history     = 2              // creatives that each user has seen once before a drive
 )
 
-// traffic describes a drive.
-type traffic struct {
+// driver sends a server bids and notices over HTTP, and tallies the answers.
+type driver struct {
 	duration    time.Duration
 	users, seed uint64
+	server      *server
+	started     atomic.Pointer[time.Time]
+
+	mu       sync.Mutex
+	statuses map[int]int
+	checks   []time.Duration
+	known    map[uint64]bool // the users whose history is in ads
+	ads      tally
 }
 
-// fastClock stands still until it is started, and then runs through adTime in one drive.
-type fastClock struct {
-	speed   float64
-	started atomic.Pointer[time.Time]
-}
-
-func (c *fastClock) elapsed() time.Duration {
-	if started := c.started.Load(); started != nil {
-		return time.Duration(float64(time.Since(*started)) * c.speed)
+// elapsed stands still until the drive starts, and then runs through adTime.
+func (d *driver) elapsed() time.Duration {
+	if started := d.started.Load(); started != nil {
+		return time.Duration(float64(time.Since(*started)) * float64(adTime) / float64(d.duration))
 	}
 	return 0
 }
 
-func (c *fastClock) Now() time.Time {
-	return time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC).Add(c.elapsed())
-}
+func (d *driver) Now() time.Time { return time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC).Add(d.elapsed()) }
 
-// driver sends a server bids and win notices over HTTP, and tallies the answers.
-type driver struct {
-	traffic
-	server *server
-	clock  *fastClock
-	client *http.Client
-	url    string
-
-	mu  sync.Mutex
-	out outcome
-}
-
-type outcome struct {
-	took                      time.Duration
-	served, unfilled, refused int
-	checks                    []time.Duration
-	ads                       tally
-}
-
-func newDriver(t traffic) (*driver, error) {
-	if t.duration < time.Millisecond || t.users < 1 || t.users > 5_000_000 {
-		return nil, fmt.Errorf("-for must be 1ms or more and -users from 1 to 5000000, got %v and %d", t.duration, t.users)
+// prepare makes the server, and gives the users their history.
+func (d *driver) prepare() (err error) {
+	if d.duration < time.Millisecond || d.users < 1 || d.users > 5_000_000 {
+		return fmt.Errorf("-for must be 1ms or more and -users from 1 to 5000000, got %v and %d", d.duration, d.users)
 	}
-	d := &driver{
-		traffic: t, clock: &fastClock{speed: float64(adTime) / float64(t.duration)}, out: outcome{ads: tally{}},
-		client: &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: connections}},
+	if d.server, err = newServer(d, ""); err != nil {
+		return err
 	}
-	var err error
-	if d.server, err = newServer(d.clock); err != nil {
-		return nil, err
-	}
+	d.statuses, d.known, d.ads = map[int]int{}, map[uint64]bool{}, tally{}
 	d.server.observe = func(took time.Duration) {
 		d.mu.Lock()
 		defer d.mu.Unlock()
-		d.out.checks = append(d.out.checks, took)
+		d.checks = append(d.checks, took)
 	}
-	return d, nil
-}
-
-// seenBefore returns the campaigns in a user's history.
-func (d *driver) seenBefore(user uint64) []campaign {
-	return d.server.catalog.candidates(user)[:history]
-}
-
-func (d *driver) run(ctx context.Context) error {
-	for user := uint64(0); user < d.users && ctx.Err() == nil; user++ {
-		for _, c := range d.seenBefore(user) {
-			d.server.caps.charge(pair{user, c.id})
+	for user := range d.users {
+		for _, id := range d.server.segments[user%segmentCount].creatives[:history] {
+			d.server.caps.Take(user, id)
 		}
 	}
+	return nil
+}
 
-	ln, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
+func (d *driver) run(ctx context.Context, w io.Writer) error {
+	if err := d.prepare(); err != nil {
 		return err
 	}
-	d.url = "http://" + ln.Addr().String()
-	serving, stop := context.WithCancel(context.Background())
-	stopped := make(chan error, 1)
-	go func() { stopped <- serve(serving, ln, d.server.handler()) }()
-
-	start := time.Now()
-	d.clock.started.Store(&start)
+	site, start := httptest.NewServer(d.server.handler()), time.Now()
+	site.Client().Transport.(*http.Transport).MaxIdleConnsPerHost = connections
+	d.started.Store(&start)
 	errs := make([]error, connections)
 	var wg sync.WaitGroup
 	for i := range errs {
@@ -114,70 +80,58 @@ func (d *driver) run(ctx context.Context) error {
 			r := rand.New(rand.NewPCG(d.seed, uint64(i)))
 			users := rand.NewZipf(r, 1.05, 1, d.users-1)
 			for errs[i] == nil && ctx.Err() == nil && time.Since(start) < d.duration {
-				errs[i] = d.auction(r, users.Uint64())
+				errs[i] = d.auction(site, r, users.Uint64())
 			}
 		})
 	}
 	wg.Wait()
-	d.out.took = time.Since(start)
-	d.client.CloseIdleConnections()
-	stop()
-	return errors.Join(append(errs, <-stopped, ctx.Err())...)
+	site.Close()
+	if err := errors.Join(append(errs, ctx.Err())...); err != nil {
+		return err
+	}
+	return d.report(w, time.Since(start))
 }
 
-// auction asks for one bid. One in twenty comes from the small bidder, and one in five wins.
-func (d *driver) auction(r *rand.Rand, user uint64) error {
-	bidder, wins := "north", r.IntN(5) == 0
+// auction asks for one bid. One in twenty comes from the small bidder, and one bid in two wins.
+func (d *driver) auction(site *httptest.Server, r *rand.Rand, user uint64) error {
+	bidder, wins, from := "north", r.IntN(2) == 0, d.elapsed()
 	if r.IntN(20) == 0 {
 		bidder = "south"
 	}
-	from := d.clock.elapsed()
-	status, body, err := d.post(fmt.Sprintf("/bid?bidder=%s&user=%d", bidder, user))
 	var b bid
-	if status == http.StatusOK {
-		err = json.Unmarshal(body, &b)
-	}
+	status, err := post(site, fmt.Sprintf("/bid?bidder=%s&user=%d", bidder, user), &b)
+	when, notice := span{from, d.elapsed()}, "/loss?id="+b.ID
 	if err != nil {
 		return err
 	}
-	d.record(status, pair{user, b.Campaign}, span{from, d.clock.elapsed()})
+	d.mu.Lock()
+	if d.statuses[status]++; !d.known[user] {
+		d.known[user] = true
+		for _, a := range d.server.segments[user%segmentCount].ads[:history] {
+			d.ads.add(user, a, span{})
+		}
+	}
 	if status == http.StatusOK && wins {
-		_, _, err = d.post(fmt.Sprintf("/win?id=%s&price=%d", b.ID, b.Price*9/10))
+		d.ads.add(user, b.ad, when)
+		notice = fmt.Sprintf("/win?id=%s&price=%d", b.ID, b.Price*9/10)
+	}
+	d.mu.Unlock()
+	if status == http.StatusOK {
+		_, err = post(site, notice, nil)
 	}
 	return err
 }
 
-func (d *driver) post(path string) (status int, body []byte, err error) {
-	resp, err := d.client.Post(d.url+path, "", nil)
+func post(site *httptest.Server, path string, answer any) (status int, err error) {
+	resp, err := site.Client().Post(site.URL+path, "", nil)
 	if err != nil {
-		return 0, nil, err
+		return 0, err
 	}
-	body, err = io.ReadAll(resp.Body)
-	if err = errors.Join(err, resp.Body.Close()); err != nil {
-		return 0, nil, err
+	body, err := io.ReadAll(resp.Body)
+	if err = errors.Join(err, resp.Body.Close()); err == nil && resp.StatusCode == http.StatusOK {
+		err = json.Unmarshal(body, answer)
+	} else if resp.StatusCode >= 300 && resp.StatusCode != http.StatusTooManyRequests {
+		err = fmt.Errorf("%s: %s: %s", path, resp.Status, body)
 	}
-	if resp.StatusCode >= 300 && resp.StatusCode != http.StatusTooManyRequests {
-		return 0, nil, fmt.Errorf("%s: %s: %s", path, resp.Status, body)
-	}
-	return resp.StatusCode, body, nil
-}
-
-func (d *driver) record(status int, key pair, when span) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	switch status {
-	case http.StatusTooManyRequests:
-		d.out.refused++
-	case http.StatusNoContent:
-		d.out.unfilled++
-	default:
-		d.out.served++
-		ads, known := d.out.ads[key]
-		for _, c := range d.seenBefore(key[0]) {
-			if !known && c.id == key[1] {
-				ads = append(ads, span{})
-			}
-		}
-		d.out.ads[key] = append(ads, when)
-	}
+	return resp.StatusCode, err
 }

@@ -1,12 +1,16 @@
 package main
 
 import (
+	"cmp"
 	_ "embed"
 	"encoding/json"
 	"errors"
 	"net/http"
 	"net/http/pprof"
+	"os"
+	"path/filepath"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -16,6 +20,7 @@ import (
 	"github.com/weir/weir"
 	"github.com/weir/weir/contrib/weirprom"
 	"github.com/weir/weir/engine"
+	"github.com/weir/weir/freqcap"
 	"github.com/weir/weir/weirhttp"
 )
 
@@ -27,49 +32,57 @@ var (
 )
 
 type server struct {
-	catalog *catalog
-	bidders *engine.Engine
-	caps    *caps
-	budgets budgets
-	metrics *prometheus.Registry
-	observe func(time.Duration) // is told how long each check of the caps took
+	segments         [segmentCount]segment
+	bidders, budgets *engine.Engine
+	caps             *freqcap.Capper[uint64]
+	bids             sync.Map // of open *bid, by id
+	dir              string
+	metrics          *prometheus.Registry
+	observe          func(time.Duration) // is told how long each check of the caps took
 }
 
-// newServer runs the caps and budgets on clock, or on the real time if it is nil.
-func newServer(clock weir.Clock) (*server, error) {
-	var capsClock weir.Option
-	var budgetClock engine.Option
+// newServer runs the caps and budgets on clock, if any, and keeps them in dir, if any.
+func newServer(clock weir.Clock, dir string) (*server, error) {
+	var capsClock freqcap.Option
+	var budgetClock, snapshot engine.Option
 	if clock != nil {
-		capsClock, budgetClock = weir.WithClock(clock), engine.WithClock(clock)
+		capsClock, budgetClock = freqcap.WithClock(clock), engine.WithClock(clock)
 	}
-	caps, capsErr := newCaps(capsClock)
-	bidders, bidderErr := newEngine(bidderPolicy)
-	spend, spendErr := newEngine(budgetPolicy, budgetClock)
-	if err := errors.Join(capsErr, bidderErr, spendErr); err != nil {
+	segments, items := newCatalog()
+	caps, err := freqcap.New[uint64](items, capsClock)
+	s := &server{segments: segments, caps: caps, dir: dir, metrics: prometheus.NewRegistry()}
+	if err == nil && dir != "" {
+		snapshot = engine.WithSnapshot(filepath.Join(dir, "budgets"), saveEvery)
+		err = cmp.Or(os.MkdirAll(dir, 0o700), s.loadCaps())
+	}
+	if err != nil {
 		return nil, err
 	}
-
+	if s.bidders, err = s.newEngine("bidders", bidderPolicy); err != nil {
+		return nil, err
+	}
+	if s.budgets, err = s.newEngine("budgets", budgetPolicy, budgetClock, snapshot); err != nil {
+		return nil, err
+	}
 	latency := prometheus.NewHistogram(prometheus.HistogramOpts{
 		Name: "adserver_cap_check_seconds", Help: "Time to check every candidate's frequency caps.",
 		Buckets: prometheus.ExponentialBuckets(2e-6, 2, 12),
 	})
-	metrics := prometheus.NewRegistry()
-	metrics.MustRegister(latency, collectors.NewGoCollector())
-	for name, e := range map[string]*engine.Engine{"bidders": bidders, "budgets": spend} {
-		prometheus.WrapRegistererWith(prometheus.Labels{"engine": name}, metrics).MustRegister(weirprom.NewCollector(e))
-	}
-	return &server{
-		catalog: newCatalog(), bidders: bidders, caps: caps, budgets: budgets{engine: spend}, metrics: metrics,
-		observe: func(d time.Duration) { latency.Observe(d.Seconds()) },
-	}, nil
+	s.metrics.MustRegister(latency, collectors.NewGoCollector())
+	s.observe = func(d time.Duration) { latency.Observe(d.Seconds()) }
+	return s, nil
 }
 
-func newEngine(policy []byte, opts ...engine.Option) (*engine.Engine, error) {
+func (s *server) newEngine(name string, policy []byte, opts ...engine.Option) (*engine.Engine, error) {
 	p, err := engine.ParsePolicy(policy)
 	if err != nil {
 		return nil, err
 	}
-	return engine.New(p, opts...)
+	e, err := engine.New(p, opts...)
+	if err != nil {
+		return nil, err
+	}
+	return e, prometheus.WrapRegistererWith(prometheus.Labels{"engine": name}, s.metrics).Register(weirprom.NewCollector(e))
 }
 
 func (s *server) handler() http.Handler {
@@ -80,6 +93,7 @@ func (s *server) handler() http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("POST /bid", perBidder(http.HandlerFunc(s.handleBid)))
 	mux.HandleFunc("POST /win", s.handleWin)
+	mux.HandleFunc("POST /loss", func(w http.ResponseWriter, r *http.Request) { answer(w, s.settle(r.FormValue("id"), false, 0)) })
 	mux.Handle("GET /metrics", promhttp.HandlerFor(s.metrics, promhttp.HandlerOpts{}))
 	mux.HandleFunc("/debug/pprof/", pprof.Index)
 	mux.HandleFunc("/debug/pprof/profile", pprof.Profile)
@@ -93,13 +107,13 @@ func (s *server) handleBid(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "user must be a whole number, 0 or more", http.StatusBadRequest)
 		return
 	}
-	b, ok := s.auction(r.Context(), user)
-	if !ok {
-		w.WriteHeader(http.StatusNoContent)
+	b, err := s.auction(r.Context(), user)
+	if b == nil {
+		answer(w, err)
 		return
 	}
 	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(b) // if the bidder has gone, the hold expires
+	_ = json.NewEncoder(w).Encode(b) // if the bidder has gone, the bid expires
 }
 
 func (s *server) handleWin(w http.ResponseWriter, r *http.Request) {
@@ -108,7 +122,11 @@ func (s *server) handleWin(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "price must be a whole number of millionths, 0 or more", http.StatusBadRequest)
 		return
 	}
-	switch err := s.budgets.settle(r.Context(), r.FormValue("id"), int64(paid)); {
+	answer(w, s.settle(r.FormValue("id"), true, int64(paid)))
+}
+
+func answer(w http.ResponseWriter, err error) {
+	switch {
 	case errors.Is(err, errNoBid):
 		http.Error(w, err.Error(), http.StatusNotFound)
 	case err != nil:

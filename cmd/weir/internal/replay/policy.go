@@ -61,6 +61,8 @@ type policyJudge struct {
 	keys      *names
 	tooCostly int64
 	lockouts  map[planLimit]lockouts // nil if the policy has none
+	budgets   *budgets               // nil if it paces nothing
+	clock     weir.Clock
 	// The policy goes by these, and no row has had one yet.
 	lacksRoute, lacksMethod bool
 }
@@ -72,7 +74,11 @@ type (
 
 func newPolicyJudge(cfg *Config, c weir.Clock, k *names) (*policyJudge, error) {
 	e, err := engine.New(cfg.Policy, engine.WithClock(c))
-	j := &policyJudge{Config: cfg, engine: e, keys: k}
+	j := &policyJudge{Config: cfg, engine: e, keys: k, clock: c}
+	if err != nil {
+		return nil, err
+	}
+	j.budgets = newBudgets(cfg.Policy)
 	j.lacksRoute, j.lacksMethod = Routed(cfg.Policy)
 	for r := range Rules(cfg.Policy) {
 		if r.Lockout != "" {
@@ -80,7 +86,7 @@ func newPolicyJudge(cfg *Config, c weir.Clock, k *names) (*policyJudge, error) {
 			break
 		}
 	}
-	return j, err
+	return j, nil
 }
 
 func (j *policyJudge) allows(req *request) bool {
@@ -105,6 +111,11 @@ func (j *policyJudge) allows(req *request) bool {
 	_ = j.engine.Finish(ctx, &res) // a log does not say when a request ended
 	if before != nil {
 		j.countLockouts(r, res.Name, before)
+	}
+	if j.budgets != nil {
+		if plan := j.planOf(r.Tenant); plan != "" {
+			j.budgets.note(j.engine, plan, r.Tenant, j.clock.Now(), res.Allowed)
+		}
 	}
 	if res.RetryAfter == weir.Never && res.Quota > 0 && j.charge(req, r.Tenant, res.Name) > res.Quota {
 		j.tooCostly++
@@ -161,6 +172,9 @@ func (j *policyJudge) describe(o *Outcome) {
 	stats := j.engine.Stats()
 	o.Limit, o.TooCostly = "policy "+safe.Text(j.PolicyName), j.tooCostly
 	o.Policy = &PolicyOutcome{UnknownTenant: stats.UnknownTenant, Limits: []PolicyLimit{}}
+	if j.budgets != nil {
+		j.budgets.describe(o.Policy, j.clock.Now())
+	}
 	for _, plan := range stats.Plans {
 		for _, l := range plan.Limits {
 			if requests := plan.Allowed + plan.Denied; requests > 0 {

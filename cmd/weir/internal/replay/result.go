@@ -59,6 +59,32 @@ type Queue struct {
 type PolicyOutcome struct {
 	UnknownTenant int64         `json:"unknown_tenant"`
 	Limits        []PolicyLimit `json:"limits"`
+	Budgets       []Budget      `json:"budgets,omitempty"`
+	Spending      []Spending    `json:"-"`
+}
+
+// Budget sums one paced limit over the periods in which each of its tenants had a request.
+type Budget struct {
+	Plan    string  `json:"plan,omitempty"` // empty for a global limit
+	Name    string  `json:"name"`
+	Budget  float64 `json:"budget"`
+	Spent   float64 `json:"spent"`
+	Due     float64 `json:"due"` // by the log's end, on the even line
+	Percent float64 `json:"delivered_percent"`
+}
+
+// Spending is one period of one tenant's paced limit.
+type Spending struct {
+	Tenant, Name string
+	Budget       int64
+	Start, End   time.Time
+	until        time.Time // the log's end
+	points       []point   // for the steps that had a grant
+}
+
+type point struct {
+	step int
+	used int64
 }
 
 // PolicyLimit counts one limit's part in a plan that had traffic.

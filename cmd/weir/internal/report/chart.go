@@ -16,8 +16,13 @@ type chart struct {
 	Step             string
 	Offered, Allowed string // paths: a line, and an area
 	Denied           string // the area between them
-	Columns          []column
-	Levels, Times    []tick
+	axes
+}
+
+// axes is what every plot has.
+type axes struct {
+	Columns       []column
+	Levels, Times []tick
 }
 
 // column is the part of the plot that shows Label under the pointer.
@@ -61,6 +66,33 @@ func newChart(t replay.Timeline) chart {
 	layout := timeLayout(t)
 	for i := 0; i < len(t.Steps); i += (len(t.Steps) + 3) / 4 {
 		c.Times = append(c.Times, tick{float64(i) * width, t.Start.Add(time.Duration(i) * t.Step).Format(layout)})
+	}
+	return c
+}
+
+// spendingChart is one period of a budget, laid out. The even line is the plot's diagonal.
+type spendingChart struct {
+	Spent string // the path of an area
+	axes
+}
+
+func newSpendingChart(s replay.Spending) (c spendingChart) {
+	step, totals := s.Totals()
+	period := s.End.Sub(s.Start)
+	width := plotWidth * step.Seconds() / period.Seconds()
+	var spent strings.Builder
+	for i, total := range totals {
+		x, by := float64(i)*width, time.Duration(i+1)*step
+		fmt.Fprintf(&spent, "L%.2f %.2f", x+width, plotHeight-plotHeight*percent(total, s.Budget)/100)
+		c.Columns = append(c.Columns, column{x, width, fmt.Sprintf("By %s: %d spent, %.0f on the even line",
+			s.Start.Add(by).UTC().Format(time.DateTime), total, float64(s.Budget)*by.Seconds()/period.Seconds())})
+	}
+	c.Spent = fmt.Sprintf("M0 %d%sV%[1]dZ", plotHeight, spent.String())
+	for i := range 5 {
+		c.Levels = append(c.Levels, tick{plotHeight - plotHeight*float64(i)/4, fmt.Sprint(25*i, "%")})
+	}
+	for i := range 4 {
+		c.Times = append(c.Times, tick{plotWidth * float64(i) / 4, s.Start.Add(period * time.Duration(i) / 4).UTC().Format("Jan 2 15:04")})
 	}
 	return c
 }

@@ -102,6 +102,9 @@ func notes(o replay.Outcome) (list []string) {
 	add("denied", o.TableFull, " because its table of keys was full")
 	if o.Policy != nil {
 		add("denied", o.Policy.UnknownTenant, " of tenants that it does not list, since it has no default plan")
+		for _, b := range o.Policy.Budgets {
+			list = append(list, delivery(b))
+		}
 		for _, l := range o.Policy.Limits {
 			if l.Lockouts+l.LockedOut > 0 {
 				list = append(list, fmt.Sprintf("started %s under the limit %s of plan %s, and denied %s that came during one",
@@ -110,6 +113,18 @@ func notes(o replay.Outcome) (list []string) {
 		}
 	}
 	return list
+}
+
+func delivery(b replay.Budget) string {
+	limit := "global limit " + b.Name
+	if b.Plan != "" {
+		limit = "limit " + b.Name + " of plan " + b.Plan
+	}
+	s := fmt.Sprintf("delivered %.1f%% of the budget under the %s: %.0f of %.0f", b.Percent, limit, b.Spent, b.Budget)
+	if b.Due < 0.9995*b.Budget { // or it would read as 100.0%
+		s += fmt.Sprintf(", with the even line at %.1f%% when the log ends", 100*b.Due/b.Budget)
+	}
+	return s
 }
 
 // duration keeps four digits.

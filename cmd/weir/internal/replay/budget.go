@@ -1,0 +1,175 @@
+package replay
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/weir/weir/cmd/weir/internal/safe"
+	"github.com/weir/weir/engine"
+	"github.com/weir/weir/internal/calendar"
+	"github.com/weir/weir/internal/spec"
+)
+
+const (
+	spendingSteps = 96 // in a period: a quarter of an hour each, in a day
+	maxPlotted    = 3
+)
+
+// budgets follows what is spent under the paced limits that a tenant has one key of.
+type budgets struct {
+	policy    *engine.Policy
+	calendars spec.Builder
+	global    []*account
+	tenants   map[string][]*account
+}
+
+// account is one key of a paced limit. Its size does not grow with its requests.
+type account struct {
+	planLimit
+	tenant   string
+	calendar *calendar.Calendar
+	requests int64
+	// Of the periods before the present one that had a request. Sums of budgets can pass an int64.
+	budget, spent    float64
+	present, busiest Spending
+}
+
+// newBudgets returns nil if p paces nothing.
+func newBudgets(p *engine.Policy) *budgets {
+	paces := false
+	for r := range Rules(p) {
+		paces = paces || paced(r.Limit) != nil
+	}
+	for _, t := range p.Tenants {
+		for _, limit := range t.Overrides {
+			paces = paces || paced(limit) != nil
+		}
+	}
+	if !paces {
+		return nil
+	}
+	b := &budgets{policy: p, tenants: map[string][]*account{}}
+	b.global = b.open("", "", p.Global, engine.Tenant{})
+	return b
+}
+
+func paced(limit string) *spec.Spec {
+	if s, err := spec.Parse(limit, spec.InPolicy); err == nil && s.Algorithm == spec.Paced {
+		return &s
+	}
+	return nil
+}
+
+func (b *budgets) open(plan, tenant string, rules []engine.Rule, t engine.Tenant) (accounts []*account) {
+	for _, r := range rules {
+		for name, limit := range t.Overrides {
+			if strings.EqualFold(name, r.Name) {
+				r.Limit = limit
+			}
+		}
+		per := strings.TrimSpace(r.Per)
+		if s := paced(r.Limit); s != nil && (per == "" || strings.EqualFold(per, "tenant")) {
+			// The engine has accepted the same zone.
+			cal, _ := b.calendars.Calendar(s.Unit, spec.Cycle{Zone: cmp.Or(t.Zone, "UTC"), BillingDay: max(t.BillingDay, 1)})
+			accounts = append(accounts, &account{planLimit: planLimit{plan, r.Name}, tenant: tenant, calendar: cal, present: Spending{Budget: s.N}})
+		}
+	}
+	return accounts
+}
+
+// note reads what e has charged, after a request of a tenant that has a plan.
+func (b *budgets) note(e *engine.Engine, plan, tenant string, now time.Time, allowed bool) {
+	own, known := b.tenants[tenant]
+	if !known {
+		own = b.open(plan, tenant, b.policy.Plans[plan], b.policy.Tenants[tenant])
+		b.tenants[tenant] = own
+	}
+	var usage []engine.Usage
+	if allowed && len(own)+len(b.global) > 0 {
+		usage, _ = e.Usage(context.Background(), tenant)
+	}
+	for _, accounts := range [...][]*account{b.global, own} {
+		for _, a := range accounts {
+			if a.requests++; !now.Before(a.present.End) {
+				a.turn(now)
+			}
+			if i := slices.IndexFunc(usage, func(u engine.Usage) bool { return u.Name == a.limit }); i >= 0 {
+				a.present.reach(now, usage[i].Used)
+			}
+		}
+	}
+}
+
+// turn closes the present period, if there is one, and opens the one that holds now.
+func (a *account) turn(now time.Time) {
+	p := a.present
+	if !p.End.IsZero() {
+		a.budget, a.spent = a.budget+float64(p.Budget), a.spent+float64(p.Spent())
+		if a.busiest.End.IsZero() || p.Spent() > a.busiest.Spent() {
+			a.busiest = p
+		}
+	}
+	a.present = Spending{Budget: p.Budget}
+	a.present.Start, a.present.End = a.calendar.Bounds(now)
+}
+
+func (s *Spending) reach(now time.Time, used int64) {
+	step := int(now.Sub(s.Start) * spendingSteps / s.End.Sub(s.Start))
+	if last := len(s.points) - 1; last >= 0 && s.points[last].step == step {
+		s.points = s.points[:last]
+	}
+	s.points = append(s.points, point{step, used})
+}
+
+// Spent returns the units spent in the whole period.
+func (s Spending) Spent() int64 {
+	if len(s.points) == 0 {
+		return 0
+	}
+	return s.points[len(s.points)-1].used
+}
+
+// Totals returns the length of a step, and the units spent by the end of each that the log reached.
+func (s Spending) Totals() (step time.Duration, totals []int64) {
+	step = s.End.Sub(s.Start) / spendingSteps
+	totals = make([]int64, min(s.until.Sub(s.Start)/step+1, spendingSteps))
+	for _, p := range s.points {
+		for i := p.step; i < len(totals); i++ {
+			totals[i] = p.used
+		}
+	}
+	return step, totals
+}
+
+// describe sums the accounts of each limit, and picks those with the most requests to plot.
+func (b *budgets) describe(o *PolicyOutcome, end time.Time) {
+	all := slices.Concat(append(slices.Collect(maps.Values(b.tenants)), b.global)...)
+	slices.SortFunc(all, func(x, y *account) int {
+		return cmp.Or(cmp.Compare(y.requests, x.requests), strings.Compare(x.tenant, y.tenant), strings.Compare(x.limit, y.limit))
+	})
+	index := map[planLimit]int{}
+	for _, a := range all {
+		if a.requests == 0 {
+			break
+		}
+		last := a.present
+		a.turn(end)
+		i, ok := index[a.planLimit]
+		if !ok {
+			i, index[a.planLimit] = len(o.Budgets), len(o.Budgets)
+			o.Budgets = append(o.Budgets, Budget{Plan: shown(a.plan), Name: safe.Text(a.limit)})
+		}
+		sum := &o.Budgets[i]
+		toCome := max(last.End.Sub(end), 0).Seconds() / last.End.Sub(last.Start).Seconds()
+		sum.Budget, sum.Spent, sum.Due = sum.Budget+a.budget, sum.Spent+a.spent, sum.Due+a.budget-toCome*float64(last.Budget)
+		sum.Percent = 100 * sum.Spent / max(sum.Budget, 1)
+		if s := a.busiest; len(o.Spending) < maxPlotted && s.Budget > 0 {
+			s.Tenant, s.Name, s.until = shown(a.tenant), sum.Name, end
+			o.Spending = append(o.Spending, s)
+		}
+	}
+}

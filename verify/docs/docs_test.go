@@ -26,7 +26,7 @@ const (
 var importable = map[string]string{
 	"context": "context", "errors": "errors", "fmt": "fmt", "log": "log", "time": "time", "http": "net/http", "netip": "net/netip",
 	"grpc": "google.golang.org/grpc", "redis": "github.com/redis/go-redis/v9",
-	"weir": module, "engine": module + "/engine", "weirhttp": module + "/weirhttp",
+	"weir": module, "engine": module + "/engine", "freqcap": module + "/freqcap", "weirhttp": module + "/weirhttp",
 	"weirgrpc": module + "/contrib/weirgrpc", "weirredis": module + "/contrib/weirredis",
 }
 
@@ -50,20 +50,38 @@ func blocks(language string) *regexp.Regexp {
 	return regexp.MustCompile("(?ms)^```" + language + "\n(.*?)^```")
 }
 
+func source(t *testing.T, name string) string {
+	text, err := fs.ReadFile(os.DirFS(testenv.Root(t)), name)
+	require.NoError(t, err)
+	return strings.ReplaceAll(string(text), "\r\n", "\n")
+}
+
+// examples returns the bodies of a file's Examples.
+func examples(t *testing.T, name string) (all []string) {
+	for _, body := range regexp.MustCompile(`(?ms)^func Example\w*\(\) \{\n(.*?)^\}$`).FindAllStringSubmatch(source(t, name), -1) {
+		assert.Contains(t, body[1], "// Output:")
+		all = append(all, regexp.MustCompile(`(?m)^\t`).ReplaceAllString(body[1], ""))
+	}
+	require.NotEmpty(t, all)
+	return all
+}
+
+func code(t *testing.T, page, language string) (all []string) {
+	for _, block := range blocks(language).FindAllStringSubmatch(source(t, page), -1) {
+		all = append(all, block[1])
+	}
+	require.NotEmpty(t, all)
+	return all
+}
+
 // The recipes are run, as Examples, and not only compiled.
 func TestRecipesAreTheExamples(t *testing.T) {
-	source, err := os.ReadFile(filepath.Join(testenv.Root(t), "engine", "example_recipes_test.go"))
-	require.NoError(t, err)
-	var want, got []string
-	for _, body := range regexp.MustCompile(`(?ms)^func Example\w*\(\) \{\n(.*?)^\}$`).FindAllStringSubmatch(strings.ReplaceAll(string(source), "\r\n", "\n"), -1) {
-		assert.Contains(t, body[1], "// Output:")
-		want = append(want, regexp.MustCompile(`(?m)^\t`).ReplaceAllString(body[1], ""))
-	}
-	for _, block := range blocks("go").FindAllStringSubmatch(pages(t)[recipes], -1) {
-		got = append(got, block[1])
-	}
-	require.NotEmpty(t, want)
-	assert.Equal(t, want, got)
+	assert.Equal(t, examples(t, "engine/example_recipes_test.go"), code(t, recipes, "go"))
+}
+
+func TestAdsShowsTestedCode(t *testing.T) {
+	assert.Subset(t, examples(t, "freqcap/example_test.go"), code(t, "docs/ads.md", "go"))
+	assert.Equal(t, []string{source(t, "examples/adserver/budgets.yaml")}, code(t, "docs/ads.md", "yaml"))
 }
 
 // Each snippet is compiled as the body of a function, in a workspace with the modules.

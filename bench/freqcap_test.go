@@ -106,6 +106,7 @@ func eachAuction(b *testing.B, users int, lists [][candidates]uint64, filter fun
 func BenchmarkFreqcap(b *testing.B) {
 	users, lists := int(millions(1)), candidateLists()
 	for _, impressions := range []int{2, 20, 100} {
+		users := min(users, users*25/impressions) // or filling it would take minutes
 		var c *freqcap.Capper[uint64]
 		var perUser, addedGC float64
 		run := func(name string, f func(b *testing.B)) {

@@ -23,8 +23,8 @@ import (
 // third caller denied. No limit is ever exceeded.
 //
 // Without a Store, a call for a tenant and subject that have usage takes no lock and
-// does not allocate, also during a Reload. A sliding log is the exception: it locks its
-// key, and allocates when it grows.
+// does not allocate, also during a Reload. A sliding log and a paced limit are the
+// exceptions: each briefly locks its key, and a log allocates when it grows.
 type Engine struct {
 	options
 	clock   *clock.Source

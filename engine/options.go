@@ -103,8 +103,8 @@ func WithStore(s Store) Option {
 // after hold, which is from 1 ms to a minute; 0 means 100 ms. A bucket's hold is at most half of
 // burst/rate, and takes that much from its burst. Call Close to hand back the last ones.
 //
-// Quiet keys go straight to the store. So do sliding logs, leaky buckets, in-flight and shadow
-// limits, and those with a lockout or an alert.
+// Quiet keys go straight to the store. So do sliding logs, leaky buckets, in-flight, paced
+// and shadow limits, and those with a lockout or an alert.
 func WithAdvance(hold time.Duration) Option {
 	return func(o *options) error {
 		if o.hold = cmp.Or(hold, 100*time.Millisecond); o.hold < time.Millisecond || o.hold > time.Minute {

@@ -295,3 +295,10 @@ func TestPacedCountsExactlyUnderConcurrency(t *testing.T) {
 	assert.EqualValues(t, 1001, granted.Load())
 	assert.EqualValues(t, 1001, s.spent())
 }
+
+func TestPacedCannotHaveALockout(t *testing.T) {
+	_, err := engine.New(onePlan(engine.Rule{Name: "n", Limit: "paced 9/day", Lockout: "1h"}))
+	require.ErrorContains(t, err, "plans.free.0.lockout: a paced limit")
+	s := newScene(t, onePlan(engine.Rule{Name: "n", Limit: "calendar 9/day", Lockout: "1h"}))
+	require.ErrorContains(t, s.SetTenant("acme", engine.Tenant{Overrides: limits{"n": "paced 9/day"}}), "cannot have a lockout")
+}

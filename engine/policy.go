@@ -41,7 +41,7 @@ type Rule struct {
 	Cost string `json:"cost,omitempty" yaml:"cost,omitempty"`
 	// Lockout, such as "1h", is how long a key is denied once a Take finds it out of units.
 	Lockout string `json:"lockout,omitempty" yaml:"lockout,omitempty"`
-	// AlertAt lists percentages of a calendar or fixed window, for WithAlerts.
+	// AlertAt lists percentages of a calendar, paced or fixed window limit, for WithAlerts.
 	AlertAt []int `json:"alert_at,omitempty" yaml:"alert_at,omitempty"`
 }
 

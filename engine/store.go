@@ -142,7 +142,7 @@ type Check struct {
 	Remaining              int64
 	RetryAfter, ResetAfter time.Duration
 	// Used is what counts after the operation, rounded up, and is above Burst for a debt. The
-	// store sets it for a balance, and for a calendar or fixed window that it has charged.
+	// store sets it for a balance, and for a calendar, paced or fixed window limit that it has charged.
 	Used int64
 	// Charged is set by the store in OpTake if it charged a Check that was not Allowed.
 	Charged bool

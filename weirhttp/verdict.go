@@ -14,6 +14,7 @@ const (
 	fixedWindow   = "fixed-window"
 	slidingWindow = "sliding-window"
 	slidingLog    = "sliding-log"
+	paced         = "paced"
 )
 
 // verdict is what a Limiter or an Engine said of the limit that binds.
@@ -33,9 +34,9 @@ func (v *verdict) needsPeek() bool {
 }
 
 // atOnce returns the units that would pass now. A leaky bucket's Remaining is room
-// in its queue, which the middleware never joins.
+// in its queue, which the middleware never joins, and a paced limit's is for the rest of its period.
 func (v *verdict) atOnce() int64 {
-	if v.algorithm == leakyBucket {
+	if v.algorithm == leakyBucket || v.algorithm == paced && !v.allowed {
 		return 0
 	}
 	return v.remaining

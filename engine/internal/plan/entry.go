@@ -72,6 +72,9 @@ func (p *Policy) newLimits(plan *Plan, path []string, e *Entry) ([]Limit, error)
 	}
 	l.HasLock = lock != nil && !l.Shadow
 	l.Watched = l.HasLock || len(l.AlertAt) > 0
+	if err := l.checkLockout(l.Rule); err != nil {
+		return nil, &Mistake{At(path, "lockout"), err}
+	}
 
 	g := p.catalog.group(id)
 	if id == (groupID{scope: Subject}) {
@@ -151,6 +154,13 @@ func (l *Limit) checkAlerts(rule *spec.Rule) error {
 		if rule.Calendar == nil && rule.Spec.Algorithm != spec.FixedWindow {
 			return fmt.Errorf("alert_at needs a calendar or a fixed window, and this is a %s limit", rule.Spec.Algorithm)
 		}
+	}
+	return nil
+}
+
+func (l *Limit) checkLockout(rule *spec.Rule) error {
+	if l.HasLock && rule.Spec.Algorithm == spec.Paced {
+		return errors.New("a paced limit denies in its ordinary course, so it cannot have a lockout")
 	}
 	return nil
 }

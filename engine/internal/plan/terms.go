@@ -136,7 +136,7 @@ func (p *Policy) changes(path []string, id termsID, overrides map[string]string)
 		}
 		rule, err := p.catalog.Rule(overrides[name], id.cycle)
 		if err == nil {
-			err = id.plan.Limits[i].checkAlerts(rule)
+			err = cmp.Or(id.plan.Limits[i].checkAlerts(rule), id.plan.Limits[i].checkLockout(rule))
 		}
 		if err != nil {
 			return nil, &Mistake{path, err}

@@ -271,6 +271,9 @@ func TestFilterAndCappedAllocateNothing(t *testing.T) {
 }
 
 func TestMemoryIsGivenBack(t *testing.T) {
+	if raceDetector {
+		t.Skip("too slow under the race detector")
+	}
 	heap := func() int64 {
 		var m runtime.MemStats
 		runtime.GC()
@@ -317,4 +320,21 @@ func TestMemoryIsGivenBack(t *testing.T) {
 	}
 	require.Less(t, heap()-empty, int64(512<<10), "one busy user's old records")
 	runtime.KeepAlive(c)
+}
+
+func TestFilterOfLongLists(t *testing.T) {
+	c := build[int](t, new(clock), flat(1, 3000)) // so many that their tags collide
+	for id := uint64(3); id <= 900; id += 3 {
+		require.True(t, take(c, 1, id))
+	}
+	for _, n := range []int{0, 1, 2, 255, 256, 257, 512, 4000} {
+		ids, got, want := make([]uint64, n), make([]bool, n), make([]bool, n)
+		for i := range ids {
+			id := uint64(i * 7 % 3100)
+			ids[i], want[i] = id, id != 0 && id <= 3000 && (id > 900 || id%3 != 0)
+			got[i] = !want[i]
+		}
+		c.Filter(1, ids, got)
+		require.Equal(t, want, got)
+	}
 }

@@ -28,6 +28,8 @@ func format() frame.Format {
 	return frame.Format{Name: "file of frequency caps", Magic: magic, Version: version}
 }
 
+var errNotEmpty = errors.New("ReadFrom needs a Capper with no users")
+
 // keySize is the bytes of every user, or 0 for strings.
 func (c *Capper[K]) keySize() int {
 	if c.text {
@@ -104,7 +106,7 @@ func (u *users) save(out *frame.Writer) error {
 // users that count than WithMaxUsers allows matches weir.ErrTableFull.
 func (c *Capper[K]) ReadFrom(r io.Reader) (int64, error) {
 	if c.Len() > 0 {
-		return 0, errors.New("freqcap: ReadFrom needs a Capper with no users")
+		return 0, fmt.Errorf("freqcap: %w", errNotEmpty)
 	}
 	data, err := format().ReadAll(r)
 	if err == nil {
@@ -120,6 +122,9 @@ func (u *users) load(data []byte, keySize int) error {
 	// The numbers that the file is read with must last.
 	u.updating.Lock()
 	defer u.updating.Unlock()
+	if u.bound.Len() > 0 {
+		return errNotEmpty
+	}
 	c, now, count := u.catalogue.Load(), u.second(u.clock.Now()), int64(0)
 	var kept record
 	var census table.Census

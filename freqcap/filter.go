@@ -57,15 +57,11 @@ func (u *users) filter(user string, candidates []uint64, ok []bool) {
 
 // lookUp finds whether each id is known, and its tags.
 func (x *index) lookUp(ids []uint64, ok []bool, found []tagSet) {
-	local, ok, found := *x, ok[:len(ids)], found[:len(ids)] // a copy stays in registers
+	ok, found = ok[:len(ids)], found[:len(ids)]
 	for i, id := range ids {
-		e := &local.entries[local.place(id)]
-		ok[i], found[i] = e.id == id, e.tags
-	}
-	if i := slices.Index(ids, 0); i >= 0 {
-		for ; i < len(ids); i++ {
-			ok[i] = ok[i] && ids[i] != 0 // which is the id of an empty place
-		}
+		e := &x.entries[x.place(id)]
+		// An empty place has the id 0.
+		ok[i], found[i] = min(id, 1) > e.id^id, e.tags
 	}
 }
 

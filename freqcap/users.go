@@ -100,14 +100,13 @@ func (u *users) capped(user string, dst []uint64) []uint64 {
 
 // write runs f under the user's shard's lock. If f reports that there was no room, it looks for
 // some and runs f once more.
-func (u *users) write(user string, f func(sh *table.Shard, k table.Key, c *catalogue, now int64) (room bool)) {
-	k := u.table.Key(user)
+func (u *users) write(k table.Key, f func(sh *table.Shard, c *catalogue, now int64) (room bool)) {
 	var now int64
 	try := func() bool {
 		sh := u.table.Lock(k)
 		defer sh.Unlock(k)
 		now = u.clock.Now()
-		return f(sh, k, u.catalogue.Load(), now)
+		return f(sh, u.catalogue.Load(), now)
 	}
 	if !try() && u.table.FindRoom() {
 		try()
@@ -119,7 +118,8 @@ func (u *users) take(user string, id uint64) (i Impression, ok bool) {
 	if len(user) > table.MaxKeyLen {
 		return i, false
 	}
-	u.write(user, func(sh *table.Shard, k table.Key, c *catalogue, now int64) bool {
+	k := u.table.Key(user)
+	u.write(k, func(sh *table.Shard, c *catalogue, now int64) bool {
 		n, second := c.number(id), u.second(now)
 		var room tallyRoom
 		t, large := c.tally(u.retained(recordOf(u.table.Find(k)), second), second, &room)
@@ -140,7 +140,8 @@ func (u *users) record(user string, i Impression) (err error) {
 	if len(user) > table.MaxKeyLen {
 		return fmt.Errorf("the user has %d bytes: %w", len(user), weir.ErrInvalid)
 	}
-	u.write(user, func(sh *table.Shard, k table.Key, c *catalogue, now int64) bool {
+	k := u.table.Key(user)
+	u.write(k, func(sh *table.Shard, c *catalogue, now int64) bool {
 		switch n, second, at := c.number(i.ID), u.second(now), u.roundUp(i.At); {
 		case n == 0:
 			err = fmt.Errorf("there is no item %d: %w", i.ID, weir.ErrInvalid)

@@ -85,7 +85,7 @@ func (g *generator) family(name, per string, mayWeigh bool) family {
 	case 4:
 		f.rule.When = map[string][]string{"model": {"large"}}
 	}
-	if g.IntN(4) == 0 {
+	if g.IntN(4) == 0 && f.algorithm != "paced" {
 		f.rule.Lockout = max(g.pace*time.Duration(1+g.IntN(4)), time.Millisecond).String()
 	}
 	if (f.follows() || f.algorithm == "fixed-window") && g.IntN(3) > 0 {

@@ -21,7 +21,6 @@ func replayCommand(args []string, stdin io.Reader, stdout io.Writer, status *sta
 	if err != nil {
 		return err
 	}
-	f.config.Warn, f.config.Progress = status.warn, status.progress
 	if f.columns.Policy {
 		if f.config.Policy, err = engine.LoadPolicy(f.config.PolicyName); err != nil {
 			return err
@@ -31,27 +30,8 @@ func replayCommand(args []string, stdin io.Reader, stdout io.Writer, status *sta
 		}
 	}
 
-	var sources []input.Source
-	for _, name := range f.files {
-		r := stdin
-		if name == "-" {
-			name = "standard input"
-		} else {
-			file, err := os.Open(name)
-			if err != nil {
-				return err
-			}
-			defer func() { _ = file.Close() }()
-			r = file
-		}
-		src, err := input.Open(status.watch(r), name, f.format, f.columns)
-		if err != nil {
-			return err
-		}
-		sources = append(sources, src)
-	}
-	result, err := replay.Run(sources, f.config)
-	if status.clear(); err != nil {
+	result, err := f.replay(stdin, status)
+	if err != nil {
 		return err
 	}
 
@@ -61,6 +41,32 @@ func replayCommand(args []string, stdin io.Reader, stdout io.Writer, status *sta
 	}
 	// Neither output is given up because the other fails.
 	return errors.Join(writePage(f.html, result), write(stdout, result))
+}
+
+// replay opens the files, and runs their rows through f.config.
+func (f *replayFlags) replay(stdin io.Reader, status *statusLine) (*replay.Result, error) {
+	f.config.Warn, f.config.Progress = status.warn, status.progress
+	var sources []input.Source
+	for _, name := range f.files {
+		r := stdin
+		if name == "-" {
+			name = "standard input"
+		} else {
+			file, err := os.Open(name)
+			if err != nil {
+				return nil, err
+			}
+			defer func() { _ = file.Close() }()
+			r = file
+		}
+		src, err := input.Open(status.watch(r), name, f.format, f.columns)
+		if err != nil {
+			return nil, err
+		}
+		sources = append(sources, src)
+	}
+	defer status.clear()
+	return replay.Run(sources, f.config)
 }
 
 func writePage(path string, result *replay.Result) error {

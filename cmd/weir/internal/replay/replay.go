@@ -25,6 +25,11 @@ type Config struct {
 	Reorder       time.Duration    // how late a row may come
 	Warn          func(string)     // gets one line of terminal-safe text a call
 	Progress      func(rows int64) // may be nil
+
+	// Record, if set, gets each request as the limits do. Its keys are numbered from 0.
+	Record func(time int64, key int32, cost int64)
+	// MaxRequests, if set, is the most that Record has room for. More are an error.
+	MaxRequests int64
 }
 
 // clock is the replay's current time.
@@ -65,6 +70,9 @@ func Run(sources []input.Source, cfg Config) (*Result, error) {
 			req := &b.requests[i]
 			now.now = max(now.now, req.time)
 			req.time = now.now
+			if cfg.Record != nil {
+				cfg.Record(req.time, req.key, req.cost)
+			}
 			for _, t := range trials {
 				t.try(req)
 			}
@@ -74,6 +82,7 @@ func Run(sources []input.Source, cfg Config) (*Result, error) {
 	if !errors.Is(err, io.EOF) {
 		return nil, err
 	}
+	res.names = *known
 	res.Keys, res.From, res.To = int64(len(*known)), time.Unix(0, first.time).UTC(), now.Now().UTC()
 	for _, t := range trials {
 		o := t.outcome()
@@ -99,6 +108,9 @@ func feed(m *merger, first request, empty <-chan []request, full chan<- batch) (
 		for ; err == nil && len(requests) < batchSize; req, err = m.next() {
 			if time.Duration(req.time-first.time) > maxSpan {
 				return fmt.Errorf("%v is more than 40 years after %v: check both times", m.position(req), m.position(first))
+			}
+			if m.MaxRequests > 0 && m.result.Requests > m.MaxRequests {
+				return fmt.Errorf("more than %d requests, the most that are held in memory: give fewer files, or a shorter span", m.MaxRequests)
 			}
 			requests = append(requests, req)
 		}

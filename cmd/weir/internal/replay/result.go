@@ -14,6 +14,13 @@ type Result struct {
 	Late     int64     `json:"late"`    // requests later than Config.Reorder
 	Limits   []Outcome `json:"limits"`
 	From, To time.Time `json:"-"`
+	names    names
+}
+
+// Key returns the key that Config.Record got by number. It is empty in a replay without keys.
+func (r *Result) Key(number int) string {
+	key, _ := r.names.name(number)
+	return shown(key)
 }
 
 // Verdicts counts requests.

@@ -1,12 +1,13 @@
-// Weir shows what a rate limit would have done to recorded traffic, and checks
-// policy files.
+// Weir shows what a rate limit would have done to recorded traffic, suggests
+// limits that fit it, and checks policy files.
 //
 // Usage:
 //
 //	weir replay [flags] FILE...
+//	weir suggest [flags] FILE...
 //	weir check POLICY
 //
-// Run "weir replay -h" for the flags.
+// Run "weir COMMAND -h" for the flags.
 package main
 
 import (
@@ -23,6 +24,7 @@ import (
 const usage = `Usage: weir COMMAND
 
   replay   show what limits would have done to recorded traffic
+  suggest  find the tightest limits that would have left most clients untouched
   check    validate a policy file and print its plans
 
 Run "weir COMMAND -h" for its flags.
@@ -44,12 +46,14 @@ func run(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	switch args[0] {
 	case "replay":
 		err = replayCommand(args[1:], stdin, stdout, status)
+	case "suggest":
+		err = suggestCommand(args[1:], stdin, stdout, status)
 	case "check":
 		err = checkCommand(args[1:], stdout)
 	case "help", "-h", "-help", "--help":
 		_, err = io.WriteString(stdout, usage)
 	default:
-		err = usageError{fmt.Errorf("unknown command %q: want replay or check", args[0])}
+		err = usageError{fmt.Errorf("unknown command %q: want replay, suggest or check", args[0])}
 	}
 	if err == nil {
 		return 0

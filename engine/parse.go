@@ -76,7 +76,7 @@ func parsePolicy(data []byte) (*Policy, error) {
 		_, _, err = compile(new(plan.Catalog), p, nil)
 	}
 	if err != nil {
-		if m, ok := errors.AsType[*plan.Mistake](err); ok {
+		if m := (*plan.Mistake)(nil); errors.As(err, &m) {
 			err = policyfile.OnLine(top.Find(m.Path).Line, err)
 		}
 		return nil, err

@@ -15,12 +15,12 @@ case "${1:-targets}" in
 targets)
 	serial='Keyed/./keys=(1K|1M)$/key=16B/uniform/grant'
 	serial+='|Keyed/=(weir|weir-batch|floor|sethvargo|throttled|xrate-mutex)$/keys=1M/key=36B'
-	serial+='|Algorithm/sliding-window/=(weir|httprate)$|Single/./grant|Engine$'
+	serial+='|Algorithm/sliding-window/=(weir|httprate)$|Single/./grant'
 	parallel='Parallel/=(weir|floor)$/keys=1M|Parallel/=(weir|floor)$/keys=1$/././deny'
 	cpus=1,2
 	;;
 full)
-	serial='Keyed/./keys=(1|1K|1M)$|NewKeys|Algorithm|Single|Engine$'
+	serial='Keyed/./keys=(1|1K|1M)$|NewKeys|Algorithm|Single'
 	parallel=Parallel
 	cpus=1,2,4,8
 	;;
@@ -45,6 +45,7 @@ run() {
 for ((round = 1; round <= rounds; round++)); do
 	echo "round $round of $rounds, at ${SECONDS}s" >&2
 	run -test.bench "$serial"
+	run -test.bench 'Engine$' -test.cpu 1
 	run -test.bench "$parallel" -test.cpu "$cpus"
 	if ((round <= ${HUGE_ROUNDS:-1})); then
 		run -test.bench 'Keyed/./keys=10M'

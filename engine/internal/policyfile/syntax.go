@@ -118,7 +118,7 @@ func (f *lineFeeder) Read(p []byte) (int, error) {
 // began. The true one is the first at which the text, cut short, fails the same way.
 func syntaxMistake(text []byte, read int, err error) error {
 	if jsonOpening.Match(text) {
-		if bad, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(text, new(struct{}))); ok {
+		if bad := (*json.SyntaxError)(nil); errors.As(json.Unmarshal(text, new(struct{})), &bad) {
 			return OnLine(1+countNewlines(text[:max(bad.Offset-1, 0)]), fmt.Errorf("bad JSON: %w", bad))
 		}
 	}

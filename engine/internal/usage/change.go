@@ -183,7 +183,8 @@ func (u *Records) reshapeApart(g *plan.Group, who *Caller, terms *plan.Terms) {
 func (u *Records) Reload(p *plan.Policy, listed map[string]*plan.Terms, carried map[*plan.Terms]*plan.Terms) {
 	for _, l := range p.Global.Limits {
 		if g := l.Ledger.Group; len(g.Labels) == 0 && g.Single == nil {
-			g.Single = new(u.others.Key(g.Prefix))
+			k := u.others.Key(g.Prefix)
+			g.Single = &k
 		}
 	}
 	u.policy.CompareAndSwap(nil, p)

@@ -1,7 +1,7 @@
 EACH := bash scripts/each-module.sh
 
-# Where scripts/install-redis.sh may have put the server.
-export PATH := $(PATH):$(CURDIR)/bin/redis/bin
+# Where scripts/install-redis.sh and install-proxies.sh may have put their programs.
+export PATH := $(PATH):$(CURDIR)/bin/redis/bin:$(CURDIR)/bin/proxies/bin
 
 .PHONY: test-386 cross portable-all api api-record check-install bench-fleet bench-load profile bench-guard bench bench-race bench-once test lint check format vet build portable soak mutants
 .NOTPARALLEL:

@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-export PATH="$PATH:$PWD/bin/redis/bin"
+export PATH="$PATH:$PWD/bin/redis/bin:$PWD/bin/proxies/bin"
 bash scripts/install-redis.sh
 
 flags=(-race)

@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -62,7 +63,7 @@ func (f *replayFlags) flagSet() *flag.FlagSet {
 	set.SetOutput(io.Discard)
 	set.Func("limit", "a `limit`, such as 100/s or \"sliding-window 600/m\"; repeat it to compare several", f.addLimit)
 	set.StringVar(&f.config.PolicyName, "policy", "", "a policy `file`, in place of -limit")
-	set.StringVar(&f.columns.Key, "key", "", "the `column` to limit by (default: an access log's ip, or else one key for all rows)")
+	set.StringVar(&f.columns.Key, "key", "", "the `column` to limit by; network is the key of weirhttp.ClientIP (default: an access log's ip, or else one key for all rows)")
 	set.StringVar(&f.tenant, "tenant", "", "the `column` of a policy's tenants (default: as for -key)")
 	set.StringVar(&f.columns.Subject, "subject", "", "the `column` of a policy's subjects (default: one for each tenant)")
 	set.StringVar(&f.columns.Route, "route", "", "the `column` of a policy's routes (default: an access log's path)")
@@ -77,6 +78,7 @@ func (f *replayFlags) flagSet() *flag.FlagSet {
 		f.format, err = input.ParseFormat(name)
 		return err
 	})
+	set.Func("trusted", "a proxy's address or `CIDR`, whose X-Forwarded-For gives the columns ip and network; repeat it for each", f.addTrusted)
 	set.DurationVar(&f.config.Reorder, "reorder", 5*time.Minute, "how late a row may come and still be judged in time order")
 	set.BoolVar(&f.json, "json", false, "write the result as JSON")
 	set.StringVar(&f.html, "html", "", "also write a report with plots to this `file`")
@@ -93,6 +95,20 @@ func (f *replayFlags) addLimit(text string) error {
 		return err
 	}
 	f.config.Limits = append(f.config.Limits, limit)
+	return nil
+}
+
+func (f *replayFlags) addTrusted(list string) error {
+	for text := range strings.SplitSeq(list, ",") {
+		text = strings.TrimSpace(text)
+		prefix, err := netip.ParsePrefix(text)
+		if addr, addrErr := netip.ParseAddr(text); addrErr == nil {
+			prefix = netip.PrefixFrom(addr, addr.BitLen())
+		} else if err != nil {
+			return errors.New("want an address, or a network such as 10.0.0.0/8")
+		}
+		f.columns.Trusted = append(f.columns.Trusted, prefix)
+	}
 	return nil
 }
 

@@ -86,6 +86,7 @@ func TestFlagsMustFitThePolicy(t *testing.T) {
 }
 
 func TestMethods(t *testing.T) {
+	const onlyOneClient = `^.* judged as one client.*\n$`
 	policy := named(t, "p.yaml", "{default_plan: p, plans: {p: [{name: n, limit: 0/s, routes: [POST /a]}]}}")
 	const line = `192.0.2.1 - - [16/Nov/2023:18:17:03 +0000] "%s /a?q HTTP/1.1" 200 1` + "\n"
 	for _, tc := range []struct {
@@ -93,9 +94,9 @@ func TestMethods(t *testing.T) {
 		denied  int64
 		warning string
 	}{
-		{[]string{named(t, "access.log", fmt.Sprintf(line+line, "GET", "POST"))}, 1, "^$"},
-		{[]string{"-route", "r", "-method", "m", file(t, "time,m,r\n1,GET,/a\n2,post,/a\n")}, 1, "^$"},
-		{[]string{"-route", "r", file(t, "time,r\n1,GET /a\n2,POST /a?q HTTP/1.1\n3,POST https://api.example/a\n")}, 2, "^$"},
+		{[]string{named(t, "access.log", fmt.Sprintf(line+line, "GET", "POST"))}, 1, onlyOneClient},
+		{[]string{"-route", "r", "-method", "m", file(t, "time,m,r\n1,GET,/a\n2,post,/a\n")}, 1, onlyOneClient},
+		{[]string{"-route", "r", file(t, "time,r\n1,GET /a\n2,POST /a?q HTTP/1.1\n3,POST https://api.example/a\n")}, 2, onlyOneClient},
 		{[]string{"-route", "r", file(t, "time,m,r\n1,GET,/a\n2,POST,/a\n")}, 2, "give -method"},
 		{[]string{file(t, "time\n1\n")}, 0, "give -route"},
 	} {

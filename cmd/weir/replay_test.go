@@ -82,7 +82,11 @@ func TestRealTraces(t *testing.T) {
 				args = append(args, "-limit", w.limit)
 			}
 			got, stderr := replayJSON(t, args...)
-			assert.Empty(t, stderr)
+			if tc.keys == 1 {
+				assert.Regexp(t, `^weir: .*: all 8819 requests were judged as one client: .*\n$`, stderr)
+			} else {
+				assert.Empty(t, stderr)
+			}
 			assert.Equal(t, tc.requests, got.Requests)
 			assert.Equal(t, tc.keys, got.Keys)
 			require.Len(t, got.Limits, len(tc.want))

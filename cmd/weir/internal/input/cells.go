@@ -3,6 +3,7 @@ package input
 import (
 	"bytes"
 	"errors"
+	"slices"
 )
 
 var errQuote = errors.New("a quoted cell does not end with a quote")
@@ -51,6 +52,9 @@ func (r *record) splitPlain(line []byte, sep byte) {
 		*r = append(*r, bytes.TrimSpace(cell))
 	}
 }
+
+// resize makes room for n cells, which the caller sets.
+func (r *record) resize(n int) { *r = slices.Grow((*r)[:0], n)[:n] }
 
 // width counts the cells up to the last that is not empty.
 func (r record) width() int {

@@ -2,6 +2,7 @@ package input
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"unicode"
 
@@ -27,27 +28,39 @@ const absent = -1
 type header struct {
 	sep   byte // between a table's cells
 	names []string
-	index []int // by column: into names, or absent
+	index []int // by column: absent, into names, or past their end into logNames
 	found int   // how many of the wanted columns are there
 	err   error // why it cannot serve
+
+	dialect    *dialect
+	located    *origins // nil until it is needed
+	derives    bool     // some index is past the names
+	plainPaths bool     // the route column has been through pathOf
 }
 
 func newHeader(names []string, sep byte, opts Options) header {
-	return newSparseHeader(names, sep, opts, false)
+	return makeHeader(names, sep, opts, false, &unknown)
 }
 
-// newSparseHeader lets the columns from the subject on be absent, if sparse is set.
-func newSparseHeader(names []string, sep byte, opts Options, sparse bool) header {
-	h := header{sep: sep, names: names, index: make([]int, 0, int(namedColumns)+len(opts.Labels)+len(opts.Costs))}
-	times, keyFlag := []string{opts.Time}, "-key"
+// makeHeader lets the columns from the subject on be absent, if sparse is set.
+func makeHeader(names []string, sep byte, opts Options, sparse bool, d *dialect) header {
+	h := header{sep: sep, names: names, dialect: d, index: make([]int, 0, int(namedColumns)+len(opts.Labels)+len(opts.Costs))}
+	times := []string{opts.Time}
 	if opts.Time == "" {
 		times = []string{"time", "timestamp"}
 	}
-	if opts.Policy {
-		keyFlag = "-tenant"
-	}
 	add := func(flag string, names ...string) {
-		i := h.find(flag, names...)
+		// An unknown file's own columns come first, unless its ip may be a proxy's.
+		i := absent
+		if d != &unknown || len(opts.Trusted) > 0 && squeeze(names[0]) == "ip" {
+			i = h.findDerived(names[0])
+		}
+		if i == absent {
+			i = h.find(flag, names...)
+		}
+		if i == absent {
+			i = h.findDerived(names[0])
+		}
 		optional := sparse && column(len(h.index)) >= subjectColumn
 		if i == absent && names[0] != "" && !optional && h.err == nil {
 			h.err = fmt.Errorf("no column %s for %s", strings.ReplaceAll(list(names), `", "`, `" or "`), flag)
@@ -55,7 +68,7 @@ func newSparseHeader(names []string, sep byte, opts Options, sparse bool) header
 		h.index = append(h.index, i)
 	}
 	add("-time", times...)
-	add(keyFlag, opts.Key)
+	add(opts.keyFlag(), opts.Key)
 	add("-cost", opts.Cost)
 	add("-subject", opts.Subject)
 	add("-route", opts.Route)
@@ -66,12 +79,58 @@ func newSparseHeader(names []string, sep byte, opts Options, sparse bool) header
 	for _, n := range opts.Costs {
 		add("-named-cost "+safe.Text(n.Name), n.Column)
 	}
+	h.plainPaths = h.index[routeColumn] == len(names)+pathCell
 	return h
+}
+
+func (h *header) origins() *origins {
+	if h.located == nil {
+		h.located = h.dialect.locate(h.names)
+	}
+	return h.located
+}
+
+// findDerived returns the access log's column of that name, if the dialect gives it.
+func (h *header) findDerived(name string) int {
+	c := slices.Index(logNames[:], squeeze(name))
+	if c < 0 || !h.origins().gives(c) {
+		return absent
+	}
+	h.found++
+	h.derives = true
+	return len(h.names) + c
+}
+
+// name returns the name of a column that is not absent.
+func (h *header) name(c column) string {
+	if i := h.index[c] - len(h.names); i >= 0 {
+		return logNames[i]
+	}
+	return h.names[h.index[c]]
+}
+
+// uses reports whether column c has one of the names.
+func (h *header) uses(c column, names ...string) bool {
+	return h.index[c] != absent && slices.Contains(names, h.name(c))
+}
+
+// columns returns the names that a flag may give.
+func (h *header) columns() []string {
+	var derived []string
+	for c, name := range logNames {
+		if h.dialect != nil && h.origins().gives(c) && !slices.Contains(h.names, name) {
+			derived = append(derived, name)
+		}
+	}
+	if h.dialect == &unknown || h.dialect == &captured {
+		return slices.Concat(h.names, derived)
+	}
+	return append(derived, h.names...) // a producer's own may be too many to list
 }
 
 // explain returns why h cannot serve, with the columns that there are.
 func (h *header) explain() error {
-	return fmt.Errorf("%w; the columns are %s", h.err, list(h.names))
+	return fmt.Errorf("%w; the columns are %s", h.err, list(h.columns()))
 }
 
 // find returns the column with one of the names. The closest spelling wins,

@@ -3,15 +3,18 @@
 package input
 
 import (
+	"cmp"
 	"compress/gzip"
 	"errors"
 	"fmt"
 	"io"
+	"net/netip"
 	"path/filepath"
 	"strings"
 	"time"
 
 	"github.com/weir/weir/cmd/weir/internal/safe"
+	"github.com/weir/weir/internal/clientip"
 )
 
 // maxKey is the longest key that a limiter takes, in bytes.
@@ -74,8 +77,27 @@ type Options struct {
 	Method        string // empty: under Methods an access log's method, or else none
 	Methods       bool   // the policy's routes name methods
 	Labels, Costs []Named
-	TimeUnit      time.Duration // of numeric times, a power of ten; 0: seconds are assumed
-	TimeLayout    string        // empty: numbers and the common layouts
+	TimeUnit      time.Duration  // of numeric times, a power of ten; 0: seconds are assumed
+	TimeLayout    string         // empty: numbers and the common layouts
+	Trusted       []netip.Prefix // the proxies whose X-Forwarded-For gives ip and network
+}
+
+// forLog returns o with an access log's defaults.
+func (o Options) forLog() Options {
+	if o.Key = cmp.Or(o.Key, "ip"); o.Policy {
+		o.Route = cmp.Or(o.Route, "path")
+	}
+	if o.Methods {
+		o.Method = cmp.Or(o.Method, "method")
+	}
+	return o
+}
+
+func (o Options) keyFlag() string {
+	if o.Policy {
+		return "-tenant"
+	}
+	return "-key"
 }
 
 // Format names a kind of file.
@@ -120,10 +142,13 @@ func open(r io.Reader, name string, format Format, opts Options) (_ Source, err 
 			return nil, err
 		}
 	}
+	common := rows{lines: newLines(r), name: name, opts: opts, times: newTimeParser(opts), proxies: clientip.Trust(opts.Trusted)}
 	if format == "" {
 		format, _ = ParseFormat(strings.TrimPrefix(filepath.Ext(plain), "."))
+		if format == JSONL && startsAsDocker(common.lines, opts.Key) {
+			format = Log
+		}
 	}
-	common := rows{lines: newLines(r), name: name, opts: opts, times: newTimeParser(opts)}
 	switch format {
 	case CSV, TSV:
 		t := &table{rows: common, format: format}
@@ -131,6 +156,6 @@ func open(r io.Reader, name string, format Format, opts Options) (_ Source, err 
 	case JSONL:
 		return &jsonLines{rows: common}, nil
 	default:
-		return newAccessLog(common)
+		return newAccessLog(common), nil
 	}
 }

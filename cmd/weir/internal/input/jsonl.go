@@ -2,6 +2,7 @@ package input
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -24,7 +25,7 @@ type jsonLines struct {
 	rows
 	object  object
 	started bool
-	seen    []bool   // by column: in some line
+	had     []bool   // by column: in some line
 	names   []string // of any line
 }
 
@@ -44,11 +45,23 @@ func (j *jsonLines) Next() (Row, error) {
 	if line[0] != '{' {
 		return Row{}, &RowError{at, errNotObject}
 	}
-	if !json.Valid(line) {
-		return Row{}, &RowError{at, fmt.Errorf("%w: %s", errNotObject, safe.Message(json.Unmarshal(line, new(any)).Error()))}
+	if err := j.readObject(line); err != nil {
+		return Row{}, &RowError{at, err}
 	}
-	j.started = true
+	return j.objectRow(at)
+}
+
+func (j *jsonLines) readObject(line []byte) error {
+	if !json.Valid(line) {
+		return fmt.Errorf("%w: %s", errNotObject, safe.Message(json.Unmarshal(line, new(any)).Error()))
+	}
 	j.object.read(line)
+	return nil
+}
+
+// objectRow makes a Row of the object just read.
+func (j *jsonLines) objectRow(at Position) (Row, error) {
+	j.started = true
 	if !j.object.hasNames(j.header.names) || j.header.names == nil {
 		j.readHeader()
 	}
@@ -56,22 +69,23 @@ func (j *jsonLines) Next() (Row, error) {
 		return Row{}, &RowError{at, j.header.explain()}
 	}
 
-	j.cells = slices.Grow(j.cells[:0], len(j.object.values))[:len(j.object.values)]
-	for _, i := range j.header.index {
-		if i != absent {
-			j.cells[i] = bytes.TrimSpace(textOf(j.object.values[i]))
+	h, values := &j.header, j.object.values
+	j.cells.resize(len(values))
+	fill := func(read func([]byte) []byte, indexes ...int) {
+		for _, i := range indexes {
+			if i != absent && i < len(values) {
+				j.cells[i] = read(values[i])
+			}
 		}
 	}
-	for _, c := range [...]column{timeColumn, costColumn} {
-		if i := j.header.index[c]; i != absent {
-			j.cells[i] = quantityOf(j.object.values[i])
-		}
+	if h.derives || !j.seen.several && h.uses(keyColumn, "ip", "network") {
+		o := h.origins()
+		fill(trimmedText, o.of[:]...)
+		fill(quantityOf, o.of[timeCell])
 	}
-	for _, i := range j.header.index[int(namedColumns)+len(j.opts.Labels):] {
-		if i != absent {
-			j.cells[i] = quantityOf(j.object.values[i])
-		}
-	}
+	fill(trimmedText, h.index...)
+	fill(quantityOf, h.index[timeColumn], h.index[costColumn])
+	fill(quantityOf, h.index[int(namedColumns)+len(j.opts.Labels):]...)
 	return j.row(at)
 }
 
@@ -83,12 +97,17 @@ func (j *jsonLines) readHeader() {
 			j.names = append(j.names, name)
 		}
 	}
-	j.header = newSparseHeader(names, 0, j.opts, true)
-	if j.seen == nil {
-		j.seen = make([]bool, len(j.header.index))
+	j.header = makeHeader(names, 0, j.opts, true, &unknown)
+	// Flags that name a producer's own members, its key among them, read it as any other file.
+	key := j.header.index[keyColumn]
+	if d := jsonDialect(names); d != nil && (j.header.err != nil || key == absent || j.header.derives) {
+		j.header = makeHeader(names, 0, j.opts.forLog(), true, d)
+	}
+	if j.had == nil {
+		j.had = make([]bool, len(j.header.index))
 	}
 	for c, i := range j.header.index {
-		j.seen[c] = j.seen[c] || i != absent
+		j.had[c] = j.had[c] || i != absent
 	}
 }
 
@@ -102,21 +121,23 @@ func (j *jsonLines) end() error {
 		wanted = append(wanted, n.Column)
 	}
 	for i, name := range wanted {
-		if name == "" || j.seen[int(subjectColumn)+i] {
+		if name == "" || j.had[int(subjectColumn)+i] {
 			continue
 		}
-		if h := newHeader(j.names, 0, j.opts); h.err != nil {
+		if h := makeHeader(j.names, 0, j.opts, false, cmp.Or(jsonDialect(j.names), &unknown)); h.err != nil {
 			return fmt.Errorf("%s: %w", safe.Text(j.name), h.explain())
 		}
 	}
 	return io.EOF
 }
 
+func trimmedText(value []byte) []byte { return bytes.TrimSpace(textOf(value)) }
+
 // quantityOf returns a time or cost. A JSON number is never in doubt, as 1.500 or 1E+9
 // are in a table, so it is respelt in a form that is not.
 func quantityOf(value []byte) []byte {
 	if c := value[0]; c != '-' && (c < '0' || c > '9') {
-		return bytes.TrimSpace(textOf(value))
+		return trimmedText(value)
 	}
 	if bytes.ContainsAny(value, "eE") {
 		return bytes.ToLower(value)

@@ -64,6 +64,12 @@ func (l *lines) peek() (text []byte, n int, err error) {
 	return nil, 0, errLongLine
 }
 
+// ahead returns the unread text that is at hand, and consumes none.
+func (l *lines) ahead() []byte {
+	l.fill()
+	return l.rest
+}
+
 // skipLine drops the current line.
 func (l *lines) skipLine() { l.skip(lineLen(l.rest)) }
 

@@ -7,63 +7,18 @@ import (
 	"errors"
 	"net/netip"
 	"net/url"
-	"slices"
 	"strings"
 )
 
-// The cells of an access log.
-const (
-	ipCell = iota
-	userCell
-	timeCell
-	methodCell
-	pathCell
-	statusCell
-	bytesCell
-)
-
 var (
-	errNotLog = errors.New(`want an access log's line, ip - user [time] "request" ...; for another kind of file, give -format; gzip is unpacked only if its name ends in .gz`)
+	errNotLog = errors.New(`want an access log's line, ip - user [time] "request" ..., or a known proxy's; for another kind of file, give -format; gzip is unpacked only if its name ends in .gz`)
 	errClient = errors.New(`want the client and "-" at the start of the line: remove any prefix`)
 	errCutOff = errors.New("the line is cut off inside its request")
 )
 
-// accessLog is the Source for the common and combined logs of Apache and nginx:
+// split reads a line of the common and combined logs of Apache and nginx:
 //
-//	ip - user [time] "method target protocol" status bytes ...
-type accessLog struct {
-	rows
-	wantsPath bool
-}
-
-func newAccessLog(r rows) (*accessLog, error) {
-	opts := r.opts
-	if opts.Key = cmp.Or(opts.Key, "ip"); opts.Policy {
-		opts.Route = cmp.Or(opts.Route, "path")
-	}
-	if opts.Methods {
-		opts.Method = cmp.Or(opts.Method, "method")
-	}
-	names := []string{ipCell: "ip", userCell: "user", timeCell: "time", methodCell: "method", pathCell: "path", statusCell: "status", bytesCell: "bytes"}
-	if r.header = newHeader(names, 0, opts); r.header.err != nil {
-		return nil, errors.New("read as an access log (see -format): " + r.header.explain().Error())
-	}
-	r.cells = make(record, len(names))
-	r.plainPaths = r.header.index[routeColumn] == pathCell
-	return &accessLog{r, slices.Contains(r.header.index, pathCell)}, nil
-}
-
-func (l *accessLog) Next() (Row, error) {
-	at, line, err := l.nextLine()
-	if err != nil {
-		return Row{}, err
-	}
-	if err := l.split(line); err != nil {
-		return Row{}, &RowError{at, err}
-	}
-	return l.row(at)
-}
-
+//	ip - user [time] "method target protocol" status bytes "referer" "agent" "forwarded"
 func (l *accessLog) split(line []byte) error {
 	// The user is the client's own text, and may hold spaces, brackets or a time. But its
 	// quotes are escaped, so the first bare one after a bracket opens the request.
@@ -80,6 +35,7 @@ func (l *accessLog) split(line []byte) error {
 	if end < 0 {
 		return errCutOff
 	}
+	l.cells.resize(networkCell)
 	c := l.cells
 	c[ipCell], c[userCell], c[timeCell] = ip, unescape(user), head[open+len(" ["):]
 
@@ -88,10 +44,26 @@ func (l *accessLog) split(line []byte) error {
 		c[pathCell] = pathOf(unescape(target))
 	}
 	c[statusCell], rest = cutWord(bytes.TrimPrefix(rest[end+1:], []byte(" ")))
-	if c[bytesCell], _ = cutWord(rest); string(c[bytesCell]) == "-" {
+	if c[bytesCell], rest = cutWord(rest); string(c[bytesCell]) == "-" {
 		c[bytesCell] = []byte("0")
 	}
+	if c[forwardedCell] = nil; l.wantsForwarded || !l.seen.several {
+		c[forwardedCell] = thirdQuoted(rest)
+	}
 	return nil
+}
+
+// thirdQuoted returns the field that nginx's stock format adds to the combined log, or "-".
+func thirdQuoted(rest []byte) (field []byte) {
+	for range 3 {
+		text, quoted := bytes.CutPrefix(bytes.TrimLeft(rest, " "), []byte(`"`))
+		end := closingQuote(text)
+		if !quoted || end < 0 {
+			return []byte("-")
+		}
+		field, rest = text[:end], text[end+1:]
+	}
+	return unescape(field)
 }
 
 func cutWord(b []byte) (word, rest []byte) {

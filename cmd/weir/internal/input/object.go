@@ -49,6 +49,14 @@ func (o *object) hasNames(names []string) bool {
 	return slices.EqualFunc(o.names, names, func(have []byte, want string) bool { return string(have) == want })
 }
 
+// member returns the value of that name, or nil.
+func (o *object) member(name string) []byte {
+	if i := slices.IndexFunc(o.names, func(have []byte) bool { return string(have) == name }); i >= 0 {
+		return o.values[i]
+	}
+	return nil
+}
+
 func (o *object) nameList() []string {
 	names := make([]string, len(o.names))
 	for i, name := range o.names {

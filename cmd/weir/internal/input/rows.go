@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/weir/weir/cmd/weir/internal/safe"
+	"github.com/weir/weir/internal/clientip"
 	"github.com/weir/weir/internal/view"
 )
 
@@ -22,7 +23,10 @@ type rows struct {
 	cells  record
 	extras Extras
 
-	plainPaths bool // the route column has been through pathOf
+	raw     []byte // the last of nextLine's lines, with its padding
+	derived [logWidth][]byte
+	proxies clientip.Proxies
+	seen    seen
 }
 
 // peek is lines.peek, with errors as Source.Next gives them.
@@ -47,6 +51,7 @@ func (r *rows) nextLine() (Position, []byte, error) {
 		}
 		r.lines.skip(end)
 		if line := bytes.TrimSpace(bytes.TrimPrefix(text[:end], []byte("\uFEFF"))); len(line) > 0 {
+			r.raw = text[:end]
 			return at, line, nil
 		}
 	}
@@ -54,22 +59,30 @@ func (r *rows) nextLine() (Position, []byte, error) {
 
 // cell returns the cell in a column, or nil.
 func (r *rows) cell(c column) []byte {
-	if i := r.header.index[c]; i != absent && i < len(r.cells) {
-		return r.cells[i]
+	i := r.header.index[c]
+	if n := len(r.header.names); i >= n {
+		return r.derived[i-n]
 	}
-	return nil
+	return r.own(i)
 }
 
 // row reads the cells. A subject and a route may be empty.
 func (r *rows) row(at Position) (row Row, err error) {
 	h := &r.header
+	if h.derives {
+		for _, i := range h.index {
+			if c := i - len(h.names); c >= 0 {
+				r.derived[c] = r.derive(c)
+			}
+		}
+	}
 	for _, c := range [...]column{timeColumn, keyColumn, costColumn} {
 		if h.index[c] != absent && len(r.cell(c)) == 0 {
-			return row, &RowError{at, fmt.Errorf("no value in column %s", safe.Excerpt(h.names[h.index[c]]))}
+			return row, &RowError{at, fmt.Errorf("no value in column %s", safe.Excerpt(h.name(c)))}
 		}
 	}
 	row = Row{Position: at, Key: r.cell(keyColumn), Subject: r.cell(subjectColumn), Route: r.cell(routeColumn), Cost: 1}
-	if !r.plainPaths && len(row.Route) > 0 {
+	if !h.plainPaths && len(row.Route) > 0 {
 		row.Route = routeOf(row.Route)
 	}
 	if row.Time, err = r.times.parse(r.cell(timeColumn), h.sep); err != nil {
@@ -85,6 +98,9 @@ func (r *rows) row(at Position) (row Row, err error) {
 	}
 	if h.index[methodColumn] != absent || len(h.index) > int(namedColumns) {
 		row.Extras, err = &r.extras, r.readExtras(at)
+	}
+	if err == nil && !r.seen.several {
+		r.watch(&row)
 	}
 	return row, err
 }

@@ -23,6 +23,7 @@ type file struct {
 	newest   int64 // 0 before its first row, and the largest time after its last
 	readable bool
 	firstBad *input.RowError
+	ordered  *oldestFirst // nil before the first read
 }
 
 // merger yields the rows of several files in time order. It always reads the file
@@ -38,10 +39,51 @@ type merger struct {
 		by time.Duration
 		at input.Position
 	}
+	oneClient, noForwarded doubt
+}
+
+// doubt is one warning for all the files that earn it.
+type doubt struct {
+	first string
+	more  int64
+}
+
+func (d *doubt) add(file, text string) {
+	switch {
+	case text == "":
+	case d.first == "":
+		d.first = safe.Text(file) + ": " + text
+	default:
+		d.more++
+	}
+}
+
+func (d *doubt) tell(warn func(string)) {
+	if d.more > 0 {
+		warn(fmt.Sprintf("%s (likewise in %s)", d.first, Count(d.more, "more file")))
+	} else if d.first != "" {
+		warn(d.first)
+	}
+}
+
+// spooled shows progress through rows that are not yet among the requests.
+func (m *merger) spooled(rows int64) {
+	if m.Progress != nil {
+		m.Progress(m.result.Requests + m.result.Skipped + rows)
+	}
+}
+
+// close frees the temporary files of a replay that has ended early.
+func (m *merger) close() {
+	for _, f := range m.files {
+		if f.ordered != nil {
+			f.ordered.spool.close()
+		}
+	}
 }
 
 func (m *merger) position(req request) input.Position {
-	return input.Position{File: m.files[req.file].name, Line: req.line}
+	return input.Position{File: m.files[req.file].name, Line: max(req.line, -req.line)}
 }
 
 // next returns io.EOF at the end.
@@ -83,7 +125,10 @@ func (m *merger) read() error {
 	if rows := res.Requests + res.Skipped; rows%progressEvery == 0 && m.Progress != nil {
 		m.Progress(rows)
 	}
-	row, err := f.Next()
+	if f.ordered == nil {
+		f.ordered = newOldestFirst(f.Source, m.Reorder, m.spooled)
+	}
+	row, err := f.ordered.Next()
 	if err != nil {
 		return m.noRow(f, err)
 	}
@@ -95,6 +140,9 @@ func (m *merger) read() error {
 		}
 	}
 	req := request{row.Time, row.Line, int32(m.behind), int32(m.keys.id(row.Key, row.Subject)), row.Cost, string(row.Route), nil}
+	if f.ordered.reversed {
+		req.line = -req.line
+	}
 	if row.Extras != nil {
 		req.extras = m.newExtras(row.Extras)
 	}
@@ -118,7 +166,13 @@ func (m *merger) noRow(f *file, err error) error {
 		// A file of the wrong kind must not be left out of the result with only a warning.
 		return fmt.Errorf("%s: no readable row: line %d: %w", safe.Text(f.firstBad.File), f.firstBad.Line, f.firstBad.Cause)
 	default:
-		f.Source, f.newest = nil, math.MaxInt64
+		if src, ok := f.Source.(interface{ Doubts() input.Doubts }); ok {
+			d := src.Doubts()
+			m.oneClient.add(f.name, d.OneClient)
+			m.noForwarded.add(f.name, d.NoForwarded)
+		}
+		f.ordered.spool.close()
+		f.Source, f.ordered, f.newest = nil, nil, math.MaxInt64
 	}
 	return nil
 }
@@ -135,6 +189,8 @@ func (m *merger) finish() error {
 		m.Warn(fmt.Sprintf("%s came more than %v late, and had to be judged at the replay's current time; the worst is %v: sort the file, or give -reorder %v",
 			Count(res.Late, "row"), m.Reorder, m.worst.at, m.worst.by))
 	}
+	m.oneClient.tell(m.Warn)
+	m.noForwarded.tell(m.Warn)
 	if a, b, found := m.keys.lookAlikes(); found {
 		m.Warn(fmt.Sprintf("keys such as %+.60q and %+.60q look alike, and are counted apart, as a limiter would count them", a, b))
 	}

@@ -3,7 +3,7 @@ package replay
 // request is a row that waits for its turn.
 type request struct {
 	time      int64
-	line      int // file and line break ties
+	line      int // file and line break ties; negated if the file is read from its end
 	file, key int32
 	cost      int64
 	route     string

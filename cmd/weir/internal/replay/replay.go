@@ -37,13 +37,15 @@ type clock struct{ now int64 }
 
 func (c *clock) Now() time.Time { return time.Unix(0, c.now) }
 
-// Run judges every row of sources, in time order with ties in file order.
+// Run judges every row of sources, in time order with ties in file order. A file
+// that is sorted newest first is read from its end.
 func Run(sources []input.Source, cfg Config) (*Result, error) {
 	res := new(Result)
 	m := &merger{Config: &cfg, result: res, files: make([]file, len(sources))}
 	for i, src := range sources {
 		m.files[i].Source = src
 	}
+	defer m.close()
 	first, err := m.next()
 	if err != nil {
 		return nil, err

@@ -1,0 +1,155 @@
+package input
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/weir/weir/cmd/weir/internal/safe"
+)
+
+var (
+	errNoRow = errors.New("the line holds no request, and is no mistake")
+
+	directive = regexp.MustCompile(`^#(?:Fields|Version|Software|Date|Start-Date|End-Date|Remark):`)
+)
+
+// accessLog is the Source for a server's log. It tells each line's dialect by itself,
+// since a server's other messages may come first, and logs may be joined end to end.
+type accessLog struct {
+	jsonLines
+	joiner   joiner
+	fields   []string // of the last #Fields line
+	pattern  int      // the last of linePatterns to match
+	combined header
+	shape    any // what the header was made for: one of the three above, or nil for JSON
+
+	wantsPath, wantsForwarded bool
+}
+
+func newAccessLog(r rows) *accessLog {
+	l := &accessLog{jsonLines: jsonLines{rows: r}}
+	l.combined = makeHeader(logNames[:networkCell], 0, r.opts.forLog(), false, &unknown)
+	h := &l.combined
+	h.plainPaths = h.index[routeColumn] == pathCell
+	l.wantsPath = slices.Contains(h.index, pathCell)
+	l.wantsForwarded = slices.Contains(h.index, forwardedCell) || len(r.proxies) > 0
+	return l
+}
+
+func (l *accessLog) Next() (Row, error) {
+	for {
+		at, line, err := l.nextLine()
+		if err != nil {
+			if errors.Is(err, io.EOF) {
+				if err = l.joiner.unfinished(); err == nil {
+					err = l.end()
+				}
+			}
+			return Row{}, err
+		}
+		if row, err := l.read(at, line, false); err == nil || !errors.Is(err, errNoRow) {
+			return row, err
+		}
+	}
+}
+
+// read tries the combined log first: it is the most common, and the strictest.
+func (l *accessLog) read(at Position, line []byte, unwrapped bool) (Row, error) {
+	cause := l.split(line)
+	if cause == nil {
+		if l.shape != &l.combined {
+			l.shape, l.header = &l.combined, l.combined
+		}
+		return l.textRow(at)
+	}
+	isObject := line[0] == '{' && l.readObject(line) == nil
+	p, wrapped := criPiece(bytes.TrimLeft(l.raw, "\uFEFF \t"))
+	if isObject {
+		p, wrapped = l.object.dockerPiece()
+	}
+	switch {
+	case wrapped && !unwrapped:
+		at, line, err := l.joiner.add(at, p)
+		if err != nil {
+			return Row{}, &RowError{at, err}
+		} else if len(line) == 0 {
+			return Row{}, errNoRow
+		}
+		return l.read(at, line, true)
+	case isObject:
+		if l.shape == nil && l.header.names != nil && l.object.hasNames(l.header.names) || jsonDialect(l.object.nameList()) != nil {
+			if l.shape != nil {
+				l.shape, l.header = nil, header{}
+			}
+			return l.objectRow(at)
+		}
+	case directive.Match(line):
+		if names, ok := bytes.CutPrefix(line, []byte("#Fields:")); ok {
+			l.fields = strings.Fields(string(names))
+			l.shape, l.header = nil, header{}
+		}
+		return Row{}, errNoRow
+	case l.fields != nil:
+		if cause = l.splitFields(line); cause == nil {
+			return l.textRow(at)
+		}
+		fallthrough
+	default:
+		if l.match(line) {
+			return l.textRow(at)
+		}
+	}
+	return Row{}, &RowError{at, cause}
+}
+
+// textRow ends the file at a missing column, which every line of its dialect would lack.
+func (l *accessLog) textRow(at Position) (Row, error) {
+	if l.header.err != nil {
+		return Row{}, fmt.Errorf("%s: read as an access log (see -format): %w", safe.Text(l.name), l.header.explain())
+	}
+	return l.row(at)
+}
+
+// splitFields reads a line of a W3C log: CloudFront's has tabs, and IIS's spaces.
+func (l *accessLog) splitFields(line []byte) error {
+	if l.cells.splitPlain(line, '\t'); len(l.cells) == 1 {
+		l.cells = append(l.cells[:0], bytes.Fields(line)...)
+	}
+	if len(l.cells) != len(l.fields) {
+		return fmt.Errorf("the line has %d fields, and #Fields names %d", len(l.cells), len(l.fields))
+	}
+	if l.shape != &l.fields {
+		l.shape, l.header = &l.fields, makeHeader(l.fields, 0, l.opts.forLog(), false, &w3c)
+	}
+	return nil
+}
+
+// match reads a line that fits one of linePatterns.
+func (l *accessLog) match(line []byte) bool {
+	patterns := linePatterns()
+	for range patterns {
+		p := patterns[l.pattern]
+		groups := p.FindSubmatch(line)
+		if groups == nil {
+			l.pattern = (l.pattern + 1) % len(patterns)
+			continue
+		}
+		if l.shape != p {
+			names := slices.DeleteFunc(slices.Clone(logNames[:]), func(name string) bool { return p.SubexpIndex(name) < 0 })
+			l.shape, l.header = p, makeHeader(names, 0, l.opts.forLog(), false, &captured)
+		}
+		l.cells.resize(len(l.header.names))
+		for i, name := range p.SubexpNames() {
+			if name != "" && groups[i] != nil {
+				l.cells[slices.Index(l.header.names, name)] = groups[i]
+			}
+		}
+		return true
+	}
+	return false
+}

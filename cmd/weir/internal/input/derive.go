@@ -1,0 +1,127 @@
+package input
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"slices"
+	"strings"
+
+	"github.com/weir/weir/internal/clientip"
+)
+
+// origins says which of a line's own cells the access log's columns are made from.
+type origins struct {
+	*dialect
+	of   [networkCell]int // by column: into the header's names, or absent
+	date int
+}
+
+func (d *dialect) locate(names []string) *origins {
+	o := &origins{dialect: d, date: absent}
+	if d.date != "" {
+		o.date = slices.Index(names, d.date)
+	}
+	same := strings.EqualFold
+	if d == &unknown {
+		same = func(a, b string) bool { return squeeze(a) == squeeze(b) }
+	}
+	for c, fields := range d.fields {
+		o.of[c] = absent
+		for i := 0; i < len(fields) && o.of[c] == absent; i++ {
+			o.of[c] = slices.IndexFunc(names, func(name string) bool { return same(name, fields[i]) })
+		}
+	}
+	return o
+}
+
+// gives reports whether the access log's column c can be made.
+func (o *origins) gives(c int) bool {
+	switch {
+	case c == ipCell || c == networkCell:
+		return o.of[ipCell] != absent || o.dialect == &captured
+	case o.dialect == &unknown:
+		return false
+	}
+	return o.of[c] != absent || o.sparse || c == userCell || c == forwardedCell
+}
+
+// own returns one of the line's own cells, or nil.
+func (r *rows) own(i int) []byte {
+	if i == absent || i >= len(r.cells) {
+		return nil
+	}
+	return r.cells[i]
+}
+
+// derive makes the access log's column c.
+func (r *rows) derive(c int) []byte {
+	o := r.header.origins()
+	if c == ipCell || c == networkCell {
+		return r.client(c == networkCell)
+	}
+	switch cell := r.own(o.of[c]); {
+	case c == pathCell:
+		return pathOf(cell)
+	case c == timeCell && o.date != absent:
+		return slices.Concat(r.own(o.date), []byte(" "), cell)
+	case c == timeCell:
+		// Ten digits are seconds until 2286, so a longer count shows its own unit.
+		if n := len(cell); (n == 13 || n == 16 || n == 19) && r.opts.TimeUnit == 0 && r.opts.TimeLayout == "" && allDigits(string(cell)) {
+			return slices.Concat(cell[:10], []byte("."), cell[10:])
+		}
+		return cell
+	case c == forwardedCell:
+		return []byte(cmp.Or(r.forwarded(), "-"))
+	case c == bytesCell && (len(cell) == 0 || string(cell) == "-"):
+		return []byte("0")
+	case len(cell) == 0 && c != methodCell:
+		return []byte("-")
+	default:
+		return cell
+	}
+}
+
+// forwarded returns the line's X-Forwarded-For as one list.
+func (r *rows) forwarded() string {
+	o := r.header.origins()
+	cell := r.own(o.of[forwardedCell])
+	list := string(cell)
+	var lines []string
+	if bytes.HasPrefix(cell, []byte("[")) && json.Unmarshal(cell, &lines) == nil {
+		list = strings.Join(lines, ", ")
+	}
+	for _, space := range o.spaces {
+		list = strings.ReplaceAll(list, ","+space, ", ")
+	}
+	if list == "-" {
+		return ""
+	}
+	return list
+}
+
+// peer returns who sent the line's request, and the X-Forwarded-For that they sent.
+func (r *rows) peer() (peer, forwarded string) {
+	forwarded = r.forwarded()
+	if i := r.header.origins().of[ipCell]; i != absent {
+		return string(r.own(i)), forwarded
+	}
+	// Envoy logs its peer only by adding it to the list.
+	comma := strings.LastIndexByte(forwarded, ',')
+	return strings.TrimSpace(forwarded[comma+1:]), forwarded[:max(comma, 0)]
+}
+
+// client returns the client's address or network. As for a server, a peer that is no
+// address is its own key.
+func (r *rows) client(network bool) []byte {
+	peer, forwarded := r.peer()
+	addr, ok := clientip.Parse(peer)
+	if !ok {
+		return []byte(peer)
+	}
+	r.seen.forwarded = r.seen.forwarded || forwarded != ""
+	if addr = r.proxies.Client(addr, []string{forwarded}); network {
+		return []byte(clientip.Key(addr))
+	}
+	return addr.AppendTo(nil)
+}

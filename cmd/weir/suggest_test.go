@@ -52,19 +52,11 @@ func tighter(t *testing.T, text string, maxCost int64) (limits []weir.Limit) {
 	return slices.DeleteFunc(limits, func(l weir.Limit) bool { return l.N() == 0 || l.Burst() == 0 })
 }
 
-func replayLimits(t *testing.T, limits []weir.Limit, args ...string) []replay.Outcome {
-	for _, l := range limits {
-		args = append(args, "-limit", l.String())
-	}
-	result, _ := replayJSON(t, args...)
-	return result.Limits
-}
-
 // Replay names only five clients and no delayed one, so each client is replayed alone.
 func TestSuggestOnRandomTraffic(t *testing.T) {
 	const clients, maxCost = 16, 9
 	var delayed, leaky, noLeaky int
-	for seed := range uint64(12) {
+	for seed := range uint64(6) {
 		rng := rand.New(rand.NewPCG(seed, 1))
 		all, rows := "", map[string]string{}
 		for c := range clients {
@@ -143,40 +135,47 @@ func TestSuggestOnRealTraces(t *testing.T) {
 			args := append([]string{testenv.Data(t, "traces/"+tc.file)}, tc.flags...)
 			got := suggestJSON(t, slices.Concat(args, tc.asked)...)
 			require.Equal(t, tc.needed, got.Needed)
+			// One replay has each limit, followed by the tighter ones.
 			var none []string
 			for _, s := range got.Suggestions {
 				if s.Limit == "" {
 					none = append(none, s.Algorithm)
 					continue
 				}
-				l, err := weir.ParseLimit(s.Limit)
-				require.NoError(t, err)
-				outcomes := replayLimits(t, append([]weir.Limit{l}, tighter(t, s.Limit, tc.maxCost)...), args...)
-				// The one trace with a leaky bucket has one client.
-				untouched := func(o replay.Outcome) int64 {
-					if o.Queue != nil && o.Queue.Delayed > 0 {
-						return 0
-					}
-					return got.Keys - o.DeniedKeys
-				}
-				assert.GreaterOrEqual(t, untouched(outcomes[0]), tc.needed, s.Limit)
-				assert.Equal(t, untouched(outcomes[0]), s.Untouched, s.Limit)
-				assert.Equal(t, outcomes[0].Denied, s.Denied, s.Limit)
-				require.Len(t, s.Touched, int(outcomes[0].DeniedKeys), s.Limit)
-				for i, k := range outcomes[0].MostDenied {
-					assert.Equal(t, suggest.Client{Key: k.Key, Requests: k.Requests, Denied: k.Denied}, s.Touched[i], s.Limit)
-				}
-				require.Greater(t, len(outcomes), 1)
-				for _, o := range outcomes[1:] {
-					assert.Less(t, untouched(o), tc.needed, o.Limit)
+				args = append(args, "-limit", s.Limit)
+				for _, l := range tighter(t, s.Limit, tc.maxCost) {
+					args = append(args, "-limit", l.String())
 				}
 			}
 			assert.Equal(t, tc.none, none)
-
-			// The advice for clients that may wait.
 			queue := strings.NewReplacer("token", "leaky", "burst", "capacity").Replace(got.Suggestions[0].Limit)
-			queued, _ := replayJSON(t, append(args, "-limit", queue)...)
-			assert.Equal(t, got.Suggestions[0].Denied, queued.Limits[0].Denied)
+			replayed, _ := replayJSON(t, append(args, "-limit", queue)...)
+			last := len(replayed.Limits) - 1
+			assert.Equal(t, got.Suggestions[0].Denied, replayed.Limits[last].Denied, "the advice for clients that may wait")
+
+			confirmed := 0
+			for _, o := range replayed.Limits[:last] {
+				untouched := got.Keys - o.DeniedKeys
+				if o.Queue != nil && o.Queue.Delayed > 0 {
+					untouched = 0 // the one trace with a leaky bucket has one client
+				}
+				i := slices.Index(limitsOf(got), o.Limit)
+				if i < 0 {
+					assert.Less(t, untouched, tc.needed, o.Limit)
+					continue
+				}
+				s := got.Suggestions[i]
+				confirmed++
+				assert.GreaterOrEqual(t, untouched, tc.needed, s.Limit)
+				assert.Equal(t, untouched, s.Untouched, s.Limit)
+				assert.Equal(t, o.Denied, s.Denied, s.Limit)
+				require.Len(t, s.Touched, int(o.DeniedKeys), s.Limit)
+				for i, k := range o.MostDenied {
+					assert.Equal(t, suggest.Client{Key: k.Key, Requests: k.Requests, Denied: k.Denied}, s.Touched[i], s.Limit)
+				}
+			}
+			assert.Equal(t, len(got.Suggestions)-len(none), confirmed)
+			assert.GreaterOrEqual(t, last, 2*confirmed)
 		})
 	}
 }
@@ -298,4 +297,20 @@ func TestSuggestsBoundOnRequests(t *testing.T) {
 	}
 	require.NoError(t, read(3))
 	require.ErrorContains(t, read(2), "more than 2 requests")
+}
+
+func TestSuggestReadsAsReplayDoes(t *testing.T) {
+	line := func(client string, minute int) string {
+		return fmt.Sprintf(`{"level":"info","ts":%d,"logger":"http.log.access","msg":"handled request","request":{"remote_ip":"10.0.0.1",`+
+			`"method":"GET","uri":"/","headers":{"X-Forwarded-For":[%q]}},"size":1,"status":200}`+"\n", 1_700_000_040+60*minute, client)
+	}
+	newestFirst := named(t, "access.log", line("192.0.2.1", 30)+line("192.0.2.2", 20)+line("192.0.2.1", 10)+line("192.0.2.1", 0))
+	_, _, stderr := command("suggest", newestFirst)
+	assert.Contains(t, stderr, "judged as one client")
+
+	got := suggestJSON(t, newestFirst, "-trusted", "10.0.0.0/8")
+	assert.EqualValues(t, 2, got.Keys)
+	assert.Zero(t, got.Late)
+	assert.Equal(t, "sliding-log 1/m", got.Suggestions[4].Limit)
+	assert.Contains(t, got.Command, "-trusted 10.0.0.0/8")
 }

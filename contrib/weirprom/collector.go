@@ -11,8 +11,8 @@ import (
 )
 
 type collector struct {
-	engine                                                   *engine.Engine
-	requests, denials, shadowDenials, unknown, storeFailures *prometheus.Desc
+	engine                                                          *engine.Engine
+	requests, denials, shadowDenials, unknown, storeFailures, local *prometheus.Desc
 }
 
 // NewCollector returns a Collector that reads e's Stats at each scrape. To register
@@ -28,11 +28,12 @@ func NewCollector(e *engine.Engine) prometheus.Collector {
 		shadowDenials: desc("shadow_denials", "Requests that a shadow limit would have denied.", "plan", "limit"),
 		unknown:       desc("unknown_tenant_denials", "Requests denied because their tenant has no plan."),
 		storeFailures: desc("store_errors", "Requests decided by the fallback because the store failed."),
+		local:         desc("local_decisions", "Requests decided from advances, with no call to the store."),
 	}
 }
 
 func (c *collector) Describe(out chan<- *prometheus.Desc) {
-	for _, d := range []*prometheus.Desc{c.requests, c.denials, c.shadowDenials, c.unknown, c.storeFailures} {
+	for _, d := range []*prometheus.Desc{c.requests, c.denials, c.shadowDenials, c.unknown, c.storeFailures, c.local} {
 		out <- d
 	}
 }
@@ -45,6 +46,7 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 	stats := c.engine.Stats()
 	count(c.unknown, stats.UnknownTenant)
 	count(c.storeFailures, stats.StoreErrors)
+	count(c.local, stats.Local)
 	for _, plan := range stats.Plans {
 		count(c.requests, plan.Allowed, plan.Name, "allowed")
 		count(c.requests, plan.Denied, plan.Name, "denied")

@@ -4,6 +4,8 @@ go 1.26.0
 
 require (
 	github.com/anishathalye/porcupine v1.3.1
+	github.com/go-chi/chi/v5 v5.5.0
+	github.com/labstack/echo/v5 v5.4.7
 	github.com/santhosh-tekuri/jsonschema/v6 v6.0.3
 	github.com/weir/weir v0.0.0
 	github.com/stretchr/testify v1.12.1

@@ -8,6 +8,7 @@ import (
 	"path"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -59,7 +60,7 @@ func source(t *testing.T, name string) string {
 // examples returns the bodies of a file's Examples.
 func examples(t *testing.T, name string) (all []string) {
 	for _, body := range regexp.MustCompile(`(?ms)^func Example\w*\(\) \{\n(.*?)^\}$`).FindAllStringSubmatch(source(t, name), -1) {
-		assert.Contains(t, body[1], "// Output:")
+		assert.Regexp(t, "// (Output|Unordered output):", body[1])
 		all = append(all, regexp.MustCompile(`(?m)^\t`).ReplaceAllString(body[1], ""))
 	}
 	require.NotEmpty(t, all)
@@ -84,15 +85,29 @@ func TestAdsShowsTestedCode(t *testing.T) {
 	assert.Equal(t, []string{source(t, "examples/adserver/budgets.yaml")}, code(t, "docs/ads.md", "yaml"))
 }
 
-// Each snippet is compiled as the body of a function, in a workspace with the modules.
+// excerpted are the files whose Examples a snippet may quote from. Their own tests run them,
+// which saves building each framework again in the snippets' workspace.
+var excerpted = []string{
+	"contrib/weirgin/example_test.go", "contrib/weirconnect/example_test.go", "contrib/weirotel/example_test.go",
+	"verify/docs/routers_test.go",
+}
+
+// Each other snippet is compiled as the body of a function, in a workspace with the modules.
 func TestSnippetsCompile(t *testing.T) {
 	dir, root, count := t.TempDir(), testenv.Root(t), 0
+	var tested []string
+	for _, name := range excerpted {
+		tested = append(tested, examples(t, name)...)
+	}
 	for name, text := range pages(t) {
 		if name == recipes {
 			continue
 		}
 		for _, at := range blocks("go").FindAllStringSubmatchIndex(text, -1) {
 			snippet, source := text[at[2]:at[3]], "package snippets\n"
+			if slices.ContainsFunc(tested, func(example string) bool { return strings.Contains(example, snippet) }) {
+				continue
+			}
 			for pkg, from := range importable {
 				if regexp.MustCompile(`\b` + pkg + `\.[A-Z]`).MatchString(snippet) {
 					source += fmt.Sprintf("import %q\n", from)

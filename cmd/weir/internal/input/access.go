@@ -2,6 +2,7 @@ package input
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -41,6 +42,25 @@ func newAccessLog(r rows) *accessLog {
 	return l
 }
 
+// isServerLog reports whether JSON Lines that start with text are a server's log, of which
+// only some lines are requests. A key among its own members asks for them as they are.
+func isServerLog(text []byte, key string) bool {
+	var o object
+	for range maxPreamble {
+		n := lineLen(text)
+		line := bytes.TrimSpace(text[:n])
+		if text = afterEnding(text[n:]); !bytes.HasPrefix(line, []byte("{")) || !json.Valid(line) {
+			continue
+		}
+		o.read(line)
+		names := o.nameList()
+		if _, wrapped := o.dockerPiece(); wrapped || jsonDialect(names) != nil {
+			return key == "" || !slices.ContainsFunc(names, func(name string) bool { return squeeze(name) == squeeze(key) })
+		}
+	}
+	return false
+}
+
 func (l *accessLog) Next() (Row, error) {
 	for {
 		at, line, err := l.nextLine()
@@ -52,22 +72,35 @@ func (l *accessLog) Next() (Row, error) {
 			}
 			return Row{}, err
 		}
-		if row, err := l.read(at, line, false); err == nil || !errors.Is(err, errNoRow) {
+		// The combined log is tried first: it is the most common, and the strictest.
+		cause := l.split(line)
+		if cause == nil && l.shape == &l.combined && l.header.err == nil {
+			return l.row(at)
+		}
+		if row, err := l.read(at, line, cause, false); !errors.Is(err, errNoRow) {
 			return row, err
 		}
 	}
 }
 
-// read tries the combined log first: it is the most common, and the strictest.
-func (l *accessLog) read(at Position, line []byte, unwrapped bool) (Row, error) {
-	cause := l.split(line)
+// read takes a line of any dialect, with what split said of it.
+func (l *accessLog) read(at Position, line []byte, cause error, unwrapped bool) (Row, error) {
 	if cause == nil {
 		if l.shape != &l.combined {
 			l.shape, l.header = &l.combined, l.combined
 		}
 		return l.textRow(at)
 	}
-	isObject := line[0] == '{' && l.readObject(line) == nil
+	isObject := false
+	if line[0] == '{' {
+		if err := l.readObject(line); err != nil {
+			cause = err
+		} else {
+			isObject = true
+		}
+	} else if opensArray(line) {
+		cause = errArray
+	}
 	p, wrapped := criPiece(bytes.TrimLeft(l.raw, "\uFEFF \t"))
 	if isObject {
 		p, wrapped = l.object.dockerPiece()
@@ -80,7 +113,7 @@ func (l *accessLog) read(at Position, line []byte, unwrapped bool) (Row, error) 
 		} else if len(line) == 0 {
 			return Row{}, errNoRow
 		}
-		return l.read(at, line, true)
+		return l.read(at, line, l.split(line), true)
 	case isObject:
 		if l.shape == nil && l.header.names != nil && l.object.hasNames(l.header.names) || jsonDialect(l.object.nameList()) != nil {
 			if l.shape != nil {

@@ -67,8 +67,9 @@ func (r *rows) derive(c int) []byte {
 		return slices.Concat(r.own(o.date), []byte(" "), cell)
 	case c == timeCell:
 		// Ten digits are seconds until 2286, so a longer count shows its own unit.
-		if n := len(cell); (n == 13 || n == 16 || n == 19) && r.opts.TimeUnit == 0 && r.opts.TimeLayout == "" && allDigits(string(cell)) {
-			return slices.Concat(cell[:10], []byte("."), cell[10:])
+		whole := bytes.TrimSuffix(cell, []byte(".0"))
+		if n := len(whole); (n == 13 || n == 16 || n == 19) && r.opts.TimeUnit == 0 && r.opts.TimeLayout == "" && allDigits(string(whole)) {
+			return slices.Concat(whole[:10], []byte("."), whole[10:])
 		}
 		return cell
 	case c == forwardedCell:

@@ -27,6 +27,7 @@ var logNames = [logWidth]string{"ip", "user", "time", "method", "path", "status"
 type dialect struct {
 	fields [networkCell][]string // by column: the producer's names for it, the best first
 	date   string                // the field with the date, if the time has none
+	mark   string                // a member that only its access log has, if its other messages name requests too
 	sparse bool                  // fields that are zero are left out
 	// In X-Forwarded-For, these stand for a space.
 	spaces []string
@@ -34,7 +35,7 @@ type dialect struct {
 
 // jsonDialects are each known by having their ip and their time.
 var jsonDialects = []dialect{
-	{fields: [...][]string{ // Caddy
+	{mark: "size", fields: [...][]string{ // Caddy
 		{"request.remote_ip", "request.remote_addr"}, {"user_id"}, {"ts"}, {"request.method"}, {"request.uri"},
 		{"status"}, {"size"}, {"request.headers.X-Forwarded-For"},
 	}},
@@ -94,7 +95,8 @@ var unknown = dialect{fields: [...][]string{
 func jsonDialect(names []string) *dialect {
 	has := func(name string) bool { return slices.Contains(names, name) }
 	for i := range jsonDialects {
-		if d := &jsonDialects[i]; slices.ContainsFunc(d.fields[ipCell], has) && slices.ContainsFunc(d.fields[timeCell], has) {
+		d := &jsonDialects[i]
+		if (d.mark == "" || has(d.mark)) && slices.ContainsFunc(d.fields[ipCell], has) && slices.ContainsFunc(d.fields[timeCell], has) {
 			return d
 		}
 	}

@@ -92,7 +92,9 @@ func TestDialectsGiveTheAccessLogsColumns(t *testing.T) {
 
 func TestLinesThatAreNoRequestAreCounted(t *testing.T) {
 	for text, want := range map[string]string{
-		`{"level":"info","ts":1,"msg":"serving"}`:          "skip f:1: want an access log",
+		`{"level":"info","ts":1,"msg":"serving"}`:             "skip f:1: want an access log",
+		`{"ts":1,"request":{"remote_ip":"::1"},"err_id":"x"}`: "skip f:1: want an access log",
+		`[{"ts":1}]`:                                       "skip f:1: " + errArray.Error(),
 		"2001-09-09T01:46:42Z stderr F starting":           "skip f:1: want an access log",
 		"2001-09-09T01:46:42Z stdout P " + combinedLine:    "skip f:1: " + errUnfinished.Error(),
 		`{"log":"{\n\"ts\":1}\n","stream":"stdout"}`:       "skip f:1: want an access log",
@@ -103,6 +105,13 @@ func TestLinesThatAreNoRequestAreCounted(t *testing.T) {
 		require.Len(t, got, 1, text)
 		assert.Contains(t, got[0], want)
 	}
+}
+
+func TestAServersOtherMessagesAreNoClient(t *testing.T) {
+	got := readAll(strings.NewReader(`{"time":1,"msg":"starting"}`+"\n"+dialectCases["Traefik"].text), JSONL, Options{})
+	require.Len(t, got, 2)
+	assert.Contains(t, got[0], "skip f:1:")
+	assert.Equal(t, "2: 1000000000 2001:db8::7 1", got[1])
 }
 
 func TestAFilesOwnColumnsComeFirst(t *testing.T) {

@@ -145,9 +145,9 @@ func open(r io.Reader, name string, format Format, opts Options) (_ Source, err 
 	common := rows{lines: newLines(r), name: name, opts: opts, times: newTimeParser(opts), proxies: clientip.Trust(opts.Trusted)}
 	if format == "" {
 		format, _ = ParseFormat(strings.TrimPrefix(filepath.Ext(plain), "."))
-		if format == JSONL && startsAsDocker(common.lines, opts.Key) {
-			format = Log
-		}
+	}
+	if format == JSONL && isServerLog(common.lines.ahead(), opts.Key) {
+		format = Log
 	}
 	switch format {
 	case CSV, TSV:

@@ -37,10 +37,8 @@ func (j *jsonLines) Next() (Row, error) {
 	if err != nil {
 		return Row{}, err
 	}
-	if rest, ok := bytes.CutPrefix(line, []byte("[")); ok && !j.started {
-		if rest = bytes.TrimSpace(rest); len(rest) == 0 || rest[0] == '{' {
-			return Row{}, fmt.Errorf("%v: %w", at, errArray)
-		}
+	if !j.started && opensArray(line) {
+		return Row{}, fmt.Errorf("%v: %w", at, errArray)
 	}
 	if line[0] != '{' {
 		return Row{}, &RowError{at, errNotObject}
@@ -49,6 +47,12 @@ func (j *jsonLines) Next() (Row, error) {
 		return Row{}, &RowError{at, err}
 	}
 	return j.objectRow(at)
+}
+
+func opensArray(line []byte) bool {
+	rest, ok := bytes.CutPrefix(line, []byte("["))
+	rest = bytes.TrimSpace(rest)
+	return ok && (len(rest) == 0 || rest[0] == '{')
 }
 
 func (j *jsonLines) readObject(line []byte) error {

@@ -1,6 +1,7 @@
 package input
 
 import (
+	"bufio"
 	"bytes"
 	"errors"
 	"io"
@@ -26,8 +27,8 @@ type lines struct {
 
 func newLines(r io.Reader) *lines {
 	// Without a byte-order mark, bytes pass unchanged: a UTF-8 decoder would
-	// turn different invalid keys into the same one.
-	r = transform.NewReader(r, unicode.BOMOverride(transform.Nop))
+	// turn different invalid keys into the same one. The transformer reads only 4 KiB at a time.
+	r = transform.NewReader(bufio.NewReaderSize(r, 64<<10), unicode.BOMOverride(transform.Nop))
 	return &lines{r: r, buf: make([]byte, 2*maxLine), line: 1}
 }
 

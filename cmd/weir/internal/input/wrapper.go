@@ -2,7 +2,6 @@ package input
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"slices"
 	"time"
@@ -44,18 +43,6 @@ func (o *object) dockerPiece() (p piece, ok bool) {
 	p.text, p.stream = textOf(text), slices.Index(streams, string(textOf(stream)))
 	p.more = len(p.text) >= dockerPiece && !bytes.HasSuffix(p.text, []byte("\n"))
 	return p, p.stream >= 0
-}
-
-// startsAsDocker reports whether the first line is Docker's, and key is none of its own members.
-func startsAsDocker(l *lines, key string) bool {
-	text, _, _ := bytes.Cut(bytes.TrimSpace(l.ahead()), []byte("\n"))
-	if text = text[:lineLen(text)]; !bytes.HasPrefix(text, []byte("{")) || !json.Valid(text) {
-		return false
-	}
-	var o object
-	o.read(text)
-	_, ok := o.dockerPiece()
-	return ok && !slices.ContainsFunc(o.nameList(), func(name string) bool { return squeeze(name) == squeeze(key) })
 }
 
 // joiner puts split lines together. The two streams' pieces may alternate.

@@ -25,6 +25,7 @@ type oldestFirst struct {
 	spool    spool
 	decided  bool
 	reversed bool
+	passing  bool // the rest may be read from the Source itself
 	ended    bool // the Source has
 }
 
@@ -69,6 +70,7 @@ func (o *oldestFirst) Next() (row input.Row, err error) {
 			if o.ended {
 				return row, io.EOF
 			}
+			o.passing = true
 			return o.Source.Next()
 		}
 		if o.block, err = o.spool.take(o.reversed); err != nil {

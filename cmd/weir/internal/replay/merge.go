@@ -128,7 +128,11 @@ func (m *merger) read() error {
 	if f.ordered == nil {
 		f.ordered = newOldestFirst(f.Source, m.Reorder, m.spooled)
 	}
-	row, err := f.ordered.Next()
+	src := f.Source
+	if !f.ordered.passing {
+		src = f.ordered
+	}
+	row, err := src.Next()
 	if err != nil {
 		return m.noRow(f, err)
 	}

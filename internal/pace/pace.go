@@ -1,0 +1,248 @@
+// Package pace lets a client's calls out as fast as its own limiter and the server allow.
+package pace
+
+import (
+	"container/list"
+	"context"
+	"fmt"
+	"math"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/internal/sleep"
+)
+
+// DefaultMaxWait is the longest that a server can delay a call, unless the user says otherwise.
+const DefaultMaxWait = 10 * time.Minute
+
+// maxIdle bounds the keys with no call under way: so many held ones, and so many others.
+const maxIdle = 4096
+
+// Gate keeps a line of callers for each key, and serves it in order. It has no
+// goroutine. Keys share only a lock, which nobody sleeps under.
+type Gate struct {
+	limiter *weir.Limiter[string] // or nil
+	maxWait time.Duration
+	scout   bool
+
+	mu    sync.Mutex
+	lanes map[string]*lane
+	// Idle lanes, oldest first. Keys that were never held cannot push out one that is.
+	idleHeld, idleOpen list.List
+}
+
+// lane is one key's callers and what its server has said.
+type lane struct {
+	schedule
+	key     string
+	line    list.List // of chan struct{}, which wakes a caller
+	stalled stopwatch // runs while the head of the line waits for the server
+	idleIn  *list.List
+	idleAt  *list.Element
+}
+
+// New returns a Gate. With scout, a new key's first call goes alone, to hear the server's advice.
+func New(l *weir.Limiter[string], maxWait time.Duration, scout bool) *Gate {
+	if maxWait <= 0 {
+		maxWait = DefaultMaxWait
+	}
+	return &Gate{limiter: l, maxWait: maxWait, scout: scout, lanes: map[string]*lane{}}
+}
+
+// Call is a call that has been let out. Its Done must be called.
+type Call struct {
+	gate *Gate
+	key  string
+	lane *lane // nil once done
+	stamp
+}
+
+// Wait blocks until a call may go out under key, and charges the limiter one unit for it.
+func (g *Gate) Wait(ctx context.Context, key string) (*Call, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	if len(key) > 4096 {
+		return nil, weir.ErrInvalid
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	l := g.lane(key)
+	defer g.rest(l)
+	if err := g.foresee(ctx, l); err != nil {
+		return nil, err
+	}
+	wake := make(chan struct{}, 1)
+	place := l.line.PushBack(wake)
+	defer l.leave(place)
+
+	for before := l.stalled.read(time.Now()); ; {
+		now := time.Now()
+		due := l.due().Sub(now)
+		switch left := sleep.Left(ctx); {
+		case ctx.Err() != nil:
+			return nil, ctx.Err()
+		case due > left:
+			return nil, sleep.TooLate(weir.ErrLimited, due, left)
+		case due > 0 && l.stalled.read(now)-before > g.maxWait-due:
+			return nil, fmt.Errorf("%w: the server would delay the call by more than %v", weir.ErrLimited, g.maxWait)
+		case l.line.Front() != place:
+			g.doze(ctx, wake, math.MaxInt64)
+		case l.opens().After(now):
+			l.stalled.start(now)
+			g.doze(ctx, wake, l.opens().Sub(now))
+			l.stalled.stop(time.Now())
+		default:
+			if paid, err := g.pay(ctx, l); err != nil {
+				return nil, err
+			} else if paid {
+				return &Call{g, l.key, l, l.send(time.Now())}, nil
+			}
+		}
+	}
+}
+
+// foresee fails a newcomer whose turn, at the present pace, comes after its deadline.
+func (g *Gate) foresee(ctx context.Context, l *lane) error {
+	ahead := int64(l.line.Len())
+	if ahead == 0 {
+		return nil
+	}
+	wait := float64(max(time.Until(l.due()), 0)) + float64(ahead)*float64(l.gap)
+	if g.limiter != nil && g.limiter.Limit().N() > 0 {
+		limit, d := g.limiter.Limit(), g.limiter.Peek(l.key, 1)
+		step := int64(1) // the units that come back together
+		switch limit.Algorithm() {
+		case "token-bucket":
+		case "leaky-bucket":
+			if d.Remaining = 0; ahead >= limit.Burst() {
+				return fmt.Errorf("%w: the leaky bucket's queue is full", weir.ErrLimited)
+			}
+		default:
+			step = limit.N()
+		}
+		// The head of the line may have booked its unit already.
+		short := max(ahead-1-d.Remaining, 0) / step * step
+		if d.RetryAfter != weir.Never {
+			wait = max(wait, float64(d.RetryAfter)+float64(short)*float64(limit.Period())/float64(limit.N()))
+		}
+	}
+	if wait, left := time.Duration(min(wait, 1<<62)), sleep.Left(ctx); wait > left {
+		return sleep.TooLate(weir.ErrLimited, wait, left)
+	}
+	return nil
+}
+
+// pay waits for the limiter, unlocked, and reports whether the lane is still open.
+// Only the head of an open lane pays: units gathered during a hold would all be spent at its end.
+func (g *Gate) pay(ctx context.Context, l *lane) (bool, error) {
+	if g.limiter == nil {
+		return true, nil
+	}
+	g.mu.Unlock()
+	d, err := g.limiter.Wait(ctx, l.key, 1)
+	g.mu.Lock()
+	if err == nil && l.opens().After(time.Now()) {
+		return false, g.limiter.Settle(l.key, &d, 0)
+	}
+	return err == nil, err
+}
+
+// doze sleeps, unlocked, for d at most.
+func (g *Gate) doze(ctx context.Context, wake <-chan struct{}, d time.Duration) {
+	g.mu.Unlock()
+	defer g.mu.Lock()
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+	case <-wake:
+	case <-ctx.Done():
+	}
+}
+
+// Done takes the server's answer. If it is called again, as at the end of a stream, only a Hold counts.
+func (c *Call) Done(a Advice) {
+	g, now := c.gate, time.Now()
+	a.Hold, a.Gap, a.Window = min(a.Hold, g.maxWait), min(a.Gap, g.maxWait), min(a.Window, g.maxWait)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	l := c.lane
+	switch {
+	case l != nil:
+		c.lane = nil
+		l.answer(now, c.stamp, a, l.line.Len() > 0)
+	case a.Hold > 0:
+		l = g.lane(c.key)
+	default:
+		return
+	}
+	if a.Hold > 0 {
+		l.hold(now.Add(a.Hold))
+	}
+	// A hold may outlast the deadline of anyone in the line. Other news is for its head.
+	for e := l.line.Front(); e != nil; e = e.Next() {
+		if rouse(e); a.Hold <= 0 {
+			break
+		}
+	}
+	g.rest(l)
+}
+
+// lane returns key's lane, which is not dropped until it is given to rest.
+func (g *Gate) lane(key string) *lane {
+	l := g.lanes[key]
+	if l == nil {
+		l = &lane{key: strings.Clone(key)}
+		l.counted, l.unheard = g.scout, g.scout
+		g.lanes[l.key] = l
+	} else if l.idleIn != nil {
+		l.idleIn.Remove(l.idleAt)
+		l.idleIn, l.idleAt = nil, nil
+	}
+	return l
+}
+
+// rest files l as idle if it is, and drops the oldest idle lane if there are too many.
+func (g *Gate) rest(l *lane) {
+	if l.line.Len() > 0 || l.sent > l.answered {
+		return
+	}
+	if l.idleIn = &g.idleOpen; l.heldUntil.After(time.Now()) {
+		l.idleIn = &g.idleHeld
+	}
+	if l.idleAt = l.idleIn.PushBack(l.key); l.idleIn.Len() > maxIdle {
+		delete(g.lanes, l.idleIn.Remove(l.idleIn.Front()).(string))
+	}
+}
+
+func (l *lane) leave(place *list.Element) {
+	wasHead := l.line.Front() == place
+	if l.line.Remove(place); wasHead && l.line.Len() > 0 {
+		rouse(l.line.Front())
+	}
+}
+
+func rouse(place *list.Element) {
+	select {
+	case place.Value.(chan struct{}) <- struct{}{}:
+	default:
+	}
+}
+
+type stopwatch struct {
+	total time.Duration
+	since time.Time // zero when stopped
+}
+
+func (s *stopwatch) start(now time.Time) { s.since = now }
+func (s *stopwatch) stop(now time.Time)  { *s = stopwatch{total: s.read(now)} }
+
+func (s *stopwatch) read(now time.Time) time.Duration {
+	if s.since.IsZero() {
+		return s.total
+	}
+	return s.total + now.Sub(s.since)
+}

@@ -1,0 +1,99 @@
+package pace
+
+import (
+	"context"
+	"strconv"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/weir/weir"
+)
+
+func begin(t *testing.T, g *Gate, key string) *Call {
+	c, err := g.Wait(t.Context(), key)
+	require.NoError(t, err)
+	return c
+}
+
+func TestMemoryIsBoundedAndHoldsOutliveOtherKeys(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := New(nil, 0, true)
+		begin(t, g, "held").Done(Advice{Hold: time.Minute})
+		for i := range 2 * maxIdle {
+			begin(t, g, strconv.Itoa(i)).Done(Advice{Served: true})
+		}
+		assert.Contains(t, g.lanes, "held")
+		for i := range 2 * maxIdle {
+			begin(t, g, "h"+strconv.Itoa(i)).Done(Advice{Hold: time.Minute})
+		}
+		assert.Len(t, g.lanes, 2*maxIdle)
+	})
+}
+
+func TestASlowScoutDelaysOthersOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g, start := New(nil, 0, true), time.Now()
+		for range 10 {
+			begin(t, g, "k")
+		}
+		assert.Equal(t, patience, time.Since(start))
+	})
+}
+
+func TestAHoldFailsThoseInLineAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g, start := New(nil, 0, true), time.Now()
+		scout := begin(t, g, "k")
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		go func() { _, _ = g.Wait(t.Context(), "k") }()
+		synctest.Wait()
+		go func() { synctest.Wait(); scout.Done(Advice{Hold: 2 * time.Minute}) }()
+		_, err := g.Wait(ctx, "k")
+		assert.ErrorIs(t, err, context.DeadlineExceeded)
+		assert.Zero(t, time.Since(start))
+	})
+}
+
+func TestRepeatedHoldsCannotPassMaxWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g, start := New(nil, time.Minute, true), time.Now()
+		var wg sync.WaitGroup
+		for range 20 {
+			wg.Go(func() {
+				if c, err := g.Wait(t.Context(), "k"); err == nil {
+					c.Done(Advice{Hold: 25 * time.Second})
+				} else {
+					assert.ErrorIs(t, err, weir.ErrLimited)
+				}
+			})
+		}
+		wg.Wait()
+		assert.Equal(t, 50*time.Second, time.Since(start))
+	})
+}
+
+func TestTheLimiterHoldsAfterAHold(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, err := weir.New[string](weir.TokenBucket(1, time.Second, 1))
+		require.NoError(t, err)
+		g, start := New(l, 0, false), time.Now()
+		begin(t, g, "k").Done(Advice{Hold: time.Minute})
+		var wg sync.WaitGroup
+		for range 10 {
+			wg.Go(func() { begin(t, g, "k").Done(Advice{Served: true}) })
+		}
+		time.Sleep(time.Minute + time.Second/2)
+		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
+		defer cancel()
+		_, err = g.Wait(ctx, "k")
+		assert.ErrorIs(t, err, weir.ErrLimited, "nine are ahead")
+		wg.Wait()
+		assert.Equal(t, 69*time.Second, time.Since(start))
+	})
+}

@@ -155,7 +155,8 @@ func (m *merger) read() error {
 }
 
 func (m *merger) noRow(f *file, err error) error {
-	bad, skip := errors.AsType[*input.RowError](err)
+	var bad *input.RowError
+	skip := errors.As(err, &bad)
 	switch {
 	case skip:
 		if f.firstBad == nil {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/pace"
+	"github.com/weir/weir/internal/verdict"
 )
 
 const (
@@ -81,7 +82,7 @@ func spacing(available int64, window time.Duration, quota int64, period time.Dur
 	if available == 0 || window > pacedWindow {
 		return 0
 	}
-	gap := window/time.Duration(min(available, maxInteger)+1) + 1
+	gap := window/time.Duration(min(available, verdict.MaxInteger)+1) + 1
 	if quota <= 0 || period <= 0 {
 		return gap
 	}
@@ -96,6 +97,9 @@ func firstItems(lines []string) []string {
 	items := splitItems(lines)
 	return items[:min(len(items), maxItems)]
 }
+
+// absent stands for a number that a response does not give.
+const absent = -1
 
 // itemNumber returns the parameter that has either name, or absent.
 func itemNumber(item, key, alias string) int64 {

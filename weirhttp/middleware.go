@@ -7,7 +7,6 @@
 package weirhttp
 
 import (
-	"cmp"
 	"errors"
 	"net/http"
 	"time"
@@ -15,6 +14,7 @@ import (
 	"github.com/weir/weir"
 	"github.com/weir/weir/engine"
 	"github.com/weir/weir/internal/ratio"
+	"github.com/weir/weir/internal/verdict"
 )
 
 // Limit charges each request one unit under its key. It never delays a request. A
@@ -30,18 +30,18 @@ func Limit(l *weir.Limiter[string], key func(*http.Request) string, opts ...Opti
 				return
 			}
 			limit := l.Limit()
-			v := verdict{
-				allowed: d.Allowed, name: o.name, algorithm: limit.Algorithm(),
-				quota: limit.Burst(), remaining: d.Remaining,
-				window: window(limit), retryAfter: d.RetryAfter, resetAfter: d.ResetAfter,
+			v := verdict.Verdict{
+				Allowed: d.Allowed, Name: o.name, Algorithm: limit.Algorithm(),
+				Quota: limit.Burst(), Remaining: d.Remaining,
+				Window: window(limit), RetryAfter: d.RetryAfter, ResetAfter: d.ResetAfter,
 			}
-			if !v.allowed {
-				v.remaining = 0 // not even one unit has passed
+			if !v.Allowed {
+				v.Remaining = 0 // not even one unit has passed
 				o.deny(w, r, &v)
 				return
 			}
-			if v.needsPeek() {
-				v.retryAfter = l.Peek(k, 1).RetryAfter
+			if v.NeedsPeek() {
+				v.RetryAfter = l.Peek(k, 1).RetryAfter
 			}
 			o.serve(next, w, r, &v)
 		})
@@ -76,26 +76,16 @@ func Quota(e *engine.Engine, req func(*http.Request) engine.Request, opts ...Opt
 				badRequest(w)
 				return
 			}
-			v := verdict{
-				allowed: res.Allowed, storeFailed: res.StoreErr != nil,
-				name: res.Name, algorithm: res.Algorithm(),
-				quota: res.Quota, remaining: res.Remaining,
-				window: res.Window, retryAfter: res.RetryAfter, resetAfter: res.ResetAfter,
-			}
-			if !v.allowed {
+			v := verdict.Of(&res)
+			if !v.Allowed {
 				o.deny(w, r, &v)
 				return
 			}
 			inner, ctx := withScope(r, &res)
 			defer ctx.finish(e)
 			defer handBack(r, inner)
-			if v.needsPeek() {
-				v.retryAfter = v.resetAfter
-				if !v.storeFailed {
-					if again, err := e.Peek(ctx, request); cmp.Or(err, again.StoreErr) == nil {
-						v.retryAfter = again.RetryAfter
-					}
-				}
+			if v.NeedsPeek() {
+				v.Peek(ctx, e, request)
 			}
 			o.serve(next, w, inner, &v)
 		})
@@ -117,8 +107,8 @@ func (o *options) skipping(next http.Handler, decide http.HandlerFunc) http.Hand
 }
 
 // serve runs the handler of a request that was granted.
-func (o *options) serve(next http.Handler, w http.ResponseWriter, r *http.Request, v *verdict) {
-	if v.name == "" {
+func (o *options) serve(next http.Handler, w http.ResponseWriter, r *http.Request, v *verdict.Verdict) {
+	if v.Name == "" {
 		next.ServeHTTP(w, r)
 		return
 	}

@@ -1,47 +1,23 @@
 package weirhttp
 
 import (
-	"encoding/json"
 	"net/http"
+
+	"github.com/weir/weir/internal/verdict"
 )
-
-// problem is an RFC 9457 body.
-type problem struct {
-	Type     string   `json:"type"`
-	Title    string   `json:"title"`
-	Status   int      `json:"status"`
-	Detail   string   `json:"detail,omitempty"`
-	Violated []string `json:"violated-policies,omitempty"`
-}
-
-const problemTypes = "https://iana.org/assignments/http-problem-types#"
 
 var (
-	invalidBody = problem{
-		Type: "about:blank", Title: "Bad Request", Status: http.StatusBadRequest,
-		Detail: "The request's rate-limit key or a label is over 4096 bytes, a cost is negative, or it has too many labels or costs.",
-	}.encode()
-	outageBody = problem{
-		Type: problemTypes + "temporary-reduced-capacity", Title: "Temporary reduced capacity",
-		Status: http.StatusServiceUnavailable,
-	}.encode()
+	invalidBody = verdict.Plain(http.StatusBadRequest,
+		"The request's rate-limit key or a label is over 4096 bytes, a cost is negative, or it has too many labels or costs.").Encode()
+	outageBody = verdict.Unavailable().Encode()
 )
-
-func (p problem) encode() []byte {
-	b, _ := json.Marshal(p) // strings and an int always encode
-	return append(b, '\n')
-}
 
 // exceededBody returns the body of a 429, which it encodes once for each name.
 func (o *options) exceededBody(name string) []byte {
 	if body, ok := o.bodies.Load(name); ok {
 		return body.([]byte)
 	}
-	p := problem{Type: problemTypes + "quota-exceeded", Title: "Quota exceeded", Status: http.StatusTooManyRequests}
-	if name != "" {
-		p.Violated = []string{name}
-	}
-	body := p.encode()
+	body := verdict.Exceeded(name).Encode()
 	o.bodies.Store(name, body)
 	return body
 }
@@ -63,21 +39,21 @@ func (f *refusal) write(w http.ResponseWriter, status int, body []byte) {
 func badRequest(w http.ResponseWriter) { new(refusal).write(w, http.StatusBadRequest, invalidBody) }
 
 // deny writes the response to a denial.
-func (o *options) deny(w http.ResponseWriter, r *http.Request, v *verdict) {
+func (o *options) deny(w http.ResponseWriter, r *http.Request, v *verdict.Verdict) {
 	f, h := new(refusal), w.Header()
 	o.describe(&f.fields, v)
-	if v.name != "" {
+	if v.Name != "" {
 		f.fields.merge(h, ours)
 	}
 	if f.fields[retryAfterField] != "" {
 		f.fields.set(h, retryAfterField)
 	}
 	switch {
-	case v.storeFailed && v.name == "":
+	case v.Outage():
 		f.write(w, http.StatusServiceUnavailable, outageBody)
 	case o.refused != nil:
 		o.refused.ServeHTTP(w, r)
 	default:
-		f.write(w, http.StatusTooManyRequests, o.exceededBody(v.name))
+		f.write(w, http.StatusTooManyRequests, o.exceededBody(v.Name))
 	}
 }

@@ -1,0 +1,46 @@
+package api
+
+import "net/http"
+
+type statsReply struct {
+	Plans         []planStats   `json:"plans"`
+	UnknownTenant int64         `json:"unknown_tenant"`
+	StoreErrors   int64         `json:"store_errors"`
+	Local         int64         `json:"local"`
+	MostDenied    []tenantStats `json:"most_denied"`
+}
+
+type planStats struct {
+	Name    string       `json:"name"`
+	Allowed int64        `json:"allowed"`
+	Denied  int64        `json:"denied"`
+	Limits  []limitStats `json:"limits"`
+}
+
+type limitStats struct {
+	Name         string `json:"name"`
+	Shadow       bool   `json:"shadow"`
+	Denied       int64  `json:"denied"`
+	ShadowDenied int64  `json:"shadow_denied"`
+}
+
+type tenantStats struct {
+	tenantID
+	Denied int64 `json:"denied"`
+}
+
+func (a *API) stats(w http.ResponseWriter, _ *http.Request) {
+	s := a.engine.Stats()
+	reply := statsReply{[]planStats{}, s.UnknownTenant, s.StoreErrors, s.Local, []tenantStats{}}
+	for _, p := range s.Plans {
+		limits := make([]limitStats, len(p.Limits))
+		for i, l := range p.Limits {
+			limits[i] = limitStats(l)
+		}
+		reply.Plans = append(reply.Plans, planStats{p.Name, p.Allowed, p.Denied, limits})
+	}
+	for _, t := range s.MostDenied {
+		reply.MostDenied = append(reply.MostDenied, tenantStats{identify(t.Tenant), t.Denied})
+	}
+	sendJSON(w, reply)
+}

@@ -1,47 +1,78 @@
-// Package envoy answers Envoy's rate limit protocol from an engine.
+// Package envoy answers Envoy's rate limit protocol from an engine: for a weir policy with
+// ForPolicy, and for the configuration of envoyproxy/ratelimit with a Service.
 package envoy
 
 import (
-	"context"
-	"errors"
-	"net/http"
+	"strconv"
+	"time"
 
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	rlsv3 "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
-
-	"github.com/weir/weir/engine"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 )
 
-// Options are a Service's switches.
-type Options struct{}
+type (
+	request          = rlsv3.RateLimitRequest
+	response         = rlsv3.RateLimitResponse
+	descriptorStatus = rlsv3.RateLimitResponse_DescriptorStatus
+	limit            = rlsv3.RateLimitResponse_RateLimit
+	unit             = rlsv3.RateLimitResponse_RateLimit_Unit
+)
 
-// OptionsFromEnv reads the variables of envoyproxy/ratelimit.
-func OptionsFromEnv(func(string) string) Options { return Options{} }
+const (
+	codeOK   = rlsv3.RateLimitResponse_OK
+	codeOver = rlsv3.RateLimitResponse_OVER_LIMIT
 
-// Load reads the files under dir, with no switch on.
-func Load(dir string) (*Config, error) { return Options{}.Load(dir) }
+	maxDescriptors = 256 // in a request
+	maxEntries     = 64  // in a descriptor
 
-// Load reads the files under dir as o says. Use it in place of Load with OptionsFromEnv.
-func (Options) Load(string) (*Config, error) { return nil, errors.ErrUnsupported }
+	day = 24 * time.Hour
+)
 
-// Config is a configuration.
-type Config struct{}
-
-// Service is not yet implemented.
-type Service struct {
-	rlsv3.UnimplementedRateLimitServiceServer
+// windows holds the length of each unit, and 0 for UNKNOWN.
+var windows = [...]time.Duration{
+	rlsv3.RateLimitResponse_RateLimit_SECOND: time.Second,
+	rlsv3.RateLimitResponse_RateLimit_MINUTE: time.Minute,
+	rlsv3.RateLimitResponse_RateLimit_HOUR:   time.Hour,
+	rlsv3.RateLimitResponse_RateLimit_DAY:    day,
+	rlsv3.RateLimitResponse_RateLimit_WEEK:   7 * day,
+	rlsv3.RateLimitResponse_RateLimit_MONTH:  30 * day,
+	rlsv3.RateLimitResponse_RateLimit_YEAR:   365 * day,
 }
 
-// New returns a Service.
-func New(*engine.Engine, *Config, Options) *Service { return &Service{} }
+// checkSize bounds the work that one request can ask for.
+func checkSize(req *request) error {
+	if n := len(req.GetDescriptors()); n == 0 {
+		return status.Error(codes.Unknown, "rate limit descriptor list must not be empty")
+	} else if n > maxDescriptors {
+		return status.Errorf(codes.InvalidArgument, "the request has %d descriptors, and the most is %d", n, maxDescriptors)
+	}
+	for i, d := range req.GetDescriptors() {
+		if n := len(d.GetEntries()); n > maxEntries {
+			return status.Errorf(codes.InvalidArgument, "descriptor %d has %d entries, and the most is %d", i+1, n, maxEntries)
+		}
+	}
+	return nil
+}
 
-// Watch reloads until ctx ends.
-func (*Service) Watch(context.Context, string, func(error)) error { return errors.ErrUnsupported }
+// hits returns the cost of descriptor i, which is 0 only if the descriptor itself says so.
+func hits(req *request, i int) uint64 {
+	if own := req.Descriptors[i].GetHitsAddend(); own != nil {
+		return own.GetValue()
+	}
+	return uint64(max(req.GetHitsAddend(), 1))
+}
 
-// Policy is what the engine of a Service needs.
-func Policy() *engine.Policy { return &engine.Policy{} }
+// seconds rounds up, so that a client never comes back early.
+func seconds(d time.Duration) int64 {
+	s := int64(d / time.Second)
+	if d%time.Second > 0 {
+		s++
+	}
+	return s
+}
 
-// ForPolicy serves e's own policy.
-func ForPolicy(*engine.Engine) rlsv3.RateLimitServiceServer { return &Service{} }
-
-// JSON serves POST /json.
-func JSON(rlsv3.RateLimitServiceServer) http.Handler { return http.NotFoundHandler() }
+func header(name string, n int64) *corev3.HeaderValue {
+	return &corev3.HeaderValue{Key: name, Value: strconv.FormatInt(n, 10)}
+}

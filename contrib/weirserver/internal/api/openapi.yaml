@@ -1,0 +1,303 @@
+openapi: 3.1.0
+info:
+  title: weirserver
+  version: "1"
+  description: |
+    Decisions and administration for a weir policy. A request body is one JSON object of at most
+    16 KiB, in UTF-8. A field that is unknown, repeated, in another letter case or of the wrong
+    type is a 400, a larger body is a 413, and a slow one a 408. A null field is an absent one.
+    A missing token is a 401, and a foreign Origin or Host a 403.
+servers:
+  - url: http://127.0.0.1:8080
+security: [{}, {token: []}]
+paths:
+  /v1/take:
+    post:
+      summary: Charge a request to all its limits, or to none
+      description: |
+        Without hold_seconds the grant is final, and its in-flight slots are freed at once.
+        A hold for which there is no room is a 429 with a detail, and charges nothing.
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Take"}}}}
+      responses: &decided
+        "200": {$ref: "#/components/responses/Decision"}
+        "429": {$ref: "#/components/responses/Decision"}
+        "503": {$ref: "#/components/responses/Decision"}
+        default: &problem {$ref: "#/components/responses/Problem"}
+  /v1/peek:
+    post:
+      summary: Answer as a take would, and charge nothing
+      requestBody: &request {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Request"}}}}
+      responses: *decided
+  /v1/charge:
+    post:
+      summary: Record what has been spent already, even into debt
+      description: |
+        A 429 that names a limit has been charged too, so do not retry it. A failed store, or a
+        limit with no room for a new key, is a 503.
+      requestBody: *request
+      responses:
+        "200": {$ref: "#/components/responses/Decision"}
+        "429": {$ref: "#/components/responses/Decision"}
+        default: *problem
+  /v1/settle:
+    post:
+      summary: End a held grant, correcting its costs and freeing its slots
+      description: |
+        A 404 means that the grant has ended, or is another server's. A 400 leaves it held.
+        After a 503, from a failed store, it has ended.
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Settle"}}}}
+      responses: &done
+        "204": {description: Done.}
+        default: *problem
+  /v1/cancel:
+    post:
+      summary: End a held grant, refunding every limit and freeing its slots
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Cancel"}}}}
+      responses: *done
+  /v1/auth:
+    get:
+      summary: Forward authentication for a proxy, by any method
+      description: |
+        Headers count only from a trusted peer. Flags name those of the tenant, subject and labels,
+        and the tenant defaults to the client's address. A repeated one is a 400, as is a repeated
+        URI or method. In-flight slots are freed at once.
+      security: []
+      parameters:
+        - {name: deny, in: query, description: Answer a denial with 403. Other values are ignored., schema: {const: "403"}}
+        - {name: X-Forwarded-For, in: header, description: Read from its end to the first untrusted address., schema: {type: string}}
+        - {name: X-Forwarded-Method, in: header, schema: {type: string}}
+        - {name: X-Forwarded-Uri, in: header, description: "A path or an HTTP URL, with no # in the path. Its query is ignored.", schema: {type: string}}
+      responses:
+        "200":
+          description: Granted.
+          headers: &fields
+            RateLimit: {description: What is left of the limit that binds., schema: {type: string}}
+            RateLimit-Policy: {description: That limit's quota and window., schema: {type: string}}
+            Retry-After: {description: Seconds. It is sent with a denial that waiting can mend., schema: {type: integer}}
+        "429": &denied
+          description: Denied. It is a 503 if the store has failed closed.
+          headers: *fields
+          content: &problemContent {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
+        "403": *denied
+        "503": *denied
+        default: *problem
+  /v1/tenants:
+    servers: &admin [{url: "http://127.0.0.1:6070"}]
+    get:
+      summary: Stream the tenants that are listed or set, in no order
+      responses:
+        "200": {description: The tenants., content: {application/json: {schema: {$ref: "#/components/schemas/Tenants"}}}}
+        default: *problem
+  /v1/tenants/{id}:
+    servers: *admin
+    parameters: &id
+      - {name: id, in: path, required: true, description: "Any bytes, percent-encoded.", schema: {type: string}}
+    get:
+      summary: Read the settings of a tenant that is listed or set
+      responses:
+        "200": {description: Its settings., content: {application/json: {schema: {$ref: "#/components/schemas/Tenant"}}}}
+        default: *problem
+    put:
+      summary: Replace a tenant's settings on this server, keeping its usage
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Tenant"}}}}
+      responses: *done
+    delete:
+      summary: Put a tenant back on the default plan on this server, keeping its usage
+      responses: *done
+  /v1/tenants/{id}/usage:
+    servers: *admin
+    parameters: *id
+    get:
+      summary: Read a tenant's usage
+      description: |
+        With no query, it reads the limits that are not per subject or label. With one, it reads
+        every limit of the plan at that key. A tenant with no plan is a 404.
+      parameters:
+        - {name: subject, in: query, schema: {type: string}}
+        - name: labels
+          in: query
+          description: One parameter for each label, as in label.model=large.
+          schema: {type: object, propertyNames: {pattern: '^label\.'}, additionalProperties: {type: string}}
+      responses:
+        "200": {description: "In policy order, global first.", content: {application/json: {schema: {$ref: "#/components/schemas/Usage"}}}}
+        default: *problem
+  /v1/tenants/{id}/reset:
+    servers: *admin
+    parameters: *id
+    post:
+      summary: Forget one limit's usage at one key, and lift its lockout
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Reset"}}}}
+      responses: *done
+  /v1/tenants/{id}/credit:
+    servers: *admin
+    parameters: *id
+    post:
+      summary: Take units off one limit's usage at one key, down to 0
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Credit"}}}}
+      responses: *done
+  /v1/stats:
+    servers: *admin
+    get:
+      summary: Count this server's takes since it started
+      responses:
+        "200": {description: The counts., content: {application/json: {schema: {$ref: "#/components/schemas/Stats"}}}}
+        default: *problem
+components:
+  securitySchemes:
+    token: {type: http, scheme: bearer}
+  responses:
+    Decision:
+      description: 200 is a grant, 429 a denial, and 503 the denial of a store that has failed closed.
+      headers: *fields
+      content: {application/json: {schema: {$ref: "#/components/schemas/Decision"}}}
+    Problem:
+      description: A refusal, whose detail names the cause.
+      content: *problemContent
+  schemas:
+    Request:
+      type: object
+      additionalProperties: false
+      properties:
+        tenant: &key {type: string, description: Up to 4096 bytes. The empty one is like any other.}
+        subject: *key
+        route: &route {type: string, description: "A path with no query, which may follow a method."}
+        method: {type: string}
+        cost: &cost {type: integer, minimum: 0, description: For the weighted limits. 0 means 1.}
+        labels: &labels {type: object, maxProperties: 8, additionalProperties: {type: string}}
+        costs: &costs {type: object, maxProperties: 4, additionalProperties: {type: integer, minimum: 0}}
+    Take:
+      type: object
+      additionalProperties: false
+      properties:
+        tenant: *key
+        subject: *key
+        route: *route
+        method: {type: string}
+        cost: *cost
+        labels: *labels
+        costs: *costs
+        hold_seconds:
+          type: integer
+          minimum: 0
+          maximum: 3600
+          description: How long to hold the grant for a settle or a cancel. It then lapses, which frees its slots and refunds nothing.
+    Settle:
+      type: object
+      additionalProperties: false
+      required: [grant]
+      properties:
+        grant: {type: string}
+        cost: {type: integer, minimum: 0, description: "The actual cost. 0 refunds it all. If absent, the take's stands."}
+        costs: {type: object, additionalProperties: {type: integer, minimum: 0}}
+    Cancel:
+      type: object
+      additionalProperties: false
+      required: [grant]
+      properties:
+        grant: {type: string}
+    Decision:
+      type: object
+      required: [allowed, quota, remaining, window_seconds, retry_after_seconds, reset_after_seconds]
+      properties:
+        allowed: {type: boolean}
+        name: {type: string, description: "The limit that binds. Absent if none does, as for a tenant with no plan."}
+        algorithm: {type: string}
+        quota: {type: integer}
+        remaining: {type: integer}
+        window_seconds: {type: [number, "null"], description: The time that quota is for. 0 for in-flight.}
+        retry_after_seconds: {type: [number, "null"], description: Null if waiting will not help.}
+        reset_after_seconds: &never {type: [number, "null"], description: Null for never.}
+        shadow: {type: string, description: The first shadow limit that would have denied.}
+        store_error: {type: string, description: Why the store did not decide.}
+        grant: {type: string, pattern: "^[0-9a-f]{32}$", description: The id of a held grant.}
+        detail: {type: string, description: Why a hold was refused.}
+    Problem:
+      type: object
+      description: As in RFC 9457.
+      properties:
+        type: {type: string}
+        title: {type: string}
+        status: {type: integer}
+        detail: {type: string}
+        violated-policies: {type: array, items: {type: string}}
+    Tenant:
+      type: object
+      additionalProperties: false
+      properties:
+        plan: {type: string}
+        zone: {type: string, description: An IANA time zone. The default is UTC.}
+        billing_day: {type: integer, minimum: 0, maximum: 31}
+        overrides: {type: object, additionalProperties: {type: string}}
+    Tenants:
+      type: object
+      properties:
+        tenants:
+          type: array
+          items:
+            type: object
+            properties:
+              id: &shownID {type: string, description: Bytes that are not UTF-8 show as U+FFFD.}
+              escaped_id: &escapedID {type: string, description: "The exact id, ready for a path."}
+              settings: {$ref: "#/components/schemas/Tenant"}
+    Usage:
+      type: object
+      properties:
+        limits:
+          type: array
+          items:
+            type: object
+            properties:
+              name: {type: string}
+              quota: {type: integer}
+              remaining: {type: integer}
+              used: {type: integer, description: Above quota for a debt.}
+              reset_after_seconds: *never
+              lockout_seconds: *never
+    Reset:
+      type: object
+      additionalProperties: false
+      required: [limit]
+      properties:
+        limit: {type: string}
+        subject: *key
+        labels: *labels
+    Credit:
+      type: object
+      additionalProperties: false
+      required: [limit, units]
+      properties:
+        limit: {type: string}
+        subject: *key
+        labels: *labels
+        units: {type: integer, minimum: 0}
+    Stats:
+      type: object
+      properties:
+        plans:
+          type: array
+          items:
+            type: object
+            properties:
+              name: {type: string}
+              allowed: {type: integer}
+              denied: {type: integer}
+              limits:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    name: {type: string}
+                    shadow: {type: boolean}
+                    denied: {type: integer}
+                    shadow_denied: {type: integer}
+        unknown_tenant: {type: integer}
+        store_errors: {type: integer}
+        local: {type: integer, description: "Decided from advances, with no call to the store."}
+        most_denied:
+          type: array
+          items:
+            type: object
+            properties:
+              id: *shownID
+              escaped_id: *escapedID
+              denied: {type: integer, description: An estimate that errs low.}

@@ -232,7 +232,7 @@ func TestHeldGrants(t *testing.T) {
 		id = hold()
 		time.Sleep(30*time.Second - 1)
 		assert.Equal(t, []float64{23, 450, 1}, s.used("acme", ""))
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		synctest.Wait()
 		s.post(404, "cancel", `{"grant":%q}`, id)
 		assert.Equal(t, []float64{23, 450, 0}, s.used("acme", ""), "a lapse refunds nothing")

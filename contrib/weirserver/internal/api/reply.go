@@ -110,8 +110,11 @@ func appendText(b []byte, key, s string) []byte {
 type seconds time.Duration
 
 func (s seconds) append(b []byte) []byte {
-	if time.Duration(s) == weir.Never {
+	switch d := time.Duration(s); {
+	case d == weir.Never:
 		return append(b, "null"...)
+	case d%time.Second == 0:
+		return strconv.AppendInt(b, int64(d/time.Second), 10)
 	}
 	return strconv.AppendFloat(b, float64(s)/1e9, 'f', -1, 64)
 }

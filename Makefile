@@ -3,7 +3,7 @@ EACH := bash scripts/each-module.sh
 # Where scripts/install-redis.sh and install-proxies.sh may have put their programs.
 export PATH := $(PATH):$(CURDIR)/bin/redis/bin:$(CURDIR)/bin/proxies/bin
 
-.PHONY: test-386 cross portable-all api api-record check-install bench-fleet bench-load profile bench-guard bench bench-race bench-once test lint check format vet build portable soak mutants
+.PHONY: test-386 cross portable-all api api-record check-install bench-fleet bench-load bench-server profile bench-guard bench bench-race bench-once test lint check format vet build portable soak mutants
 .NOTPARALLEL:
 
 # Every test of every module, under the race detector.
@@ -69,6 +69,11 @@ bench:
 # wrk against the middleware for 10 s. Needs wrk. Not in CI.
 bench-load:
 	cd bench && go run ./cmd/load
+
+# weirserver in turns with a handler that does nothing, over HTTP and gRPC, for about 22 s.
+# The aim is a share-% of 85. Not in CI.
+bench-server:
+	cd contrib/weirserver && go test -run '^$$' -bench '^BenchmarkServer$$' -benchtime 1x .
 
 # Four processes with advances overload one limit on Redis for 10 s, and one is killed.
 # ARGS='-beside COMMIT' adds a replica built from that commit. Not in CI.

@@ -87,7 +87,9 @@ func (b *backend) serveEnvoyConfig(c *config, opts []engine.Option) error {
 	if b.engine, err = engine.New(envoy.Policy(), opts...); err != nil {
 		return err
 	}
-	service := envoy.New(b.engine, rules, c.envoy)
+	options := c.envoy
+	options.OnReload = func() { slog.Info("reloaded", "dir", c.envoyConfig) }
+	service := envoy.New(b.engine, rules, options)
 	b.envoy = service
 	b.watch = func(ctx context.Context) error { return service.Watch(ctx, c.envoyConfig, b.reloadFailed) }
 	return nil

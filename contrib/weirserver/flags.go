@@ -97,8 +97,8 @@ func loopback(port int) endpoint {
 }
 
 // parseFlags binds nothing. For -help it writes to help, and returns flag.ErrHelp.
-func parseFlags(args []string, getenv func(string) string, help io.Writer) (*config, error) {
-	c := &config{http: loopback(8080), grpc: loopback(8081), admin: loopback(6070), envoy: envoy.OptionsFromEnv(getenv)}
+func parseFlags(args []string, envToken string, help io.Writer) (*config, error) {
+	c := &config{http: loopback(8080), grpc: loopback(8081), admin: loopback(6070)}
 	fs := flag.NewFlagSet("weirserver", flag.ContinueOnError)
 	fs.SetOutput(io.Discard)
 	c.define(fs)
@@ -115,7 +115,7 @@ func parseFlags(args []string, getenv func(string) string, help io.Writer) (*con
 		return nil, fmt.Errorf("unexpected argument %q: weirserver takes only flags", fs.Arg(0))
 	}
 	var err error
-	if c.token, err = readToken(*tokenFile, getenv(tokenVariable)); err != nil {
+	if c.token, err = readToken(*tokenFile, envToken); err != nil {
 		return nil, err
 	}
 	if err := checkNeeds(fs); err != nil {

@@ -15,10 +15,12 @@ import (
 	_ "time/tzdata" // A policy names time zones, and a bare container has none.
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/weir/weir/contrib/weirserver/internal/envoy"
 )
 
 func main() {
-	c, err := parseFlags(os.Args[1:], os.Getenv, os.Stdout)
+	c, err := parseFlags(os.Args[1:], os.Getenv(tokenVariable), os.Stdout)
 	if errors.Is(err, flag.ErrHelp) {
 		return
 	}
@@ -26,6 +28,7 @@ func main() {
 		fmt.Fprintf(os.Stderr, "weirserver: %v\nSee weirserver -help.\n", err)
 		os.Exit(2)
 	}
+	c.envoy = envoy.OptionsFromEnv(os.Getenv)
 	slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, nil)))
 	redis.SetLogger(redisLog{})
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)

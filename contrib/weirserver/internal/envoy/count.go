@@ -10,13 +10,14 @@ import (
 	"github.com/weir/weir/engine"
 )
 
-// The engine only counts: its windows hold far more than any rule allows, and the Service
+// The engine only counts: its windows hold more than any rule allows, and the Service
 // compares. So a denied request is charged too, and a reload has nothing to tell the engine.
 const (
-	capacity = 1 << 48
-	// tooMany is over every limit. Costs stop there, so that a window with no room for
-	// one is over every limit already.
+	// tooMany is over every limit, and costs stop there.
 	tooMany = math.MaxUint32 + 1
+	// capacity is about the most that a window of a second can hold. A window that has no room
+	// for a cost is over every limit already, so leaving that cost out changes no answer.
+	capacity = 3 * tooMany
 )
 
 // routes pick the window of each unit.

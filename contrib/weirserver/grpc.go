@@ -19,12 +19,15 @@ import (
 const (
 	maxMessageBytes = 1 << 20
 	maxStreams      = 1024 // on one connection
+	// A worker keeps its grown stack from call to call. When all are busy, a call gets a new goroutine.
+	streamWorkers = 64
 )
 
 func (s *server) newGRPCServer() *grpc.Server {
 	opts := []grpc.ServerOption{
 		grpc.MaxRecvMsgSize(maxMessageBytes),
 		grpc.MaxConcurrentStreams(maxStreams),
+		grpc.NumStreamWorkers(streamWorkers),
 		grpc.MaxHeaderListSize(maxHeaderBytes),
 		grpc.ConnectionTimeout(s.readTimeout),
 		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: idleTimeout, Time: time.Minute}),
@@ -55,6 +58,10 @@ func (s *server) admit(ctx context.Context, call *tap.Info) (context.Context, er
 		if p, ok := peer.FromContext(ctx); !ok || !isTrusted(s.api.Trusted, p.Addr.String()) {
 			return nil, status.Error(codes.PermissionDenied, untrustedPeer)
 		}
+	}
+	// A call whose message never comes must end. Envoy's own deadline saves the timer.
+	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) <= s.readTimeout {
+		return ctx, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, s.readTimeout)
 	_ = cancel // The end of the call cancels the parent.

@@ -36,7 +36,7 @@ func (nothing) ShouldRateLimit(context.Context, *rlsv3.RateLimitRequest) (*rlsv3
 	return &rlsv3.RateLimitResponse{OverallCode: rlsv3.RateLimitResponse_OK}, nil
 }
 
-// serveNothing is the yardstick: both libraries as they come, with no timeouts, routes or guards.
+// serveNothing is the yardstick: the same libraries and tuning, with no timeouts, routes or guards.
 func serveNothing() {
 	listen := func(name string) net.Listener {
 		l, err := net.Listen("tcp", "127.0.0.1:0")
@@ -46,7 +46,7 @@ func serveNothing() {
 		fmt.Fprintf(os.Stderr, "msg=listening name=%s addr=%s\n", name, l.Addr())
 		return l
 	}
-	g := grpc.NewServer()
+	g := grpc.NewServer(grpc.NumStreamWorkers(streamWorkers))
 	rlsv3.RegisterRateLimitServiceServer(g, nothing{})
 	go func() { panic(g.Serve(listen("grpc"))) }()
 	panic(http.Serve(listen("http"), nothing{}))

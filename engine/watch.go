@@ -3,6 +3,7 @@ package engine
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"time"
@@ -14,13 +15,16 @@ const (
 	settleReads = 4
 )
 
+// ErrNotApplied is matched by what Watch reports, among the other errors that a handler gets.
+var ErrNotApplied = errors.New("the old policy stands")
+
 // Watch applies the policy file at path, and again whenever it changes, until ctx ends. It then
 // returns ctx's error. A file that cannot be read to begin with is an error at once.
 //
 // It applies a file as a restart would: a tenant set by SetTenant, or deleted, stays so unless
 // its own entry has changed. It waits until the file has stayed the same for a second, since
 // half a policy can be valid, and follows symbolic links anew each time. A bad or missing file
-// goes to the error handler once, and the old policy stands.
+// goes to the error handler once, as an ErrNotApplied, and the old policy stands.
 func (e *Engine) Watch(ctx context.Context, path string) error {
 	var last, now bytes.Buffer
 	lastErr := readRegular(path, &last)
@@ -43,7 +47,7 @@ func (e *Engine) Watch(ctx context.Context, path string) error {
 				err = e.apply(path, now.Bytes())
 			}
 			if err != nil {
-				e.onError(err)
+				e.onError(fmt.Errorf("%w: %w", err, ErrNotApplied))
 			}
 		}
 	}

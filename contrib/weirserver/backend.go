@@ -4,10 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
 	"net/url"
-	"strings"
 
 	rlsv3 "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
 	"github.com/prometheus/client_golang/prometheus"
@@ -41,7 +39,7 @@ func openBackend(c *config) (_ *backend, err error) {
 		}
 	}()
 	opts := []engine.Option{engine.WithErrorHandler(func(err error) {
-		if c.policy != "" && isAboutPolicy(err, c.policy) {
+		if errors.Is(err, engine.ErrNotApplied) {
 			b.reloadFailed(err)
 		} else {
 			slog.Error("usage could not be stored", "error", err)
@@ -121,14 +119,6 @@ type redisLog struct{}
 
 func (redisLog) Printf(ctx context.Context, format string, args ...any) {
 	slog.WarnContext(ctx, "redis client", "message", fmt.Sprintf(format, args...))
-}
-
-// isAboutPolicy picks out Watch's errors, which share a handler with those of saves and stores.
-func isAboutPolicy(err error, path string) bool {
-	if e, ok := errors.AsType[*fs.PathError](err); ok && e.Path == path {
-		return true
-	}
-	return strings.HasPrefix(strings.TrimPrefix(err.Error(), "engine: policy "), path+": ")
 }
 
 func (b *backend) reloadFailed(err error) {

@@ -3,21 +3,23 @@ package main
 import (
 	"crypto/sha256"
 	"crypto/subtle"
-	"encoding/json"
 	"net"
 	"net/http"
 	"net/netip"
 	"slices"
 	"strings"
+
+	"github.com/weir/weir/internal/verdict"
 )
 
 func refuse(w http.ResponseWriter, status int, why string) {
-	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("Content-Type", "application/problem+json")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	// Otherwise net/http would wait for the rest of the body before it answers.
 	w.Header().Set("Connection", "close")
 	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(map[string]string{"error": why})
+	p := verdict.Plain(status, why)
+	_, _ = w.Write(p.Encode())
 }
 
 // private guards the routes that can read, spend or refund anyone's usage.

@@ -120,11 +120,11 @@ func (t *Table) advance(budget int, now int64, lock func(*sync.Mutex) bool) {
 // renew goes on with a locked shard's arrays from class c, and unlocks it.
 func (sh *Shard) renew(c *class, budget int, now int64) int {
 	defer sh.mu.Unlock()
-	for over := true; *c < classes; *c++ {
-		if a := sh.table.array(*c, sh.number); a != nil && budget > 0 {
+	for ; *c < classes; *c++ {
+		a := sh.table.array(*c, sh.number)
+		over := a == nil
+		if a != nil && budget > 0 {
 			budget, over = a.renew(budget, now)
-		} else {
-			over = a == nil
 		}
 		if !over {
 			break

@@ -93,10 +93,7 @@ func (p *Plan) Select(method, path string, extras Extras, room []*Limit) []*Limi
 			}
 		}
 	}
-	for _, l := range always {
-		room = append(room, l)
-	}
-	return room
+	return append(room, always...)
 }
 
 func (l *Limit) suits(extras Extras) bool {

@@ -171,7 +171,7 @@ func TestPacedCorrections(t *testing.T) {
 }
 
 func TestPacedCancelNeitherGainsNorLocksOut(t *testing.T) {
-	const n = 1_000_000_000_000
+	const n int64 = 1_000_000_000_000
 	for _, cost := range []int64{1, n / 1000, n / 3, n/2 - 1000, n/2 - 1, n / 2} {
 		s := newScene(t, budget(fmt.Sprintf("paced %d/day ahead=0", n)))
 		s.allow(acme(n / 2))

@@ -62,7 +62,7 @@ func TestSuggestOnRandomTraffic(t *testing.T) {
 		for c := range clients {
 			key, step := fmt.Sprint("c", c), []int{1, 1, 1000}[seed%3]
 			for range 1 + rng.IntN(40) {
-				rows[key] += fmt.Sprintf("%d,%s,%d\n", 1_700_000_000_000+rng.IntN(200_000/step)*step, key, rng.IntN(maxCost+1))
+				rows[key] += fmt.Sprintf("%d,%s,%d\n", 1_700_000_000_000+int64(rng.IntN(200_000/step)*step), key, rng.IntN(maxCost+1))
 			}
 			all += rows[key]
 		}

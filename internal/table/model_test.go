@@ -129,7 +129,7 @@ func TestTableAgreesWithMap(t *testing.T) {
 				f, keys := newFixture(t, limit), 6000
 				if constantHash {
 					f.collide()
-					keys, f.piece = 600, 16
+					keys, f.piece, f.small = 600, 16, 32
 				}
 				runAgainstMap(t, f, keys, counts)
 			})
@@ -287,7 +287,7 @@ func (c counted) Move(p Piece) {
 func TestNoCallDoesMoreThanAFewPieces(t *testing.T) {
 	const keys = 30_000
 	f, slots := newFixture(t, "fixed-window 1/s"), 0
-	f.shardMask, f.first, f.piece = 0, counted{f.rule, &slots}, 16
+	f.shardMask, f.first, f.piece, f.small = 0, counted{f.rule, &slots}, 16, 32
 	bounded := func(call func()) {
 		slots = 0
 		call()

@@ -36,6 +36,7 @@ type Table struct {
 	shards      []Shard
 	cachedBytes int // prefetching pays in a table larger than this
 	piece       int // the slots that a call sweeps or moves
+	small       int // the slots of an array that is renewed in one call
 	rounds      rounds
 }
 
@@ -53,7 +54,7 @@ type Shard struct {
 
 // New returns an empty table with 1 shard, or else Shards.
 func New(c *clock.Source, shards int) *Table {
-	t := &Table{secret: newSecret(), clock: c, shardMask: uint64(shards - 1), cachedBytes: 4 << 20, piece: 128}
+	t := &Table{secret: newSecret(), clock: c, shardMask: uint64(shards - 1), cachedBytes: 4 << 20, piece: 128, small: 512}
 	t.rounds.due.Store(restAfterRound)
 	t.shards = make([]Shard, shards)
 	for i := range t.shards {
@@ -100,7 +101,7 @@ func (sh *Shard) Unlock(k Key) {
 	defer sh.mu.Unlock()
 	if a := sh.table.Array(k); a != nil && (a.taken > a.limit || a.littered() || a.Next() != nil) {
 		budget := sh.table.piece
-		if int(a.slots) <= 2*budget {
+		if int(a.slots) <= sh.table.small {
 			budget = whole // or a small table would spend much of its time as two
 		}
 		a.renew(budget, sh.table.clock.Now())

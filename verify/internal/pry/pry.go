@@ -40,7 +40,9 @@ func Enlarge(l *weir.Limiter[string]) { *Field[int](l, "shards", "table", "cache
 func Table(l *weir.Limiter[string]) *table.Table { return *Field[*table.Table](l, "shards", "table") }
 
 // SetPiece sets how many slots a call sweeps or moves.
-func SetPiece(t *table.Table, slots int) { *Field[int](t, "piece") = slots }
+func SetPiece(t *table.Table, slots int) {
+	*Field[int](t, "piece"), *Field[int](t, "small") = slots, 2*slots
+}
 
 // Shards returns a function that gives a key's shard in a pinned Limiter.
 func Shards() func(key string) uint8 {

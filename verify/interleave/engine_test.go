@@ -97,8 +97,8 @@ func (s *story) program() (build func() sched.Program, passed map[string]bool) {
 	return func() sched.Program {
 		e, err := engine.New(policies[0], bound)
 		must(err)
+		pry.OneShard(e)
 		for _, table := range pry.Tables(e) {
-			*pry.Field[uint64](table, "shardMask") = 0 // All keys are in one shard.
 			if s.pieces {
 				pry.SetPiece(table, piece)
 			}

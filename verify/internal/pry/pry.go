@@ -63,6 +63,19 @@ func Tables(e any) [2]*table.Table {
 	return [...]*table.Table{*Field[*table.Table](e, "records", "tenants"), *Field[*table.Table](e, "records", "others")}
 }
 
+// OneShard puts all of a new Engine's keys in one shard, also those that it has hashed already.
+// The Engine must have been built with sched.Weak.
+func OneShard(e any) {
+	for _, t := range Tables(e) {
+		*Field[uint64](t, "shardMask") = 0
+	}
+	for _, group := range follow(reflect.ValueOf(e), "catalog", "groups", "m").Seq2() {
+		if k := *addressOf[*table.Key](follow(group, "p", "Single")); k != nil {
+			*Field[uint64](k, "route") &^= table.Shards - 1
+		}
+	}
+}
+
 // KeyCounts returns how many keys each ledger of an Engine counts, by its ID. The Engine
 // must have been built with sched.Weak for its weak pointers.
 func KeyCounts(e any) map[string]int {

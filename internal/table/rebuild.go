@@ -28,9 +28,18 @@ func (a *Array) renew(budget int, now int64) (left int, over bool) {
 		}
 		// Each key that is added from now on moves a piece.
 		contents, width := a.Contents.Next()
-		a.begin(contents, width, int(a.slots)/a.shard.table.piece, true)
+		a.begin(contents, width, int(a.slots)/a.shard.table.piece+a.stagger(), true)
 	}
 	return a.move(budget)
+}
+
+// stagger gives each shard's array another size, at one step of its growth. Shards fill alike,
+// and would otherwise all be holding two arrays at the same time.
+func (a *Array) stagger() (extra int) {
+	if a.live < 1024 || a.live >= 1450 {
+		return 0
+	}
+	return a.live * int(a.shard.number) / (Shards * 7 / 2)
 }
 
 // piece returns the next slots of the pass.

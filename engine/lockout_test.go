@@ -133,6 +133,8 @@ func TestLockoutUnderParallelGuesses(t *testing.T) {
 		}
 		all.Wait()
 		assert.EqualValues(t, 10, granted.Load(), limit)
+		// All 90 may have lost a race, which starts no lockout. The next guess cannot have.
+		assert.False(t, s.take(guess(1)).Allowed, limit)
 		assert.Equal(t, 2*day, s.lockout(guess(1)), limit)
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/weir/weir/contrib/weirredis"
 	"github.com/weir/weir/engine"
 	"github.com/weir/weir/internal/testing/redistest"
+	"github.com/weir/weir/internal/testing/testenv"
 )
 
 func (e replica) stopsAsking(r engine.Request) {
@@ -104,11 +105,11 @@ func TestDeadRingShardFailsOnlyItsOwnTenants(t *testing.T) {
 
 func TestDocumentedACL(t *testing.T) {
 	t.Parallel()
-	page, err := os.ReadFile("../../docs/redis.md")
+	page, err := os.ReadFile(testenv.Root(t) + "/docs/redis.md")
 	require.NoError(t, err)
 	acl := regexp.MustCompile(`(?m)^~weir:.*$`).Find(page)
 	require.NotEmpty(t, acl)
-	for _, name := range []string{"prelude", "main", "draw", "bucket", "window", "ring", "log", "inflight"} {
+	for _, name := range []string{"prelude", "main", "draw", "bucket", "window", "ring", "log", "inflight", "paced"} {
 		source, err := os.ReadFile("lua/" + name + ".lua")
 		require.NoError(t, err)
 		for _, call := range regexp.MustCompile(`redis\.p?call\('(\w+)'`).FindAllSubmatch(source, -1) {

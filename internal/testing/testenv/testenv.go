@@ -3,6 +3,7 @@
 package testenv
 
 import (
+	"errors"
 	"net"
 	"os"
 	"os/exec"
@@ -51,7 +52,7 @@ func Root(tb testing.TB) string {
 		}
 		parent := filepath.Dir(dir)
 		if parent == dir {
-			tb.Fatal("the working directory is outside the repository")
+			need(tb, errors.New("the working directory is outside the repository"))
 		}
 		dir = parent
 	}

@@ -27,14 +27,11 @@ type paced struct {
 	ahead int64 // negative for a hundredth of the period
 }
 
-// Paced returns the rule that grants n units in each window, no further than ahead before an
-// even spending of what is left would. A negative ahead is a hundredth of the window.
-func Paced(n int64, windows state.Windows, ahead time.Duration) (state.Rule, error) {
+func (f *fixed) Paced(ahead time.Duration) (state.Rule, error) {
 	if ahead > maxAhead || ahead > 0 && ahead%time.Microsecond != 0 {
 		return nil, fmt.Errorf("ahead must be whole microseconds, up to 31 days, got %v", ahead)
 	}
-	count, err := Periodic(n, windows)
-	return &paced{count.(*fixed), int64(ahead)}, err
+	return &paced{f, int64(ahead)}, nil
 }
 
 // pace is a key's state in the present window.

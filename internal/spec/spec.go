@@ -113,7 +113,11 @@ var kinds = [...]kind{
 		}},
 	Paced: {name: "paced", use: InPolicy, per: perUnit, option: aheadOption(), notes: 2,
 		rule: func(s Spec, _ time.Time, cal *calendar.Calendar) (state.Rule, error) {
-			return ring.Paced(s.N, cal, s.Warmup)
+			count, err := ring.Periodic(s.N, cal)
+			if err != nil {
+				return nil, err
+			}
+			return count.(state.Pacing).Paced(s.Warmup)
 		}},
 }
 

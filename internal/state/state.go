@@ -72,6 +72,13 @@ type Packing interface {
 	Packed(n int64) Rule
 }
 
+// Pacing is a Rule over Windows whose units can be spent evenly.
+type Pacing interface {
+	// Paced returns the rule that grants the same units in each window, no further than ahead
+	// before an even spending of what is left would. A negative ahead is a hundredth of the window.
+	Paced(ahead time.Duration) (Rule, error)
+}
+
 // Counting is a Rule that keeps one count for each window.
 type Counting interface {
 	// Count returns the one that a charge left, from its Receipt's Mark.

@@ -38,7 +38,7 @@ func (e *Engine) needs(f Feature, what string) error {
 	return nil
 }
 
-func (e *Engine) checkFeatures(l *plan.Limit) (err error) {
+func (e *Engine) checkFeatures(l *plan.Limit, column *plan.Column) (err error) {
 	if len(l.Ledger.Group.Labels) > 0 {
 		err = e.needs(FeatureLabels, "limits per label")
 	}
@@ -50,6 +50,9 @@ func (e *Engine) checkFeatures(l *plan.Limit) (err error) {
 	}
 	if len(l.AlertAt) > 0 {
 		err = errors.Join(err, e.needs(FeatureUsed, "alerts"))
+	}
+	if column.Rule.Spec.Algorithm == spec.Paced {
+		err = errors.Join(err, e.needs(FeaturePaced, "paced limits"))
 	}
 	if err != nil {
 		return fmt.Errorf("limit %q: %w", l.Name, err)
@@ -67,7 +70,7 @@ func (e *Engine) askStore(plans iter.Seq[*plan.Plan], tenants ...iter.Seq[*plan.
 		for p := range plans {
 			for i := range p.Limits {
 				l := &p.Limits[i]
-				if err := e.checkFeatures(l); err != nil {
+				if err := e.checkFeatures(l, &l.Column); err != nil {
 					return err
 				}
 				call.Checks = append(call.Checks, storeCheck(l, &l.Column))
@@ -77,17 +80,15 @@ func (e *Engine) askStore(plans iter.Seq[*plan.Plan], tenants ...iter.Seq[*plan.
 	for _, some := range tenants {
 		for terms := range some {
 			for l, column := range terms.Overridden {
+				if err := e.checkFeatures(l, column); err != nil {
+					return err
+				}
 				call.Checks = append(call.Checks, storeCheck(l, column))
 			}
 		}
 	}
 	if len(call.Checks) == 0 {
 		return nil
-	}
-	for i := range call.Checks {
-		if c := &call.Checks[i]; c.Algorithm == spec.Paced.String() && e.features&FeaturePaced == 0 {
-			return fmt.Errorf("limit %q: %w", c.Name, e.needs(FeaturePaced, "paced limits"))
-		}
 	}
 	return e.store.Do(context.Background(), &call)
 }

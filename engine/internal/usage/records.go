@@ -88,7 +88,7 @@ func (u *Records) Identify(who *Caller) {
 	who.Terms = u.findTerms(&who.own, who.Tenant)
 }
 
-// Prefetch starts loading the records that Identify and Gather are most likely to need.
+// Prefetch starts loading the records that Identify and Decide are most likely to need.
 func (u *Records) Prefetch(who *Caller) {
 	k := u.tenants.Key(who.Tenant)
 	if a := u.tenants.Array(k); a != nil && a.Large() {

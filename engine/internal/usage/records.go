@@ -80,7 +80,8 @@ func (u *Records) Identify(who *Caller) {
 		// Most records are in their slots.
 		if s := a.Find(k); s.Live() && s.Seen&(dead|left) == 0 {
 			if layout := layoutsOf(s.Array).layout(tagOf(s.Seen)); layout != nil {
-				who.own.slot, who.own.words, who.own.layout, who.Terms = s, s.Words(), layout, layout.Terms
+				who.own = record{slot: s, words: s.Words(), header: s.Seen, layout: layout}
+				who.Terms = layout.Terms
 				return
 			}
 		}

@@ -12,6 +12,7 @@ import (
 	"github.com/weir/weir/engine/internal/plan"
 	"github.com/weir/weir/engine/internal/usage"
 	"github.com/weir/weir/internal/clock"
+	"github.com/weir/weir/internal/reason"
 )
 
 // Engine enforces a Policy. It is safe for concurrent use.
@@ -37,8 +38,9 @@ type Engine struct {
 	stocks   *advance.Stocks // and WithAdvance
 	owing    *weir.Limiter[uint64]
 
-	unknownTenant, storeErrors, local count.Counter
-	denied                            *count.Top
+	denials            [reason.Count]count.Counter
+	storeErrors, local count.Counter
+	denied             *count.Top
 
 	changing sync.Mutex // orders the changes of policy and tenants, and guards catalog
 	catalog  plan.Catalog

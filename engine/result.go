@@ -24,6 +24,7 @@ type Result struct {
 	// Of the limit that binds.
 	status    state.Status
 	algorithm spec.Algorithm
+	lockedOut bool
 	local     bool // it was decided from advances alone
 	// Name is empty if no limit applied, if the tenant is unknown, or if the store
 	// failed and its fallback has no limits of its own.
@@ -45,6 +46,34 @@ type Result struct {
 
 // Algorithm returns that of the limit that binds, as a policy names it, or "" if Name is empty.
 func (res Result) Algorithm() string { return res.algorithm.String() }
+
+// Reason says why the request was granted or denied.
+func (res Result) Reason() Reason {
+	switch {
+	case res.Allowed:
+		return Granted
+	case res.Name == "" && res.StoreErr != nil:
+		return Unavailable
+	case res.Name == "":
+		return UnknownTenant
+	case res.status == state.TooCostly:
+		return TooCostly
+	case res.status == state.Full:
+		return Full
+	case res.lockedOut:
+		return LockedOut
+	}
+	return Limited
+}
+
+// Available returns the units that the limit which binds would pass now. That is Remaining,
+// except for a leaky bucket that is still draining and a paced limit that is ahead of its line.
+func (res Result) Available() int64 {
+	if res.algorithm == spec.LeakyBucket && res.ResetAfter > 0 || res.algorithm == spec.Paced && !res.Allowed {
+		return 0
+	}
+	return res.Remaining
+}
 
 // grant is what Settle, Finish and Cancel need to know.
 type grant struct {
@@ -170,6 +199,7 @@ func (res *Result) report(checks []usage.Check) (binds *usage.Check) {
 			}
 			if binds == nil || c.Out.RetryAfter > binds.Out.RetryAfter {
 				binds = c
+				res.lockedOut = c.Limit.HasLock && !checks[i+1].Passed()
 			}
 		}
 	}

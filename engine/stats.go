@@ -14,6 +14,8 @@ const mostDenied = 20
 type Stats struct {
 	// Plans are in order of name.
 	Plans []PlanStats
+	// Denials counts the denied requests by Reason. Every Reason but Granted has an entry.
+	Denials map[Reason]int64
 	// UnknownTenant counts the requests denied for having no plan.
 	UnknownTenant int64
 	// StoreErrors counts the requests that a store's fallback decided.
@@ -53,9 +55,7 @@ func (e *Engine) count(who *usage.Caller, checks []usage.Check, binds *usage.Che
 	switch p := who.Terms.Plan; {
 	case res.Allowed:
 		p.Counts.Allowed.Inc()
-	case p == nil:
-		e.unknownTenant.Inc()
-	default:
+	case p != nil:
 		p.Counts.Denied.Inc()
 	}
 	if res.local {
@@ -65,6 +65,7 @@ func (e *Engine) count(who *usage.Caller, checks []usage.Check, binds *usage.Che
 		e.storeErrors.Inc()
 	}
 	if !res.Allowed {
+		e.denials[res.Reason()].Inc()
 		if e.denied.Add(who.Tenant); binds != nil {
 			binds.Limit.Counts.Denied.Inc()
 		}
@@ -78,7 +79,12 @@ func (e *Engine) count(who *usage.Caller, checks []usage.Check, binds *usage.Che
 
 // Stats returns the counts so far. They are not read at one instant.
 func (e *Engine) Stats() Stats {
-	s := Stats{UnknownTenant: e.unknownTenant.Value(), StoreErrors: e.storeErrors.Value(), Local: e.local.Value()}
+	s := Stats{Denials: map[Reason]int64{}, StoreErrors: e.storeErrors.Value(), Local: e.local.Value()}
+	for why := range e.denials {
+		s.Denials[Reason(why)] = e.denials[why].Value()
+	}
+	delete(s.Denials, Granted)
+	s.UnknownTenant = s.Denials[UnknownTenant]
 	plans := e.records.Policy().Plans
 	for _, name := range slices.Sorted(maps.Keys(plans)) {
 		p := plans[name]

@@ -63,6 +63,7 @@ const (
 	FeatureBatch                      // OpPeekBatch
 	FeatureDraw                       // OpDraw
 	FeaturePaced                      // the algorithm "paced"
+	FeatureFormer                     // Check.Former
 )
 
 // Scope says who shares an allowance.
@@ -105,6 +106,8 @@ type Call struct {
 	// Report is a lasting failure in OpTake or OpPeek, for the Engine's error handler. The
 	// store sets it seldom enough for a log.
 	Report error
+	// Remembered is set if a denial repeats an earlier one, without asking. It starts no lockout.
+	Remembered bool
 }
 
 // Check is one limit in a Call.
@@ -114,8 +117,12 @@ type Check struct {
 	// ID names the usage, within the tenant or subject that Scope gives. It is the
 	// same for limits that keep each other's usage, even if N, Burst, a bucket's
 	// Period or a Calendar's zone differ. It is printable ASCII, with no spaces or braces.
-	ID    string
-	Scope Scope
+	ID string
+	// Former lists other IDs that this usage may be stored under, which all add up: those
+	// that name a plan, or "paced" in place of "calendar". The one for the tenant's own plan
+	// and algorithm comes first. A store without FeatureFormer gets that one as the ID.
+	Former []string
+	Scope  Scope
 	// Labels are values of any bytes, which divide the usage further. An ID always has as many.
 	Labels []string
 	// Algorithm is one of weir.Limit's, "calendar", "paced" or "in-flight". The other
@@ -146,6 +153,12 @@ type Check struct {
 	Used int64
 	// Charged is set by the store in OpTake if it charged a Check that was not Allowed.
 	Charged bool
+	// Returned is set by the store if a Watched Check has got units back and has room: a refund in
+	// OpSettle has raised its Remaining, or OpTake has undone its charge. In OpTake, Used is
+	// then as the undo left it.
+	Returned bool
+	// Paused is set by the store if a paced limit would deny any cost now, after this operation.
+	Paused bool
 	// Receipt is set by the store in OpTake, and handed back in OpSettle and OpFinish.
 	Receipt string
 }

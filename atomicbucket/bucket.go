@@ -2,7 +2,8 @@
 // arithmetic, and the compare-and-swap on one key's state. It knows no keys,
 // clocks or goroutines.
 //
-// Its rules run inside weir's tables. To limit anything, use package weir.
+// Its rules run inside weir's tables, and its API may change in any release. To
+// limit anything, use package weir.
 package atomicbucket
 
 import (

@@ -25,7 +25,7 @@ func storeCheck(l *plan.Limit, column *plan.Column) Check {
 		Algorithm: s.Algorithm.String(), N: s.N, Burst: s.Quota(), Period: s.Period, Slots: int(s.Slots),
 	}
 	if cal := column.Rule.Calendar; cal != nil {
-		c.Calendar, c.Ahead = cal.Bounds, s.Warmup
+		c.Calendar, c.Ahead = cal.Bounds, s.Ahead
 	}
 	return c
 }

@@ -12,7 +12,7 @@ import (
 func Example() {
 	_, err := ring.Log(1_000_000, time.Minute)
 	fmt.Println(err)
-	_, err = ring.Sliding(1_000_000, time.Minute, 10, time.Now())
+	_, err = ring.Sliding(1_000_000, time.Minute, 10, time.Now(), 0)
 	fmt.Println(err)
 	// Output:
 	// n is too large: the largest for this algorithm and period is 100000

@@ -30,11 +30,15 @@ func Fixed(n int64, per time.Duration, origin time.Time) (state.Rule, error) {
 
 // Periodic is Fixed for windows of any lengths, such as calendar months.
 func Periodic(n int64, windows state.Windows) (state.Rule, error) {
+	return newPeriodic(n, windows)
+}
+
+func newPeriodic(n int64, windows state.Windows) (*fixed, error) {
 	// With no Grid, GridFloor is the floor of the first window.
 	return newFixed(n, windows.Count(), state.Gate{Windows: windows, Base: math.MaxUint64 / windows.Count() * windows.Index(0)})
 }
 
-func newFixed(n int64, windows uint64, g state.Gate) (state.Rule, error) {
+func newFixed(n int64, windows uint64, g state.Gate) (*fixed, error) {
 	g.Scale, g.Room, g.Step, g.Span = math.MaxUint64/windows, uint64(n), 1, uint64(n)
 	return &fixed{g}, state.CheckN(n, g.Scale-2)
 }
@@ -88,10 +92,21 @@ func (f *fixed) Take(s state.State, seen uint64, now int64, op state.Op) (state.
 	return out, receipt
 }
 
+// counterOf returns the fixed rule that counts the units of r, or nil if there is none.
+func counterOf(r state.Rule) *fixed {
+	switch r := r.(type) {
+	case *fixed:
+		return r
+	case *paced:
+		return r.count
+	}
+	return nil
+}
+
 func (f *fixed) Refund(s state.State, seen uint64, now int64, r state.Refund) state.Status {
 	window, count := f.read(seen, now)
 	// The grant may have been made under other windows, so it must count under both.
-	under, _ := r.Under.(*fixed)
+	under := counterOf(r.Under)
 	granted := r.Receipt.Mark / f.gate.Scale
 	if under == nil || under.index(now) != granted || count == f.gate.Scale-1 ||
 		under.gate.Windows != f.gate.Windows && f.index(r.Receipt.At) != window {
@@ -108,7 +123,17 @@ func (f *fixed) Idle(_ state.State, seen uint64, now int64) bool {
 	return count == 0
 }
 
+// notBefore returns now, or the start of the head's window if that is later. Read at an
+// earlier time, the head's window number would pass for a huge count.
+func (f *fixed) notBefore(seen uint64, now int64) int64 {
+	if window := seen / f.gate.Scale; window > f.index(now) {
+		return f.start(window)
+	}
+	return now
+}
+
 func (f *fixed) Export(_ state.State, seen uint64, now int64, to []state.Entry) []state.Entry {
+	now = f.notBefore(seen, now)
 	if _, count := f.read(seen, now); count > 0 {
 		to = append(to, state.Entry{At: now, Num: count, Den: 1})
 	}

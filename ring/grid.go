@@ -1,8 +1,9 @@
-// Package ring holds the fixed window, the sliding window and the sliding log:
-// the arithmetic, and the compare-and-swap on one key's state. It knows no
-// keys, clocks or goroutines.
+// Package ring holds the fixed window, the sliding window, the sliding log and
+// pacing: the arithmetic, and the compare-and-swap on one key's state. It knows
+// no keys, clocks or goroutines.
 //
-// Its rules run inside weir's tables. To limit anything, use package weir.
+// Its rules run inside weir's tables, and its API may change in any release. To
+// limit anything, use package weir.
 package ring
 
 import (

@@ -148,8 +148,10 @@ func (l *log) Export(s state.State, _ uint64, now int64, to []state.Entry) []sta
 
 func (l *log) Import(cells []uint64, now int64, usage []state.Entry) uint64 {
 	q := stamps{times: cells[1:]}
+	// Merged logs may be longer than any limit could read.
+	keep := min(len(q.times), maxLog)
 	for _, e := range usage {
-		q.push(min(e.At, now), e.Num, len(q.times))
+		q.push(min(e.At, now), e.Num, keep)
 	}
 	q.save(cells)
 	return state.First

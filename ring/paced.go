@@ -27,11 +27,17 @@ type paced struct {
 	ahead int64 // negative for a hundredth of the period
 }
 
-func (f *fixed) Paced(ahead time.Duration) (state.Rule, error) {
+// Paced returns the rule that grants n units in each window, no further than ahead before
+// an even spending of what is left would. A negative ahead is a hundredth of the window.
+func Paced(n int64, windows state.Windows, ahead time.Duration) (state.Rule, error) {
+	count, err := newPeriodic(n, windows)
+	if err != nil {
+		return nil, err
+	}
 	if ahead > maxAhead || ahead > 0 && ahead%time.Microsecond != 0 {
 		return nil, fmt.Errorf("ahead must be whole microseconds, up to 31 days, got %v", ahead)
 	}
-	return &paced{f, int64(ahead)}, nil
+	return &paced{count, int64(ahead)}, nil
 }
 
 // pace is a key's state in the present window.
@@ -64,8 +70,11 @@ func (k *pace) after(cost uint64, now int64) int64 {
 	return min(from+int64(ratio.Ceil(cost, uint64((k.end-from+micro-1)/micro), k.room()))*micro, k.end)
 }
 
-// even returns when the even line reaches what is used, which must be under n.
+// even returns when the even line reaches what is used, or the end if it never does.
 func (k *pace) even() int64 {
+	if k.room() == 0 {
+		return k.end
+	}
 	return k.start + int64(ratio.Ceil(k.used, uint64((k.end-k.start)/micro), k.n))*micro
 }
 
@@ -111,54 +120,77 @@ func inner(s state.State) (state.State, uint64) {
 	return state.State{Head: &s.Cells[0]}, s.Cells[0]
 }
 
-func (p *paced) Take(s state.State, _ uint64, now int64, op state.Op) (state.Outcome, state.Receipt) {
-	k, ahead := p.read(s.Cells, now), p.ahead
+// delay returns for how long k is too far ahead of its line for any of its room to be granted.
+func (p *paced) delay(k *pace, now int64) int64 {
+	if k.room() == 0 {
+		return 0
+	}
+	ahead := p.ahead
 	if ahead < 0 {
 		ahead = (k.end - k.start) / 100
 	}
-	if early := k.next - ahead - now; early > 0 && op.Mode != state.Charge && op.Cost > 0 && uint64(op.Cost) <= k.room() {
-		return state.Outcome{Status: state.Limited, Remaining: int64(k.room()), RetryAfter: early, ResetAfter: state.Until(k.end, now)}, state.Receipt{}
+	return max(k.next-ahead-now, 0)
+}
+
+func (p *paced) Take(s state.State, _ uint64, now int64, op state.Op) (state.Outcome, state.Receipt) {
+	k := p.read(s.Cells, now)
+	cost := uint64(op.Cost)
+	delay := p.delay(&k, now)
+	if delay > 0 && op.Mode != state.Charge && cost > 0 && cost <= k.room() {
+		out := state.Outcome{Status: state.Limited, Remaining: int64(k.room()), RetryAfter: delay, ResetAfter: state.Until(k.end, now)}
+		return out, state.Receipt{At: now, Delay: delay}
 	}
 	count, seen := inner(s)
 	out, receipt := p.count.Take(count, seen, now, op)
-	if out.Status == state.Granted && op.Writes() {
-		s.Cells[1] = uint64(k.after(uint64(op.Cost), now))
+	if out.Status == state.Granted && cost > 0 {
+		k.next = k.after(cost, now)
+		k.used = ratio.Add(k.used, cost)
+		delay = p.delay(&k, now)
+		if op.Writes() {
+			s.Cells[1] = uint64(k.next)
+		}
 	}
+	receipt.Delay = delay
 	return out, receipt
 }
 
 func (p *paced) Refund(s state.State, _ uint64, now int64, r state.Refund) state.Status {
-	if under, ok := r.Under.(*paced); ok {
-		before := p.read(s.Cells, now)
-		count, seen := inner(s)
-		r.Under = under.count
-		p.count.Refund(count, seen, now, r)
-		after := p.read(s.Cells, now)
-		s.Cells[1] = uint64(after.refunded(before.room()))
-	}
+	before := p.read(s.Cells, now)
+	count, seen := inner(s)
+	p.count.Refund(count, seen, now, r)
+	after := p.read(s.Cells, now)
+	s.Cells[1] = uint64(after.refunded(before.room()))
 	return state.Granted
 }
 
 func (p *paced) Idle(s state.State, _ uint64, now int64) bool { return p.read(s.Cells, now).used == 0 }
 
-// Export gives three entries: how far next is after now, the room, and the units used. The first
-// two are one more than that, since no entry is 0.
 func (p *paced) Export(s state.State, _ uint64, now int64, to []state.Entry) []state.Entry {
-	if k := p.read(s.Cells, now); k.used > 0 {
-		for _, num := range [...]uint64{uint64(max(k.next-now, 0)) + 1, k.room() + 1, k.used} {
-			to = append(to, state.Entry{At: now, Num: num, Den: 1})
-		}
+	_, head := inner(s)
+	now = p.count.notBefore(head, now)
+	k := p.read(s.Cells, now)
+	if k.used == 0 {
+		return to
 	}
-	return to
+	return append(to, state.Entry{At: now, Num: k.used, Den: 1, Pace: &state.Pace{Lead: max(k.next-now, 0), Room: k.room()}})
 }
 
-// Import takes fewer than three entries for a credit of all that was used.
 func (p *paced) Import(cells []uint64, now int64, usage []state.Entry) uint64 {
-	cells[0], cells[1] = p.count.Import(nil, now, usage[min(2, len(usage)):]), 0
-	if len(usage) > 2 {
-		cells[1] = uint64(usage[0].At + int64(min(usage[0].Num-1, uint64(state.Horizon))))
-		k := p.read(cells, now)
-		cells[1] = uint64(k.respread(usage[1].Num-1, now))
+	cells[0] = p.count.Import(nil, now, usage)
+	cells[1] = 0
+	k := p.read(cells, now)
+	next := k.start
+	for _, e := range usage {
+		if e.Pace != nil {
+			paid := e.At + min(e.Pace.Lead, state.Horizon)
+			k.next = min(max(paid, k.start), k.end)
+			next = max(next, k.respread(e.Pace.Room, now))
+		}
+		// No one pace has paid for a calendar's units, or for a sum. They must wait for the even line.
+		if e.Pace == nil || len(usage) > 1 {
+			next = max(next, k.even())
+		}
 	}
+	cells[1] = uint64(next)
 	return state.First
 }

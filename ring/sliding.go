@@ -42,7 +42,10 @@ type sliding struct {
 // Sliding returns the rule that grants at most n units in any span per, counted
 // in the given number of sub-windows, or an error if a word cannot hold a
 // sub-window's number and count. Its times are nanoseconds since origin.
-func Sliding(n int64, per time.Duration, slots int, origin time.Time) (state.Rule, error) {
+//
+// A positive ceiling is the highest n that the rule's states have been under. Counts may
+// then saturate above twice that, and so need fewer cells.
+func Sliding(n int64, per time.Duration, slots int, origin time.Time, ceiling int64) (state.Rule, error) {
 	if slots < 1 || slots > maxSlots {
 		return nil, fmt.Errorf("slots must be from 1 to %d, got %d", maxSlots, slots)
 	}
@@ -54,20 +57,24 @@ func Sliding(n int64, per time.Duration, slots int, origin time.Time) (state.Rul
 	if err := state.CheckRate(n, per, maxCount-1); err != nil {
 		return nil, err
 	}
-	return &sliding{
+	r := &sliding{
 		grid: newGrid(per, slots, origin), n: n,
 		slots: uint64(slots), cells: uint64(slots), countBits: countBits, fieldBits: countBits, maxCount: maxCount,
-	}, nil
+	}
+	if ceiling > 0 {
+		r.pack(ceiling)
+	}
+	return r, nil
 }
 
-func (r *sliding) Packed(n int64) state.Rule {
-	packed := *r
-	if fields := uint64(r.countBits) / uint64(bits.Len64(2*uint64(n)+1)); fields > 1 {
-		packed.cells = (r.slots-1)/fields + 1
-		packed.fieldBits = r.countBits / uint8((r.slots-1)/packed.cells+1)
-		packed.maxCount = 1<<packed.fieldBits - 1
+// pack puts as many counts in a cell as fit, if each must reach past twice ceiling.
+func (r *sliding) pack(ceiling int64) {
+	fields := uint64(r.countBits) / uint64(bits.Len64(2*uint64(ceiling)+1))
+	if fields > 1 {
+		r.cells = (r.slots-1)/fields + 1
+		r.fieldBits = r.countBits / uint8((r.slots-1)/r.cells+1)
+		r.maxCount = 1<<r.fieldBits - 1
 	}
-	return &packed
 }
 
 func (r *sliding) counter(window, count uint64) uint64 {
@@ -236,7 +243,8 @@ func (r *sliding) Idle(s state.State, seen uint64, now int64) bool {
 }
 
 func (r *sliding) Export(s state.State, seen uint64, now int64, to []state.Entry) []state.Entry {
-	for window := r.grid.Index(now) - r.slots; window <= r.window(seen); window++ {
+	present := max(r.grid.Index(now), r.window(seen))
+	for window := present - r.slots; window <= r.window(seen); window++ {
 		if count := r.at(s.Cells, seen, window); count > 0 {
 			to = append(to, state.Entry{At: r.grid.Start(window), Num: count, Den: 1})
 		}

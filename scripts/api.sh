@@ -22,7 +22,8 @@ for dir in . contrib/*/; do
 	cd "$repo/$dir"
 	packages=$(go list -f '{{if ne .Name "main"}}{{.ImportPath}}{{end}}' ./...)
 	for package in $packages; do
-		case $package in */internal/* | */internal) continue ;; esac
+		# ring and atomicbucket serve only weir's own tables, and promise nothing to users.
+		case $package in */internal/* | */internal | "$root/ring" | "$root/atomicbucket") continue ;; esac
 		record=$repo/api/$(basename "$package").api
 		seen+="$record "
 		changes="a new package"

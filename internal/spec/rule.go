@@ -47,14 +47,14 @@ func (r *Rule) Window(now int64) time.Duration {
 // Fits reports whether r could have exported usage, with an entry for each unit if it grows.
 func (r *Rule) Fits(usage []state.Entry) bool {
 	k := r.Spec.kind()
-	return (len(usage) == 1+k.notes || k.spread) && !slices.ContainsFunc(usage, func(e state.Entry) bool {
-		return e.Den != 1 && !k.books || e.Num != 1 && r.Grows
+	return (len(usage) == 1 || k.spread) && !slices.ContainsFunc(usage, func(e state.Entry) bool {
+		return e.Den != 1 && !k.books || e.Num != 1 && r.Grows || (e.Pace != nil) != (r.Spec.Algorithm == Paced)
 	})
 }
 
 // Units returns the sum of what r has exported, rounded up.
 func (r *Rule) Units(usage []state.Entry) int64 {
-	return state.Units(usage[min(r.Spec.kind().notes, len(usage)):])
+	return state.Units(usage)
 }
 
 // Cycle is where calendar periods start.
@@ -91,11 +91,9 @@ func (b *Builder) Rule(s Spec, c Cycle) (r *Rule, err error) {
 			return nil, err
 		}
 	}
-	if r.Rule, err = s.kind().rule(s.Share(max(b.Replicas, 1)), b.wall().Origin(), r.Calendar); err != nil {
+	in := setting{origin: b.wall().Origin(), calendar: r.Calendar, ceiling: b.Ceiling}
+	if r.Rule, err = s.kind().rule(s.Share(max(b.Replicas, 1)), in); err != nil {
 		return nil, fmt.Errorf("limit %q: %w", s, err)
-	}
-	if packing, ok := r.Rule.(state.Packing); ok && b.Ceiling > 0 {
-		r.Rule = packing.Packed(b.Ceiling)
 	}
 	if gated, ok := r.Rule.(state.Gated); ok {
 		if r.Gate = gated.Gate(); r.Calendar == nil {

@@ -34,8 +34,9 @@ func (a Algorithm) String() string { return kinds[a].name }
 type Spec struct {
 	N         int64
 	Period    time.Duration
-	Burst     int64         // or a leaky bucket's capacity
-	Warmup    time.Duration // or how far ahead a paced limit may run, which is negative by default
+	Burst     int64 // or a leaky bucket's capacity
+	Warmup    time.Duration
+	Ahead     time.Duration // how far ahead of its line a paced limit may run; negative for the default
 	Slots     int32
 	Unit      calendar.Unit
 	Algorithm Algorithm
@@ -69,55 +70,56 @@ type kind struct {
 	books bool
 	// spread is set if its usage is a list of entries, not one amount.
 	spread bool
-	// notes is how many entries come before its usage, and are no units.
-	notes int
 	// tallies is set if its usage is simply what has passed, and so stays true past n.
 	tallies bool
 	// advances is set if units can be charged a little before they are spent.
 	advances bool
-	rule     func(s Spec, origin time.Time, cal *calendar.Calendar) (state.Rule, error)
+	rule     func(s Spec, in setting) (state.Rule, error)
+}
+
+// setting is what a rule needs besides its Spec.
+type setting struct {
+	origin   time.Time
+	calendar *calendar.Calendar
+	ceiling  int64 // see Builder.Ceiling
 }
 
 var kinds = [...]kind{
 	TokenBucket: {name: "token-bucket", use: InLimiter | InPolicy, option: sizeOption("burst"), books: true, advances: true,
-		rule: func(s Spec, _ time.Time, _ *calendar.Calendar) (state.Rule, error) {
+		rule: func(s Spec, _ setting) (state.Rule, error) {
 			return atomicbucket.Token(s.N, s.Period, s.Burst)
 		}},
 	LeakyBucket: {name: "leaky-bucket", use: InLimiter | InPolicy, option: sizeOption("capacity"), books: true,
-		rule: func(s Spec, _ time.Time, _ *calendar.Calendar) (state.Rule, error) {
+		rule: func(s Spec, _ setting) (state.Rule, error) {
 			return atomicbucket.Leaky(s.N, s.Period, s.Burst)
 		}},
 	FixedWindow: {name: "fixed-window", use: InLimiter | InPolicy, advances: true,
-		rule: func(s Spec, origin time.Time, _ *calendar.Calendar) (state.Rule, error) {
-			return ring.Fixed(s.N, s.Period, origin)
+		rule: func(s Spec, in setting) (state.Rule, error) {
+			return ring.Fixed(s.N, s.Period, in.origin)
 		}},
 	SlidingWindow: {name: "sliding-window", use: InLimiter | InPolicy, option: slotsOption(), spread: true, advances: true,
-		rule: func(s Spec, origin time.Time, _ *calendar.Calendar) (state.Rule, error) {
-			return ring.Sliding(s.N, s.Period, int(s.Slots), origin)
+		rule: func(s Spec, in setting) (state.Rule, error) {
+			return ring.Sliding(s.N, s.Period, int(s.Slots), in.origin, in.ceiling)
 		}},
 	SlidingLog: {name: "sliding-log", use: InLimiter | InPolicy, spread: true,
-		rule: func(s Spec, _ time.Time, _ *calendar.Calendar) (state.Rule, error) {
+		rule: func(s Spec, _ setting) (state.Rule, error) {
 			return ring.Log(s.N, s.Period)
 		}},
 	WarmUp: {name: "warm-up", use: InLimiter, option: warmupOption(), books: true,
-		rule: func(s Spec, _ time.Time, _ *calendar.Calendar) (state.Rule, error) {
+		rule: func(s Spec, _ setting) (state.Rule, error) {
 			return atomicbucket.WarmUp(s.N, s.Period, s.Warmup)
 		}},
 	Calendar: {name: "calendar", use: InPolicy, per: perUnit, tallies: true, advances: true,
-		rule: func(s Spec, _ time.Time, cal *calendar.Calendar) (state.Rule, error) {
-			return ring.Periodic(s.N, cal)
+		rule: func(s Spec, in setting) (state.Rule, error) {
+			return ring.Periodic(s.N, in.calendar)
 		}},
 	InFlight: {name: "in-flight", use: InPolicy, per: perNothing,
-		rule: func(s Spec, _ time.Time, _ *calendar.Calendar) (state.Rule, error) {
+		rule: func(s Spec, _ setting) (state.Rule, error) {
 			return ring.Periodic(s.N, forever{})
 		}},
-	Paced: {name: "paced", use: InPolicy, per: perUnit, option: aheadOption(), notes: 2,
-		rule: func(s Spec, _ time.Time, cal *calendar.Calendar) (state.Rule, error) {
-			count, err := ring.Periodic(s.N, cal)
-			if err != nil {
-				return nil, err
-			}
-			return count.(state.Pacing).Paced(s.Warmup)
+	Paced: {name: "paced", use: InPolicy, per: perUnit, option: aheadOption(),
+		rule: func(s Spec, in setting) (state.Rule, error) {
+			return ring.Paced(s.N, in.calendar, s.Ahead)
 		}},
 }
 
@@ -154,6 +156,15 @@ func (s *Spec) Quota() int64 {
 // Family names what may not change if usage is to be kept. Usage converts between any
 // two limits of one family. Snapshots and stores hold this text, so it must never change.
 func (s *Spec) Family() string {
+	if s.Algorithm == Paced {
+		return Calendar.String() + "/" + s.Unit.String()
+	}
+	return s.FormerFamily()
+}
+
+// FormerFamily is Family as snapshots of format 1 and the older keys of a store have it.
+// There, a paced limit has a family of its own, such as "paced/day".
+func (s *Spec) FormerFamily() string {
 	switch k := s.kind(); {
 	case k.books || k.per == perNothing:
 		return k.name

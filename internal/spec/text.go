@@ -30,7 +30,7 @@ func (s Spec) String() string {
 	case perUnit:
 		text += "/" + s.Unit.String()
 	}
-	if k.option.name != "" && (s.Algorithm != Paced || s.Warmup >= 0) {
+	if k.option.name != "" && (s.Algorithm != Paced || s.Ahead >= 0) {
 		text += " " + k.option.name + "=" + k.option.format(s)
 	}
 	return text
@@ -81,14 +81,15 @@ func warmupOption() option {
 func aheadOption() option {
 	return option{
 		name:   "ahead",
-		format: func(s Spec) string { return formatDuration(s.Warmup) },
+		format: func(s Spec) string { return formatDuration(s.Ahead) },
 		parse: func(s *Spec, value string) (err error) {
-			if s.Warmup, err = ParseDuration("ahead", value); s.Warmup < 0 {
+			s.Ahead, err = ParseDuration("ahead", value)
+			if s.Ahead < 0 {
 				return fmt.Errorf("ahead must not be negative, got %s", value)
 			}
 			return err
 		},
-		absent: func(s *Spec) error { s.Warmup = -1; return nil },
+		absent: func(s *Spec) error { s.Ahead = -1; return nil },
 	}
 }
 

@@ -12,8 +12,6 @@ package state
 import (
 	"math"
 	"time"
-
-	"github.com/weir/weir/internal/ratio"
 )
 
 // Times are nanoseconds since the clock's origin.
@@ -64,19 +62,6 @@ type Growing interface {
 	Needs(cells []uint64, now, more int64) int
 	// Copy fills to with the usage in from that still counts.
 	Copy(to, from []uint64, now int64)
-}
-
-// Packing is a Rule that needs fewer cells if its counts may saturate sooner.
-type Packing interface {
-	// Packed returns the same rule, with counts that stop above twice n, or as they did.
-	Packed(n int64) Rule
-}
-
-// Pacing is a Rule over Windows whose units can be spent evenly.
-type Pacing interface {
-	// Paced returns the rule that grants the same units in each window, no further than ahead
-	// before an even spending of what is left would. A negative ahead is a hundredth of the window.
-	Paced(ahead time.Duration) (Rule, error)
 }
 
 // Counting is a Rule that keeps one count for each window.
@@ -144,10 +129,11 @@ type Outcome struct {
 	RetryAfter, ResetAfter int64
 }
 
-// Receipt identifies a grant well enough to refund it.
+// Receipt identifies a grant well enough to refund it. A paced rule books nothing, but
+// sets Delay on every answer: for so long it will deny any cost for being ahead of its line.
 type Receipt struct {
 	At    int64  // when it was made, or a little before
-	Delay int64  // how long after At it is due
+	Delay int64  // how long after At it is due, or for a paced rule, when the next grant is
 	Mark  uint64 // the head that it left, or a log's entry
 }
 
@@ -170,35 +156,6 @@ type Refund struct {
 	Exclusive bool // the state cannot be moved or dropped during the call
 }
 
-// Entry is usage in a form that outlives its Rule: Num/Den units, charged at
-// At. Den is 1 except in buckets.
-type Entry struct {
-	At       int64
-	Num, Den uint64
-}
-
-// Less takes units off usage, the newest first.
-func Less(usage []Entry, units uint64) []Entry {
-	for ; units > 0 && len(usage) > 0; usage = usage[:len(usage)-1] {
-		e := &usage[len(usage)-1]
-		if part := ratio.Mul(units, e.Den); part < e.Num {
-			e.Num -= part
-			break
-		}
-		units -= e.Num / e.Den
-	}
-	return usage
-}
-
-// Units returns the sum of usage, rounded up.
-func Units(usage []Entry) int64 {
-	var sum uint64
-	for _, e := range usage {
-		sum = ratio.Add(sum, ratio.Ceil(e.Num, 1, e.Den))
-	}
-	return int64(min(sum, math.MaxInt64))
-}
-
 // Rule is one limit's arithmetic. It is immutable and comparable. Each method
 // gets the head that the caller saw, and a time read after that.
 type Rule interface {
@@ -214,7 +171,7 @@ type Rule interface {
 	// Export appends the usage that still counts, oldest first. It too holds
 	// only if the head is still seen afterwards.
 	Export(s State, seen uint64, now int64, to []Entry) []Entry
-	// Import fills cells with the usage exported by a rule of the same kind,
+	// Import fills cells with the usage exported by rules of the same family,
 	// and returns the head. With no usage it makes a new key's state.
 	Import(cells []uint64, now int64, usage []Entry) uint64
 }

@@ -40,6 +40,12 @@ func (w *Word) retire(mark uint64) bool {
 // allot gives a growing word n new cells.
 func (w *Word) allot(n int) { w.cells()[0] = uint64(NewExtent(w.a.Alloc(n), n)) }
 
+// newVersion returns the first head of a locked word.
+func (w *Word) newVersion() uint64 {
+	w.a.shard.lives++
+	return firstVersion(w.a.shard.lives)
+}
+
 // Start makes an Empty or Dropped word live, with this usage and cells for cost more.
 // The caller has claimed its key from b.
 func (w *Word) Start(b Account, now int64, usage []state.Entry, cost int64) {
@@ -51,9 +57,8 @@ func (w *Word) Start(b Account, now int64, usage []state.Entry, cost int64) {
 		w.allot(cells)
 	}
 	w.Seen = w.Rule.Import(w.state().Cells, now, usage)
-	if sh := w.a.shard; w.Rule.Locked {
-		sh.lives++
-		w.Seen = firstVersion(sh.lives)
+	if w.Rule.Locked {
+		w.Seen = w.newVersion()
 	}
 	b.bytes.Add(b.weigh(w))
 	atomic.StoreUint64(w.head, w.Seen)
@@ -152,7 +157,13 @@ func (w *Word) Export(buf []state.Entry) []state.Entry {
 
 // MoveTo carries a live word to one that has never been live, whose rule is of the same
 // family. It leaves behind its newest units, up to less.
-func (w *Word) MoveTo(to *Word, b *Bound, less uint64) {
+func (w *Word) MoveTo(to *Word, b *Bound, less uint64) { w.move(to, b, less, state.Never) }
+
+// MoveToSince is MoveTo for a change of rule that was made at an earlier instant: w's rule
+// holds up to since, and to's from then on.
+func (w *Word) MoveToSince(to *Word, b *Bound, since int64) { w.move(to, b, 0, since) }
+
+func (w *Word) move(to *Word, b *Bound, less uint64, since int64) {
 	if w.Rule.Grows {
 		to.allot(w.extent().Len())
 		w.a.Litter(w.extent().Len())
@@ -160,7 +171,7 @@ func (w *Word) MoveTo(to *Word, b *Bound, less uint64) {
 	// A grant made during the copy fails the CAS, and the copy is made again.
 	for moved := false; !moved; {
 		w.hold()
-		atomic.StoreUint64(to.head, w.copyTo(to, less))
+		atomic.StoreUint64(to.head, w.copyTo(to, less, since))
 		moved = w.retire(state.Moved)
 	}
 	if w.Rule.Width != to.Rule.Width {
@@ -169,7 +180,7 @@ func (w *Word) MoveTo(to *Word, b *Bound, less uint64) {
 }
 
 // copyTo fills to's cells with the held word's state, and returns the head for it.
-func (w *Word) copyTo(to *Word, less uint64) uint64 {
+func (w *Word) copyTo(to *Word, less uint64, since int64) uint64 {
 	old, cells := w.state(), to.state().Cells
 	if w.Rule.Same(to.Rule) && less == 0 {
 		for i := range old.Cells {
@@ -177,11 +188,14 @@ func (w *Word) copyTo(to *Word, less uint64) uint64 {
 		}
 		return w.Seen
 	}
-	// The old rate holds up to this instant, and the new one from it.
 	now := w.a.shard.table.clock.Now()
-	head := to.Rule.Import(cells, now, state.Less(w.Rule.Export(old, w.Seen, now, nil), less))
-	if w.Rule.Locked {
+	usage := w.Rule.Export(old, w.Seen, min(since, now), nil)
+	head := to.Rule.Import(cells, now, state.Less(usage, less))
+	switch {
+	case !to.Rule.Locked:
+		return head
+	case w.Rule.Locked:
 		return w.Seen
 	}
-	return head
+	return to.newVersion()
 }

@@ -97,7 +97,7 @@ func (c *Catalog) group(id groupID) *Group {
 
 // ledger returns the one Ledger for a limit. If it is new, it joins g.
 func (c *Catalog) ledger(name, plan string, s spec.Spec, g *Group) *Ledger {
-	id := url.QueryEscape(name) + ":" + s.Family() + ":" + scopeLetters[g.Scope:][:1] + g.labels
+	id := url.QueryEscape(name) + ":" + s.FormerFamily() + ":" + scopeLetters[g.Scope:][:1] + g.labels
 	if g.Many {
 		id += ":" + url.QueryEscape(plan)
 	} else {

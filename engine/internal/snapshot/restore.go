@@ -76,6 +76,10 @@ func (r *restorer) addKey(key []byte, number int, entries []state.Entry) error {
 		}
 		return err
 	}
+	if a.rule.Spec.Algorithm == spec.Paced && len(entries) == 3 && entries[0].Den == 1 && entries[1].Den == 1 {
+		entries[2].Pace = &state.Pace{Lead: int64(min(entries[0].Num-1, uint64(state.Horizon))), Room: entries[1].Num - 1}
+		entries = entries[2:]
+	}
 	who, ok := usage.Whose(r.ledger.Group, key)
 	if !ok || !a.rule.Fits(entries) {
 		return frame.Damaged("a key or its usage does not suit the limit %s", r.ledgerID)

@@ -1,0 +1,54 @@
+package state
+
+import (
+	"cmp"
+	"math"
+	"slices"
+
+	"github.com/weir/weir/internal/ratio"
+)
+
+// Entry is usage in a form that outlives its Rule: Num/Den units, charged at
+// At. Den is 1 except in buckets.
+type Entry struct {
+	At       int64
+	Num, Den uint64
+	Pace     *Pace // nil unless a paced rule counted the units
+}
+
+// Pace is how far a paced rule had got at the time of its Entry. It is immutable.
+type Pace struct {
+	Lead int64  // the grants had paid for this much time after At
+	Room uint64 // the units that were left of the period's budget
+}
+
+// Merge returns the usage of a and b together, oldest first, in a new slice. Both must
+// come from rules of one family.
+func Merge(a, b []Entry) []Entry {
+	both := slices.Concat(a, b)
+	slices.SortStableFunc(both, func(x, y Entry) int { return cmp.Compare(x.At, y.At) })
+	return both
+}
+
+// Less takes units off usage, the newest first.
+func Less(usage []Entry, units uint64) []Entry {
+	for units > 0 && len(usage) > 0 {
+		newest := &usage[len(usage)-1]
+		if part := ratio.Mul(units, newest.Den); part < newest.Num {
+			newest.Num -= part
+			break
+		}
+		units -= newest.Num / newest.Den
+		usage = usage[:len(usage)-1]
+	}
+	return usage
+}
+
+// Units returns the sum of usage, rounded up.
+func Units(usage []Entry) int64 {
+	var sum uint64
+	for _, e := range usage {
+		sum = ratio.Add(sum, ratio.Ceil(e.Num, 1, e.Den))
+	}
+	return int64(min(sum, math.MaxInt64))
+}

@@ -8,3 +8,5 @@ require (
 	go.yaml.in/yaml/v3 v3.0.6
 	golang.org/x/text v0.41.0
 )
+
+require github.com/puzpuzpuz/xsync/v3 v3.5.1

@@ -58,7 +58,7 @@ type manualClock struct{ now time.Time }
 func (c *manualClock) Now() time.Time { return c.now }
 
 func ExampleLimiter_Take() {
-	limiter, err := weir.New[string](weir.TokenBucket(1, time.Second, 5), weir.WithClock(&manualClock{}))
+	limiter, err := weir.New[string](weir.TokenBucket(1, time.Second, 5), weir.WithClock(&manualClock{time.Now()}))
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -74,7 +74,7 @@ func ExampleLimiter_Take() {
 }
 
 func ExampleLimiter_Reserve() {
-	limiter, err := weir.New[string](weir.LeakyBucket(2, time.Second, 3), weir.WithClock(&manualClock{}))
+	limiter, err := weir.New[string](weir.LeakyBucket(2, time.Second, 3), weir.WithClock(&manualClock{time.Now()}))
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -109,7 +109,7 @@ func ExampleLimiter_AllowBatch() {
 }
 
 func ExampleLimiter_Sweep() {
-	clock := &manualClock{}
+	clock := &manualClock{time.Now()}
 	limiter, err := weir.New[string](weir.FixedWindow(5, time.Minute), weir.WithClock(clock))
 	if err != nil {
 		log.Fatal(err)
@@ -167,7 +167,7 @@ func ExampleLimiter_Wait() {
 }
 
 func ExampleLimiter_Charge() {
-	limiter, err := weir.New[string](weir.TokenBucket(100, time.Second, 100), weir.WithClock(&manualClock{}))
+	limiter, err := weir.New[string](weir.TokenBucket(100, time.Second, 100), weir.WithClock(&manualClock{time.Now()}))
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -218,7 +218,7 @@ func ExampleSingle() {
 }
 
 func ExampleWarmUp() {
-	limiter, err := weir.NewSingle(weir.WarmUp(20, time.Second, time.Second), weir.WithClock(&manualClock{}))
+	limiter, err := weir.NewSingle(weir.WarmUp(20, time.Second, time.Second), weir.WithClock(&manualClock{time.Now()}))
 	if err != nil {
 		log.Fatal(err)
 	}

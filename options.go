@@ -1,7 +1,6 @@
 package weir
 
 import (
-	"errors"
 	"fmt"
 
 	"github.com/weir/weir/internal/clock"
@@ -31,12 +30,12 @@ func newConfig(opts []Option) (config, error) {
 
 // WithClock sets the source of time. The default is the wall time at New plus
 // the monotonic time since. After a Clock steps back, time stands still until
-// it has caught up. Time ends 40 years after what the Clock says at New.
+// it has caught up. Time ends 40 years after what the Clock says at New, so a Clock
+// that reads the zero time.Time is an error.
 func WithClock(c Clock) Option {
 	return func(cfg *config) error {
-		coarse, isCoarse := c.(*CoarseClock)
-		if c == nil || isCoarse && coarse == nil {
-			return errors.New("WithClock needs a clock, got nil")
+		if err := clock.Check(c); err != nil {
+			return err
 		}
 		cfg.clock = c
 		return nil

@@ -1,11 +1,11 @@
 package freqcap
 
 import (
-	"errors"
 	"fmt"
 	"time"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/internal/clock"
 )
 
 // Option configures a Capper.
@@ -33,9 +33,8 @@ func newOptions(opts []Option) (options, error) {
 // WithClock sets the source of time, as weir.WithClock does.
 func WithClock(c weir.Clock) Option {
 	return func(o *options) error {
-		// Package weir knows which clocks it cannot use.
-		if _, err := weir.NewSingle(weir.FixedWindow(0, time.Second), weir.WithClock(c)); err != nil {
-			return errors.Unwrap(err)
+		if err := clock.Check(c); err != nil {
+			return err
 		}
 		o.clock = c
 		return nil

@@ -2,6 +2,8 @@
 package clock
 
 import (
+	"errors"
+	"reflect"
 	"sync/atomic"
 	"time"
 
@@ -10,6 +12,22 @@ import (
 
 // Clock is a source of time that may step back.
 type Clock interface{ Now() time.Time }
+
+// Check returns an error for a Clock that a Source cannot count from.
+func Check(c Clock) error {
+	_, isCoarse := c.(coarseOwner)
+	if v := reflect.ValueOf(c); c == nil || isCoarse && v.Kind() == reflect.Pointer && v.IsNil() {
+		return errors.New("WithClock needs a clock, got nil")
+	}
+	// A Source ends 40 years after its origin, so real times would all be past its end.
+	if c.Now().IsZero() {
+		return errors.New("WithClock needs a clock that is set, got one that reads the zero time")
+	}
+	return nil
+}
+
+// coarseOwner is a type that embeds a Coarse.
+type coarseOwner interface{ self() *Coarse }
 
 // Source counts nanoseconds from its origin, up to state.Horizon.
 type Source struct {
@@ -40,7 +58,7 @@ func newSource(c Clock) *Source {
 	}
 	// A type that embeds a CoarseClock may have a Now of its own, so the clock
 	// must be the Coarse's direct owner.
-	if owner, ok := c.(interface{ self() *Coarse }); ok && owner.self().owner == c {
+	if owner, ok := c.(coarseOwner); ok && owner.self().owner == c {
 		coarse := owner.self()
 		offset := coarse.elapsed()
 		return &Source{origin: coarse.start.Add(time.Duration(offset)), custom: c, coarse: coarse, offset: offset}

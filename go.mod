@@ -9,4 +9,9 @@ require (
 	golang.org/x/text v0.41.0
 )
 
-require github.com/puzpuzpuz/xsync/v3 v3.5.1
+require (
+	github.com/gofrs/flock v0.13.1
+	github.com/puzpuzpuz/xsync/v3 v3.5.1
+)
+
+require golang.org/x/sys v0.47.0 // indirect

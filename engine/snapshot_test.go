@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -63,11 +64,12 @@ func snapBytes(t testing.TB, path string) []byte {
 	return data
 }
 
+// snapFiles counts the files in path's folder, other than its lock file.
 func snapFiles(t testing.TB, path string) int {
 	t.Helper()
 	files, err := os.ReadDir(filepath.Dir(path))
 	require.NoError(t, err)
-	return len(files)
+	return len(slices.DeleteFunc(files, func(f os.DirEntry) bool { return f.Name() == filepath.Base(path)+".lock" }))
 }
 
 func TestSnapshotTimeline(t *testing.T) {

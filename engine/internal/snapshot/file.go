@@ -10,20 +10,30 @@ import (
 	"runtime"
 	"strings"
 
+	"github.com/gofrs/flock"
+
 	"github.com/weir/weir/internal/frame"
 )
 
-// A temporary file's name is the snapshot's, this, and some digits. With one fixed
-// name, a process could rename into place what another had half written.
-const tempInfix = ".tmp-"
+const (
+	// A temporary file's name is the snapshot's, this, and some digits. With one fixed name
+	// and no locks, a process could rename into place what another had half written.
+	tempInfix = ".tmp-"
+	// The lock file's name is the snapshot's and this. It is never removed, since two
+	// processes could then lock two files of that name.
+	lockSuffix = ".lock"
+)
+
+// checksum is the end of a snapshot, and tells it from others.
+type checksum [frame.ChecksumSize]byte
 
 // File is the place of one engine's snapshot. It is not safe for concurrent use.
 type File struct {
 	path string
-	seen [frame.ChecksumSize]byte // of the snapshot that was last read or written here
+	seen checksum // of the snapshot that was last read or written here
 }
 
-// Open waits for the saves that are under way at path, passes the snapshot to read
+// Open waits for a save that is under way at path, passes the snapshot to read
 // unless there is none, and proves that another can be written.
 func Open(path string, read func(from io.ReaderAt, size int64) error) (*File, error) {
 	// Saves must not follow the working directory about.
@@ -31,20 +41,33 @@ func Open(path string, read func(from io.ReaderAt, size int64) error) (*File, er
 	if err != nil {
 		return nil, err
 	}
+	unlock := lock(path + lockSuffix)
+	defer unlock()
+
 	f := &File{path: path}
-	f.outlastSaves()
-	if f.seen, err = f.load(read); err != nil {
+	f.removeLeftovers()
+	f.seen, err = f.load(read)
+	if err != nil {
 		return nil, err
 	}
 	probe, err := f.createTemp()
 	if err != nil {
 		return nil, fmt.Errorf("cannot write to its folder: %w", err)
 	}
-	return f, discard(probe)
+	defer func() { _ = os.Remove(probe.Name()) }() // or else the next Open does
+	return f, probe.Close()
+}
+
+// lock waits for the lock on a file, which ends with its process. A file system without
+// locks gives no protection, but that is no reason not to save.
+func lock(path string, opts ...flock.Option) (unlock func()) {
+	l := flock.New(path, opts...)
+	_ = l.Lock()
+	return func() { _ = l.Unlock() }
 }
 
 // load returns the snapshot's checksum, or zeros.
-func (f *File) load(read func(io.ReaderAt, int64) error) (sum [frame.ChecksumSize]byte, err error) {
+func (f *File) load(read func(io.ReaderAt, int64) error) (sum checksum, err error) {
 	// Asked before opening, which on a pipe would block.
 	switch info, err := os.Stat(f.path); {
 	case errors.Is(err, fs.ErrNotExist):
@@ -67,70 +90,74 @@ func (f *File) load(read func(io.ReaderAt, int64) error) (sum [frame.ChecksumSiz
 	return sum, read(file, size)
 }
 
-// outlastSaves waits until no save holds a temporary file, and removes those that killed
-// saves left. One that will not go is no reason not to start.
-func (f *File) outlastSaves() {
-	files, _ := os.ReadDir(filepath.Dir(f.path))
+// removeLeftovers removes the temporary files of killed saves. One that will not go is no
+// reason not to start.
+func (f *File) removeLeftovers() {
+	dir := filepath.Dir(f.path)
+	files, _ := os.ReadDir(dir)
 	for _, file := range files {
 		digits, ok := strings.CutPrefix(file.Name(), filepath.Base(f.path)+tempInfix)
-		if ok && digits != "" && strings.Trim(digits, "0123456789") == "" && file.Type().IsRegular() {
-			removeOnceFree(filepath.Join(filepath.Dir(f.path), file.Name()))
+		if !ok || digits == "" || strings.Trim(digits, "0123456789") != "" || !file.Type().IsRegular() {
+			continue
 		}
+		// A release that writes format 1 locks the temporary file itself. Removing it under
+		// that lock would lose the last save before an upgrade.
+		temp := filepath.Join(dir, file.Name())
+		unlock := lock(temp, flock.SetFlag(os.O_RDWR))
+		unlock()
+		_ = os.Remove(temp)
 	}
 }
 
-// createTemp returns a temporary file that is held until it is closed.
 func (f *File) createTemp() (*os.File, error) {
-	for {
-		temp, err := os.CreateTemp(filepath.Dir(f.path), filepath.Base(f.path)+tempInfix+"*")
-		if err != nil {
-			return nil, err
-		}
-		// Before it is held, another engine may take it for a leftover.
-		hold(temp)
-		if _, err := os.Stat(temp.Name()); !errors.Is(err, fs.ErrNotExist) {
-			return temp, nil
-		}
-		_ = temp.Close()
-	}
-}
-
-func discard(temp *os.File) error {
-	err := temp.Close()
-	_ = os.Remove(temp.Name()) // or else the next Open does
-	return err
+	return os.CreateTemp(filepath.Dir(f.path), filepath.Base(f.path)+tempInfix+"*")
 }
 
 // Replace puts what write writes in place, durably and in one step. At every moment, the
 // path holds the old file or the whole new one. It refuses, once, to replace a file that
 // someone else has written.
 func (f *File) Replace(write func(io.Writer) error) error {
+	unlock := lock(f.path + lockSuffix)
+	defer unlock()
+
 	temp, err := f.createTemp()
 	if err != nil {
 		return err
 	}
-	var sum [frame.ChecksumSize]byte
-	if err = write(temp); err == nil {
-		size, _ := temp.Seek(0, io.SeekCurrent)
-		_, err = temp.ReadAt(sum[:], size-frame.ChecksumSize)
+	sum, err := fill(temp, write)
+	err = errors.Join(err, temp.Close())
+	if err == nil {
+		err = f.checkUnchanged()
 	}
 	if err == nil {
-		err = errors.Join(temp.Sync(), f.checkUnchanged())
-	}
-	if err == nil {
-		err = renameAndClose(temp, f.path)
+		err = os.Rename(temp.Name(), f.path)
 	}
 	if err != nil {
-		_ = discard(temp)
+		_ = os.Remove(temp.Name()) // or else the next Open does
 		return err
 	}
 	f.seen = sum
 	return syncFolder(filepath.Dir(f.path))
 }
 
+// fill writes a snapshot to a new file, syncs it, and returns its checksum.
+func fill(file *os.File, write func(io.Writer) error) (sum checksum, err error) {
+	if err := write(file); err != nil {
+		return sum, err
+	}
+	size, err := file.Seek(0, io.SeekCurrent)
+	if err != nil {
+		return sum, err
+	}
+	if _, err := file.ReadAt(sum[:], size-frame.ChecksumSize); err != nil {
+		return sum, err
+	}
+	return sum, file.Sync()
+}
+
 func (f *File) checkUnchanged() error {
 	sum, err := f.load(func(io.ReaderAt, int64) error { return nil })
-	if err != nil || sum == f.seen || sum == [frame.ChecksumSize]byte{} {
+	if err != nil || sum == f.seen || sum == (checksum{}) {
 		return err
 	}
 	f.seen = sum

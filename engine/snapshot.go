@@ -24,34 +24,49 @@ type saver struct {
 
 // startSaving restores a new Engine, which no one else has yet, and starts the timed saves.
 func (e *Engine) startSaving() error {
-	file, err := snapshot.Open(e.snapshotPath, e.restore)
+	var unsuited []error
+	file, err := snapshot.Open(e.snapshotPath, func(from io.ReaderAt, size int64) (err error) {
+		unsuited, err = e.restore(from, size)
+		return err
+	})
 	if err != nil {
 		return err
 	}
+	for _, err := range unsuited {
+		e.onError(fmt.Errorf("engine: snapshot %q: %w", e.snapshotPath, err))
+	}
+
 	var timed sync.WaitGroup
 	ctx, cancel := context.WithCancel(context.Background())
-	e.saver = &saver{path: e.snapshotPath, records: e.records, file: file, stop: func() { cancel(); timed.Wait() }}
+	e.saver = &saver{path: e.snapshotPath, records: e.records, file: file}
+	e.saver.stop = func() {
+		cancel()
+		timed.Wait()
+	}
 	if e.saveEvery == 0 {
 		return nil
 	}
 	ticks := time.Tick(e.saveEvery)
-	timed.Go(func() {
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case <-ticks:
-				if err := e.saver.save(false); err != nil {
-					e.onError(err)
-				}
-			}
-		}
-	})
+	timed.Go(func() { e.saver.saveAt(ctx, ticks, e.onError) })
 	return nil
 }
 
-func (e *Engine) restore(from io.ReaderAt, size int64) error {
+func (e *Engine) restore(from io.ReaderAt, size int64) (unsuited []error, err error) {
 	return snapshot.Restore(from, size, e.records, &e.catalog)
+}
+
+// saveAt saves at each tick, until ctx is done.
+func (s *saver) saveAt(ctx context.Context, ticks <-chan time.Time, onError func(error)) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticks:
+			if err := s.save(false); err != nil {
+				onError(err)
+			}
+		}
+	}
 }
 
 // save does nothing once the last one has succeeded.

@@ -254,7 +254,8 @@ func snapSeal(unsealed []byte) []byte {
 func snapRead(t testing.TB, p *Policy, data []byte) (*Engine, error) {
 	e, err := New(p, WithClock(snapClock(20*time.Second)))
 	require.NoError(t, err)
-	return e, e.restore(bytes.NewReader(data), int64(len(data)))
+	_, err = e.restore(bytes.NewReader(data), int64(len(data)))
+	return e, err
 }
 
 func TestSnapshotDamaged(t *testing.T) {
@@ -275,7 +276,7 @@ func TestSnapshotDamaged(t *testing.T) {
 		refused(altered, cause)
 	}
 	refused(append(slices.Clone(good), 0), "damaged")
-	refused(snapSeal([]byte("weirsnap\x02\x00\x00\x00anything")), "format 2, which is newer")
+	refused(snapSeal([]byte("weirsnap\x03\x00\x00\x00anything")), "format 3, which is newer")
 	assert.Equal(t, 1, snapFiles(t, path))
 }
 

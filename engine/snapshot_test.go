@@ -207,15 +207,63 @@ func TestSnapshotTenants(t *testing.T) {
 }
 
 func TestSnapshotTenantThatNoLongerSuits(t *testing.T) {
-	path, p := snapPath(t), snapPolicy("1/s")
-	p.Plans["gold"] = nil
+	for name, c := range map[string]struct {
+		set    Tenant
+		listed bool
+		cause  string
+		quota  int64
+	}{
+		"its plan is gone":  {Tenant{Plan: "gold"}, false, `there is no plan "gold"`, 10},
+		"it is also listed": {Tenant{Plan: "gold"}, true, `there is no plan "gold"`, 20},
+		"its limit is gone": {Tenant{Overrides: map[string]string{"extra": "5/h"}}, false, `has no limit "extra"`, 10},
+	} {
+		t.Run(name, func(t *testing.T) {
+			before, after := snapPolicy("calendar 10/month"), snapPolicy("calendar 10/month")
+			before.Plans["gold"] = []Rule{{Name: "l", Limit: "calendar 99/month", Weighted: true}}
+			before.Plans["p"] = append(before.Plans["p"], Rule{Name: "extra", Limit: "9/h"})
+			if c.listed {
+				before.Tenants = map[string]Tenant{"acme": {Overrides: map[string]string{"l": "calendar 20/month"}}}
+				after.Tenants = before.Tenants
+			}
+			path := snapPath(t)
+			e := snapOpen(t, before, path, 0)
+			require.NoError(t, e.SetTenant("acme", c.set))
+			require.NoError(t, e.SetTenant("other", Tenant{Overrides: map[string]string{"l": "calendar 50/month"}}))
+			snapTake(t, e, Request{Tenant: "acme", Cost: 6})
+			require.NoError(t, e.Close())
+
+			// The second start finds a file that suits.
+			var reported []error
+			for range 2 {
+				e = snapOpen(t, after, path, 0, WithErrorHandler(func(err error) { reported = append(reported, err) }))
+				require.Len(t, reported, 1)
+				require.ErrorContains(t, reported[0], `the tenant "acme"`)
+				require.ErrorContains(t, reported[0], c.cause)
+				assert.Equal(t, c.quota, snapUsage(t, e, "acme").Quota)
+				assert.EqualValues(t, 6, snapUsage(t, e, "acme").Used)
+				assert.EqualValues(t, 50, snapUsage(t, e, "other").Quota)
+				require.NoError(t, e.Close())
+			}
+		})
+	}
+}
+
+func TestSnapshotTenantThatIsLeftWithNoPlan(t *testing.T) {
+	path, p := snapPath(t), snapPolicy("calendar 10/month")
 	e := snapOpen(t, p, path, 0)
-	require.NoError(t, e.SetTenant("acme", Tenant{Plan: "gold"}))
+	require.NoError(t, e.SetTenant("acme", Tenant{Plan: "p"}))
+	snapTake(t, e, Request{Tenant: "acme", Cost: 6})
 	require.NoError(t, e.Close())
-	saved := snapBytes(t, path)
-	_, err := New(snapPolicy("1/s"), WithSnapshot(path, 0))
-	require.ErrorContains(t, err, `tenants.acme.plan: there is no plan "gold"`)
-	assert.Equal(t, saved, snapBytes(t, path))
+
+	reports := 0
+	renamed := &Policy{Plans: map[string][]Rule{"q": p.Plans["p"]}}
+	e = snapOpen(t, renamed, path, 0, WithErrorHandler(func(error) { reports++ }))
+	assert.Equal(t, 1, reports)
+	res, err := e.Take(t.Context(), Request{Tenant: "acme"})
+	require.NoError(t, err)
+	assert.Equal(t, UnknownTenant, res.Reason())
+	require.NoError(t, e.SetTenant("acme", Tenant{Plan: "q"}))
+	assert.EqualValues(t, 6, snapUsage(t, e, "acme").Used)
 }
 
 func TestSnapshotTimedSaves(t *testing.T) {

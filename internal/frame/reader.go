@@ -11,9 +11,13 @@ import (
 	"github.com/cespare/xxhash/v2"
 )
 
+func (f Format) versionOf(prefix []byte) uint32 {
+	return binary.LittleEndian.Uint32(prefix[len(f.Magic):])
+}
+
 // checkPrefix comes before the checksum, since a newer format may have another.
 func (f Format) checkPrefix(prefix []byte) error {
-	switch v := binary.LittleEndian.Uint32(prefix[len(f.Magic):]); {
+	switch v := f.versionOf(prefix); {
 	case string(prefix[:len(f.Magic)]) != f.Magic:
 		return Damaged("it does not start as a weir %s does", f.Name)
 	case v > f.Version:
@@ -39,6 +43,8 @@ func (f Format) ReadAll(from io.Reader) ([]byte, error) {
 // Reader keeps its first error, after which every Number that it reads is 0. It allocates for
 // what it has read, never for what a length announces.
 type Reader struct {
+	Version uint32 // of the file's format
+
 	from   *bufio.Reader
 	window []byte // the unread end of from's buffer
 	err    error
@@ -68,7 +74,8 @@ func (f Format) NewReader(from io.ReaderAt, size int64) (*Reader, error) {
 	if binary.LittleEndian.Uint64(want[:]) != sum.Sum64() {
 		return nil, Damaged("its checksum does not match, so it was cut short or altered")
 	}
-	return &Reader{from: bufio.NewReaderSize(io.NewSectionReader(from, prefixSize, body), bufferSize)}, nil
+	records := bufio.NewReaderSize(io.NewSectionReader(from, prefixSize, body), bufferSize)
+	return &Reader{Version: f.versionOf(prefix[:]), from: records}, nil
 }
 
 // Err returns the first error.

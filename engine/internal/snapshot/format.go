@@ -6,7 +6,7 @@ import "github.com/weir/weir/internal/frame"
 
 const maxEntries = 100_000 // the longest sliding log
 
-func format() frame.Format { return frame.Format{Name: "snapshot", Magic: "weirsnap", Version: 1} }
+func format() frame.Format { return frame.Format{Name: "snapshot", Magic: "weirsnap", Version: 2} }
 
 // The byte that starts each record.
 const (
@@ -15,6 +15,7 @@ const (
 	tagLedger    = 'L'
 	tagAllowance = 'A'
 	tagKey       = 'K'
+	tagPacedKey  = 'P' // since format 2
 )
 
 // Allowance is a limit that usage was counted under. Records refer to it by

@@ -11,61 +11,64 @@ import (
 	"github.com/weir/weir/internal/state"
 )
 
-// Restore fills new Records from a snapshot, once all of it has matched its checksum.
-func Restore(from io.ReaderAt, size int64, into *usage.Records, c *plan.Catalog) error {
+// Restore fills new Records from a snapshot, once all of it has matched its checksum. It
+// returns in unsuited why each tenant that the policy no longer suits was not set again.
+func Restore(from io.ReaderAt, size int64, into *usage.Records, c *plan.Catalog) (unsuited []error, err error) {
 	in, err := format().NewReader(from, size)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	r, v := reader{Reader: in}, &restorer{records: into, catalog: c}
+	r := reader{Reader: in, to: &restorer{records: into, catalog: c}}
+	if in.Version == 1 {
+		r.to.format1 = newFormat1()
+	}
 	seconds := r.Signed()
-	v.begin(time.Unix(seconds, int64(r.Number("the base's nanoseconds", 0, int(time.Second)-1))))
+	nanos := r.Number("the base's nanoseconds", 0, int(time.Second)-1)
+	r.to.begin(time.Unix(seconds, int64(nanos)))
 	for tag := r.Tag(); tag != frame.End; tag = r.Tag() {
-		r.record(tag, v)
+		r.readRecord(tag)
 	}
-	return r.Close()
+	if err := r.Close(); err != nil {
+		return nil, err
+	}
+	return r.to.unsuited, nil
 }
 
+// reader decodes records, and passes those that are whole to a restorer.
 type reader struct {
 	*frame.Reader
+	to       *restorer
 	inLedger bool
-	key      []byte
-	usage    []state.Entry
+
+	// Of the key being read.
+	key   []byte
+	usage []state.Entry
 }
 
-func (r *reader) billingDay() int { return r.Number("a billing day", 0, 31) }
-
-func (r *reader) record(tag byte, v *restorer) {
+func (r *reader) readRecord(tag byte) {
 	switch {
-	case tag == tagKey && r.inLedger:
-		r.key = append(r.key[:0], r.Bytes()...)
-		allowance := r.Number("an allowance's number", 1, len(v.allowances))
-		if r.readUsage(); r.Err() == nil {
-			r.Fail(v.addKey(r.key, allowance, r.usage))
-		}
-	case tag == tagTenant && !r.inLedger:
-		id, set, listed := r.Text(), r.Number("a settings number", 0, len(v.settings)), r.Number("a settings number", 0, len(v.settings))
-		if r.Err() == nil {
-			r.Fail(v.addTenant(id, set, listed))
-		}
 	case tag == tagSettings && !r.inLedger:
-		if s := r.readSettings(); r.Err() == nil {
-			v.settings = append(v.settings, s)
-		}
-	case tag == tagAllowance && r.inLedger:
-		if a := (Allowance{r.Text(), r.Text(), r.billingDay()}); r.Err() == nil {
-			v.allowances = append(v.allowances, savedAllowance{Allowance: a})
-		}
+		r.readSettings()
+	case tag == tagTenant && !r.inLedger:
+		r.readTenant()
 	case tag == tagLedger:
-		if id := r.Text(); r.Err() == nil {
-			r.inLedger, v.ledgerID, v.ledger = true, id, nil
-		}
+		r.inLedger = true
+		r.to.beginLedger(r.Text())
+	case tag == tagAllowance && r.inLedger:
+		a := Allowance{Limit: r.Text(), Zone: r.Text(), BillingDay: r.billingDay()}
+		r.to.allowances = append(r.to.allowances, savedAllowance{Allowance: a})
+	case tag == tagKey && r.inLedger:
+		r.readKey(r.readEntries)
+	case tag == tagPacedKey && r.inLedger && r.Version > 1:
+		r.readKey(r.readPacedEntry)
 	default:
 		r.Fail(frame.Damaged("a record of type %q is unknown or out of place", tag))
 	}
 }
 
-func (r *reader) readSettings() plan.Settings {
+func (r *reader) billingDay() int { return r.Number("a billing day", 0, 31) }
+
+func (r *reader) readSettings() {
 	s := plan.Settings{Plan: r.Text(), Zone: r.Text(), BillingDay: r.billingDay()}
 	for n := r.Number("a count of overrides", 0, math.MaxInt32); n > 0 && r.Err() == nil; n-- {
 		if s.Overrides == nil {
@@ -74,23 +77,58 @@ func (r *reader) readSettings() plan.Settings {
 		name := r.Text()
 		s.Overrides[name] = r.Text()
 	}
-	return s
+	r.to.settings = append(r.to.settings, s)
 }
 
-func (r *reader) readUsage() {
-	r.usage = r.usage[:0]
-	at := int64(0)
-	for n := r.Number("a count of entries", 1, maxEntries); n > 0 && r.Err() == nil; n-- {
-		step, num, den := r.Signed(), r.Unsigned(), r.Unsigned()
-		switch {
-		case step < -state.Horizon-at || step > state.Horizon-at:
-			r.Fail(frame.Damaged("an entry's time is out of range"))
-		case step < 0 && len(r.usage) > 0:
-			r.Fail(frame.Damaged("a key's entries are out of order"))
-		case num == 0 || den == 0:
-			r.Fail(frame.Damaged("an entry has %d/%d units", num, den))
-		}
-		at += step
-		r.usage = append(r.usage, state.Entry{At: at, Num: num, Den: den})
+func (r *reader) readTenant() {
+	id := r.Text()
+	set := r.Number("a settings number", 0, len(r.to.settings))
+	listed := r.Number("a settings number", 0, len(r.to.settings))
+	if r.Err() == nil {
+		r.Fail(r.to.addTenant(id, set, listed))
 	}
+}
+
+func (r *reader) readKey(readUsage func()) {
+	r.key = append(r.key[:0], r.Bytes()...)
+	allowance := r.Number("an allowance's number", 1, len(r.to.allowances))
+	r.usage = r.usage[:0]
+	readUsage()
+	if r.Err() == nil {
+		r.Fail(r.to.addKey(r.key, allowance, r.usage))
+	}
+}
+
+func (r *reader) readEntries() {
+	for n := r.Number("a count of entries", 1, maxEntries); n > 0 && r.Err() == nil; n-- {
+		r.readEntry()
+	}
+}
+
+func (r *reader) readPacedEntry() {
+	r.readEntry()
+	lead := r.Unsigned()
+	if lead > uint64(state.Horizon) {
+		r.Fail(frame.Damaged("a paced key's lead is out of range"))
+	}
+	r.usage[0].Pace = &state.Pace{Lead: int64(lead), Room: r.Unsigned()}
+}
+
+// readEntry adds an entry to r.usage.
+func (r *reader) readEntry() {
+	previous := int64(0)
+	if len(r.usage) > 0 {
+		previous = r.usage[len(r.usage)-1].At
+	}
+	step := r.Signed()
+	e := state.Entry{At: previous + step, Num: r.Unsigned(), Den: r.Unsigned()}
+	switch {
+	case step < -state.Horizon-previous || step > state.Horizon-previous:
+		r.Fail(frame.Damaged("an entry's time is out of range"))
+	case step < 0 && len(r.usage) > 0:
+		r.Fail(frame.Damaged("a key's entries are out of order"))
+	case e.Num == 0 || e.Den == 0:
+		r.Fail(frame.Damaged("an entry has %d/%d units", e.Num, e.Den))
+	}
+	r.usage = append(r.usage, e)
 }

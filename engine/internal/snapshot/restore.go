@@ -17,6 +17,9 @@ import (
 type restorer struct {
 	records *usage.Records
 	catalog *plan.Catalog
+	format1 *format1 // nil for a later format
+
+	unsuited []error // see Restore
 
 	now     int64
 	base    int64 // the snapshot's base, on the records' clock
@@ -41,7 +44,16 @@ func (r *restorer) begin(base time.Time) {
 	r.now = clock.Now()
 	// Nothing that drains outlasts the Horizon, and the bound keeps sums in range.
 	saved := max(int64(base.Sub(clock.Wall().Origin())), -3*state.Horizon)
-	r.base, r.rewound = min(saved, r.now), saved > r.now
+	r.base = min(saved, r.now)
+	r.rewound = saved > r.now
+}
+
+func (r *restorer) beginLedger(id string) {
+	if r.format1 != nil {
+		id = r.format1.beginLedger(id)
+	}
+	r.ledgerID = id
+	r.ledger = nil
 }
 
 // addTenant sets or deletes a tenant again, unless the policy's entry for it has changed.
@@ -50,7 +62,8 @@ func (r *restorer) addTenant(id string, set, listed int) error {
 		return frame.Damaged("a tenant's id is %d bytes long", len(id))
 	}
 	old := r.records.Terms(id)
-	listing, settings, origin := old.Listed(), plan.Settings{}, plan.ByDefault
+	listing := old.Listed()
+	settings, origin := plan.Settings{}, plan.ByDefault
 	switch {
 	case old.Origin == plan.BySetTenant || old.Listing != nil:
 		return frame.Damaged("the tenant %q is repeated", id)
@@ -61,7 +74,9 @@ func (r *restorer) addTenant(id string, set, listed int) error {
 	}
 	terms, err := r.records.Policy().Terms(id, settings, origin, listing)
 	if err != nil {
-		return fmt.Errorf("the policy does not suit a tenant set by SetTenant: %w", err)
+		// Refusing to start would shut out every tenant for the sake of one.
+		r.unsuited = append(r.unsuited, fmt.Errorf("the tenant %q keeps its usage, but loses the settings that SetTenant gave it: %w", id, err))
+		return nil
 	}
 	r.records.SetTerms(id, terms)
 	return nil
@@ -76,44 +91,65 @@ func (r *restorer) addKey(key []byte, number int, entries []state.Entry) error {
 		}
 		return err
 	}
-	if a.rule.Spec.Algorithm == spec.Paced && len(entries) == 3 && entries[0].Den == 1 && entries[1].Den == 1 {
-		entries[2].Pace = &state.Pace{Lead: int64(min(entries[0].Num-1, uint64(state.Horizon))), Room: entries[1].Num - 1}
-		entries = entries[2:]
+	if r.format1 != nil && a.rule.Spec.Algorithm == spec.Paced {
+		entries = pacedUsage(entries)
 	}
 	who, ok := usage.Whose(r.ledger.Group, key)
 	if !ok || !a.rule.Fits(entries) {
 		return frame.Damaged("a key or its usage does not suit the limit %s", r.ledgerID)
 	}
-	if entries = r.age(a.rule, entries); len(entries) == 0 || a.rule.Spec.Holds() {
+	entries = r.age(a.rule, entries)
+	if len(entries) == 0 || a.rule.Spec.Holds() {
 		return nil
 	}
-	if !r.records.Import(&who, key, plan.Column{Ledger: r.ledger, Rule: a.rule}, r.now, entries) {
+	if !r.importKey(&who, key, plan.Column{Ledger: r.ledger, Rule: a.rule}, entries) {
 		return frame.Damaged("a key of the limit %s is repeated", r.ledgerID)
 	}
 	return nil
 }
 
+// importKey adds a key's usage to the records. It returns false if the file repeats the key.
+func (r *restorer) importKey(who *usage.Caller, key []byte, c plan.Column, entries []state.Entry) bool {
+	if r.format1 == nil {
+		return r.records.Import(who, key, c, r.now, entries)
+	}
+	entries, ok := r.format1.add(key, entries)
+	if len(entries) > 0 {
+		// The key may have usage already, from another ledger of the file.
+		r.records.Import(who, key, c, r.now, entries)
+	}
+	return ok
+}
+
 // resolve finds a's rule and the present ledger, and checks that they go together.
-func (r *restorer) resolve(a *savedAllowance) (err error) {
+func (r *restorer) resolve(a *savedAllowance) error {
 	if a.rule == nil {
-		if a.rule, err = r.catalog.Rule(a.Limit, spec.Cycle{Zone: a.Zone, BillingDay: max(a.BillingDay, 1)}); err != nil {
+		rule, err := r.catalog.Rule(a.Limit, spec.Cycle{Zone: a.Zone, BillingDay: max(a.BillingDay, 1)})
+		if err != nil {
 			return err
 		}
+		a.rule = rule
 	}
-	if r.ledger == nil || a.ledger != r.ledger {
-		r.ledger = r.catalog.Ledger(r.ledgerID, a.rule.Spec)
+	if r.ledger != nil && a.ledger == r.ledger {
+		return nil
 	}
-	if a.ledger = r.ledger; r.ledger == nil || a.rule.Calendar != nil && a.BillingDay == 0 {
-		r.ledger = nil
+	ledger := r.catalog.Ledger(r.ledgerID, a.rule.Spec)
+	if ledger == nil && r.format1 != nil {
+		ledger = r.catalog.Ledger(r.format1.savedID, a.rule.Spec)
+	}
+	if ledger == nil || a.rule.Calendar != nil && a.BillingDay == 0 {
 		return frame.Damaged("the allowance %q does not suit the limit %s", a.Limit, r.ledgerID)
 	}
+	r.ledger = ledger
+	a.ledger = ledger
 	return nil
 }
 
 // age returns what is left of usage now. The time spent down passes under the
 // rule that it was saved with, since a new one applies only from the restart.
 func (r *restorer) age(rule *spec.Rule, usage []state.Entry) []state.Entry {
-	shift, cells := r.base, rule.Shape().Cells
+	shift := r.base
+	cells := rule.Shape().Cells
 	if rule.Grows {
 		cells += len(usage)
 	}

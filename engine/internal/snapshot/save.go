@@ -66,9 +66,6 @@ func (s *saver) addKey(c *plan.Column, key []byte, usage []state.Entry) {
 	s.entries = s.entries[:0]
 	for _, e := range usage {
 		e.At -= s.base
-		if e.Pace != nil {
-			s.entries = append(s.entries, state.Entry{At: e.At, Num: uint64(e.Pace.Lead) + 1, Den: 1}, state.Entry{At: e.At, Num: e.Pace.Room + 1, Den: 1})
-		}
 		times := uint64(1)
 		if c.Rule.Grows {
 			// Each unit takes memory when it is read, so each takes room in the file.

@@ -72,14 +72,35 @@ func (w *Writer) Key(key []byte, allowance int, usage []state.Entry) {
 }
 
 func appendKey(b, key []byte, allowance int, usage []state.Entry) []byte {
-	b = binary.AppendUvarint(append(b, tagKey), uint64(len(key)))
-	b = binary.AppendUvarint(append(b, key...), uint64(allowance))
+	if len(usage) == 1 && usage[0].Pace != nil {
+		return appendPacedKey(b, key, allowance, usage[0])
+	}
+	b = appendKeyStart(b, tagKey, key, allowance)
 	b = binary.AppendUvarint(b, uint64(len(usage)))
 	previous := int64(0)
 	for _, e := range usage {
-		b = binary.AppendVarint(b, e.At-previous)
-		b = binary.AppendUvarint(binary.AppendUvarint(b, e.Num), e.Den)
+		b = appendEntry(b, e, previous)
 		previous = e.At
 	}
 	return b
+}
+
+func appendPacedKey(b, key []byte, allowance int, e state.Entry) []byte {
+	b = appendKeyStart(b, tagPacedKey, key, allowance)
+	b = appendEntry(b, e, 0)
+	b = binary.AppendUvarint(b, uint64(e.Pace.Lead))
+	return binary.AppendUvarint(b, e.Pace.Room)
+}
+
+func appendKeyStart(b []byte, tag byte, key []byte, allowance int) []byte {
+	b = append(b, tag)
+	b = binary.AppendUvarint(b, uint64(len(key)))
+	b = append(b, key...)
+	return binary.AppendUvarint(b, uint64(allowance))
+}
+
+func appendEntry(b []byte, e state.Entry, previous int64) []byte {
+	b = binary.AppendVarint(b, e.At-previous)
+	b = binary.AppendUvarint(b, e.Num)
+	return binary.AppendUvarint(b, e.Den)
 }

@@ -44,6 +44,26 @@ func (r *Rule) Window(now int64) time.Duration {
 	return time.Duration(r.Calendar.Start(i+1) - r.Calendar.Start(i))
 }
 
+// Floor returns the head of a key with no usage, for a rule with a Gate.
+func (r *Rule) Floor(now int64) uint64 {
+	if r.Calendar == nil {
+		return r.Gate.GridFloor(now)
+	}
+	return r.Calendar.Index(now) * r.Gate.Scale
+}
+
+// Age returns what is left of usage at now, if r has held since it was exported. It reuses the slice.
+func (r *Rule) Age(usage []state.Entry, now int64) []state.Entry {
+	cells := r.Shape().Cells
+	if r.Grows {
+		cells += int(state.Units(usage))
+	}
+	words := make([]uint64, 1+cells)
+	s := state.State{Head: &words[0], Cells: words[1:]}
+	words[0] = r.Import(s.Cells, now, usage)
+	return r.Export(s, words[0], now, usage[:0])
+}
+
 // Fits reports whether r could have exported usage, with an entry for each unit if it grows.
 func (r *Rule) Fits(usage []state.Entry) bool {
 	k := r.Spec.kind()

@@ -3,6 +3,8 @@ package table
 import (
 	"math"
 	"sync/atomic"
+
+	"github.com/weir/weir/internal/ratio"
 )
 
 const (
@@ -12,13 +14,24 @@ const (
 
 // Bound limits the live words of one limit, in all shards together.
 type Bound struct {
-	maxKeys, maxBytes int64
-	keys, bytes       atomic.Int64
+	maxKeys int64
+	keys    atomic.Int64
+	*Memory
 }
+
+// Memory is the bytes that the words of one Bound, or of several, may take.
+type Memory struct {
+	maxBytes int64
+	bytes    atomic.Int64
+}
+
+// NewMemory returns a Memory for several Bounds to share.
+func NewMemory(maxBytes int64) *Memory { return &Memory{maxBytes: maxBytes} }
 
 // Init sets the most keys. 0 means 1<<24 keys or about 2 GiB.
 func (b *Bound) Init(maxKeys int) {
-	if b.maxKeys, b.maxBytes = defaultMaxKeys, defaultMaxBytes; maxKeys > 0 {
+	b.maxKeys, b.Memory = defaultMaxKeys, NewMemory(defaultMaxBytes)
+	if maxKeys > 0 {
 		b.maxKeys, b.maxBytes = int64(maxKeys), math.MaxInt64
 	}
 }
@@ -28,7 +41,8 @@ func (b *Bound) Len() int { return int(b.keys.Load()) }
 
 // Add counts keys and bytes that are not a Word's. A new key comes through Claim.
 func (b *Bound) Add(keys, bytes int64) {
-	if b.bytes.Add(bytes); keys != 0 {
+	b.bytes.Add(bytes)
+	if keys != 0 {
 		b.keys.Add(keys)
 	}
 }
@@ -49,9 +63,23 @@ const Unbounded = math.MaxInt64
 // The bound on memory stretches alike.
 func (b *Bound) Full(spare int64) bool { return b.full(b.keys.Load(), spare) }
 
-func (b *Bound) full(keys, spare int64) bool {
+func (b *Bound) full(keys, spare int64) bool { return keys-b.maxKeys >= spare || b.HeavyPast(spare) }
+
+// HeavyPast is Heavy for a bound that is stretched by spare keys' share of the memory.
+func (b *Bound) HeavyPast(spare int64) bool {
 	over := b.bytes.Load() - b.maxBytes
-	return keys-b.maxKeys >= spare || over >= 0 && over/(b.maxBytes/b.maxKeys+1) >= spare
+	return over >= 0 && b.asKeys(over) >= spare
+}
+
+// asKeys returns the keys that are the same share of the bound as so many bytes.
+func (b *Bound) asKeys(bytes int64) int64 {
+	return int64(min(ratio.Floor(uint64(bytes), uint64(b.maxKeys), uint64(b.maxBytes)), Unbounded-1))
+}
+
+// Reserve returns the spare of an owner who holds so many keys and bytes: an eighth of the
+// bound, less twice the share of it that the owner holds.
+func (b *Bound) Reserve(keys, bytes int64) int64 {
+	return max(b.maxKeys/8-2*min(max(keys, b.asKeys(bytes)), b.maxKeys/8), 0)
 }
 
 // Claim counts a new key unless b is Full. Adding first and undoing an excess
@@ -93,8 +121,8 @@ func (s Slot) LongKeyLen() int64 {
 	return int64(Extent(s.Array.words[s.at-2]).Len())
 }
 
-// weigh estimates the bytes that a live word holds, with its key.
-func (b Account) weigh(w *Word) int64 {
+// Weigh estimates the bytes that a live word holds, with its key.
+func (b Account) Weigh(w *Word) int64 {
 	size := b.keyBytes + int64(w.Rule.Width)*slotBytes
 	if w.Rule.Grows {
 		size += int64(w.extent().Len()) * arenaBytes

@@ -3,6 +3,7 @@ package table
 import (
 	"sync/atomic"
 
+	"github.com/weir/weir/internal/spec"
 	"github.com/weir/weir/internal/state"
 )
 
@@ -60,7 +61,7 @@ func (w *Word) Start(b Account, now int64, usage []state.Entry, cost int64) {
 	if w.Rule.Locked {
 		w.Seen = w.newVersion()
 	}
-	b.bytes.Add(b.weigh(w))
+	b.bytes.Add(b.Weigh(w))
 	atomic.StoreUint64(w.head, w.Seen)
 }
 
@@ -93,12 +94,15 @@ func (w *Word) resize(b Account, now int64, n int) {
 	b.bytes.Add(int64(n-len(old)) * arenaBytes)
 }
 
-// Drop forgets a live word, whatever its usage.
-func (w *Word) Drop(b Account) {
-	for w.hold(); !w.retire(state.Dropped); {
+// Drop forgets a live word, whatever its usage, and returns its last head.
+func (w *Word) Drop(b Account) (head uint64) {
+	w.hold()
+	for !w.retire(state.Dropped) {
 		w.hold()
 	}
+	head = w.Seen
 	w.forget(b)
+	return head
 }
 
 // DropIfIdle drops a live word that would answer the same if it were new, and reports
@@ -122,7 +126,7 @@ func (w *Word) DropIfIdle(b Account, now int64) bool {
 func (w *Word) forget(b Account) {
 	w.Seen = state.Dropped
 	b.keys.Add(-1)
-	b.bytes.Add(-b.weigh(w))
+	b.bytes.Add(-b.Weigh(w))
 	if w.Rule.Grows {
 		w.a.Litter(w.extent().Len())
 	}
@@ -144,26 +148,57 @@ func (w *Word) Balance() (out state.Outcome) {
 	return out
 }
 
+// Change is a rule that a word should have had from some instant on.
+type Change struct {
+	At int64
+	To *spec.Rule
+}
+
+// Last returns the rule that holds after path, for a word that had first.
+func Last(path []Change, first *spec.Rule) *spec.Rule {
+	if len(path) == 0 {
+		return first
+	}
+	return path[len(path)-1].To
+}
+
+// Conversion says what a move does to a word's usage.
+type Conversion struct {
+	Path []Change // that it has missed, oldest first
+	Less uint64   // units to leave behind, the newest first
+}
+
 // Export returns a live word's usage, in the room of buf.
-func (w *Word) Export(buf []state.Entry) []state.Entry {
+func (w *Word) Export(buf []state.Entry) []state.Entry { return w.ExportThrough(nil, buf) }
+
+// ExportThrough is Export, as if the word had been moved at each change of path.
+func (w *Word) ExportThrough(path []Change, buf []state.Entry) []state.Entry {
 	for {
 		w.hold()
-		buf = w.Rule.Export(w.state(), w.Seen, w.a.shard.table.clock.Now(), buf[:0])
+		buf = w.usage(path, w.a.shard.table.clock.Now(), buf[:0])
 		if w.release() {
 			return buf
 		}
 	}
 }
 
-// MoveTo carries a live word to one that has never been live, whose rule is of the same
-// family. It leaves behind its newest units, up to less.
-func (w *Word) MoveTo(to *Word, b *Bound, less uint64) { w.move(to, b, less, state.Never) }
+// usage appends what the held word has at now, if each rule of path held until the next.
+func (w *Word) usage(path []Change, now int64, to []state.Entry) []state.Entry {
+	ends := func(i int) int64 {
+		if i < len(path) {
+			return path[i].At
+		}
+		return now
+	}
+	to = w.Rule.Export(w.state(), w.Seen, ends(0), to)
+	for i, change := range path {
+		to = change.To.Age(to, ends(i+1))
+	}
+	return to
+}
 
-// MoveToSince is MoveTo for a change of rule that was made at an earlier instant: w's rule
-// holds up to since, and to's from then on.
-func (w *Word) MoveToSince(to *Word, b *Bound, since int64) { w.move(to, b, 0, since) }
-
-func (w *Word) move(to *Word, b *Bound, less uint64, since int64) {
+// MoveTo carries a live word to one that has never been live, whose rule is of the same family.
+func (w *Word) MoveTo(to *Word, b *Bound, how Conversion) {
 	if w.Rule.Grows {
 		to.allot(w.extent().Len())
 		w.a.Litter(w.extent().Len())
@@ -171,7 +206,7 @@ func (w *Word) move(to *Word, b *Bound, less uint64, since int64) {
 	// A grant made during the copy fails the CAS, and the copy is made again.
 	for moved := false; !moved; {
 		w.hold()
-		atomic.StoreUint64(to.head, w.copyTo(to, less, since))
+		atomic.StoreUint64(to.head, w.copyTo(to, how))
 		moved = w.retire(state.Moved)
 	}
 	if w.Rule.Width != to.Rule.Width {
@@ -180,17 +215,17 @@ func (w *Word) move(to *Word, b *Bound, less uint64, since int64) {
 }
 
 // copyTo fills to's cells with the held word's state, and returns the head for it.
-func (w *Word) copyTo(to *Word, less uint64, since int64) uint64 {
+func (w *Word) copyTo(to *Word, how Conversion) uint64 {
 	old, cells := w.state(), to.state().Cells
-	if w.Rule.Same(to.Rule) && less == 0 {
+	if w.Rule.Same(to.Rule) && how.Less == 0 {
 		for i := range old.Cells {
 			cells[i] = atomic.LoadUint64(&old.Cells[i])
 		}
 		return w.Seen
 	}
+	// The last rule holds up to this instant, and the new one from it.
 	now := w.a.shard.table.clock.Now()
-	usage := w.Rule.Export(old, w.Seen, min(since, now), nil)
-	head := to.Rule.Import(cells, now, state.Less(usage, less))
+	head := to.Rule.Import(cells, now, state.Less(w.usage(how.Path, now, nil), how.Less))
 	switch {
 	case !to.Rule.Locked:
 		return head

@@ -24,6 +24,6 @@ func TestALogMovedWithinItsArrayLeavesItsCellsAsLitter(t *testing.T) {
 	a := s.Array
 	from, to := s.Word(&f.rule.Rule), a.Load(&a.At(a.Alloc(int(f.rule.Width)))[0], &f.rule.Rule)
 	require.False(t, a.littered())
-	from.MoveTo(&to, &f.Bound, 0)
+	from.MoveTo(&to, &f.Bound, Conversion{})
 	require.True(t, a.littered())
 }

@@ -104,7 +104,7 @@ func (f *fixture) check(t *testing.T) {
 		live := 0
 		for s := range a.Slots() {
 			w := s.Word(&f.rule.Rule)
-			live, bytes = live+1, bytes+s.Account(&f.Bound).weigh(&w)
+			live, bytes = live+1, bytes+s.Account(&f.Bound).Weigh(&w)
 		}
 		require.Equal(t, live, a.live)
 		require.LessOrEqual(t, a.taken, a.limit+1+int(a.slots)/f.piece)
@@ -280,7 +280,7 @@ func (c counted) Move(p Piece) {
 	*c.slots += (p.to - p.from) / int(p.a.stride)
 	for s := range p.Slots() {
 		from, to := s.Word(&c.Rule), s.Successor().Word(&c.Rule)
-		from.MoveTo(&to, c.Bound, 0)
+		from.MoveTo(&to, c.Bound, Conversion{})
 	}
 }
 

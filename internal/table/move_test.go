@@ -42,13 +42,13 @@ func (m *mover) newWord(limit, zone string) Word {
 
 func (m *mover) moveTo(limit string) {
 	to := m.newWord(limit, "UTC")
-	m.word.MoveTo(&to, &m.Bound, 0)
+	m.word.MoveTo(&to, &m.Bound, Conversion{})
 	m.word = to
 }
 
 func (m *mover) moveSince(limit, zone string, since time.Duration) {
 	to := m.newWord(limit, zone)
-	m.word.MoveToSince(&to, &m.Bound, int64(since))
+	m.word.MoveTo(&to, &m.Bound, Conversion{Path: []Change{{int64(since), to.Rule}}})
 	m.word = to
 }
 
@@ -133,7 +133,7 @@ func TestARefundFollowsItsGrantBetweenCalendarAndPaced(t *testing.T) {
 	}
 }
 
-func TestMoveToSinceDrainsAtEachRateInTurn(t *testing.T) {
+func TestALateMoveDrainsAtEachRateInTurn(t *testing.T) {
 	m := newMover(t, "10/s burst=100")
 	m.run(state.Take, 100)
 	m.time.now = 12 * time.Second
@@ -141,7 +141,7 @@ func TestMoveToSinceDrainsAtEachRateInTurn(t *testing.T) {
 	assert.EqualValues(t, 100-2*10-10*1, m.used())
 }
 
-func TestMoveToSinceEndsAPeriodInTheNewZone(t *testing.T) {
+func TestALateMoveEndsAPeriodInTheNewZone(t *testing.T) {
 	// The day of Tokyo ends at 15:00 UTC, and that of New York at 05:00.
 	for _, limit := range []string{"calendar 10/day", "paced 10/day"} {
 		for _, c := range []struct {
@@ -164,7 +164,7 @@ func TestMoveToSinceEndsAPeriodInTheNewZone(t *testing.T) {
 	}
 }
 
-func TestMoveToSinceKeepsAChargeMadeAfterSince(t *testing.T) {
+func TestALateMoveKeepsAChargeMadeAfterSince(t *testing.T) {
 	for from, to := range map[string]string{
 		"calendar 10/day":     "paced 20/day",
 		"paced 10/day":        "calendar 20/day",

@@ -47,7 +47,7 @@ func (c *Words) Move(p Piece) {
 			}
 		}
 		from, w := s.Word(&c.Rule), to.Word(&next.Rule)
-		from.MoveTo(&w, c.Bound, 0)
+		from.MoveTo(&w, c.Bound, Conversion{})
 	}
 }
 
@@ -55,6 +55,6 @@ func (c *Words) Move(p Piece) {
 // caller has claimed its key.
 func (c *Words) Begin(s Slot, head uint64) {
 	w := s.Word(&c.Rule)
-	c.Bound.bytes.Add(s.Account(c.Bound).weigh(&w))
+	c.Bound.bytes.Add(s.Account(c.Bound).Weigh(&w))
 	atomic.StoreUint64(s.Head(), head)
 }

@@ -140,7 +140,7 @@ type credit map[*plan.Ledger]uint64
 func (r *record) moveTo(to *record, less credit) {
 	for w, c := range r.live {
 		next := to.word(to.layout.Find(c.Ledger))
-		w.MoveTo(&next, &c.Ledger.Keys, less[c.Ledger])
+		w.MoveTo(&next, &c.Ledger.Keys, table.Conversion{Less: less[c.Ledger]})
 	}
 }
 

@@ -70,7 +70,8 @@ func newBucket(n int64, per time.Duration, size int64, leaky bool) (state.Rule, 
 		return nil, fmt.Errorf("%s %d takes too long to drain: the largest at this rate is %d", name, size, most)
 	}
 	g := state.Gate{Scale: 1, Base: state.First, Room: 1, Step: unit, Span: unit * uint64(size)}
-	if g.PerNano = ratio.New(unit*uint64(n), uint64(per)); !leaky {
+	g.PerNano = ratio.New(unit*uint64(n), uint64(per))
+	if !leaky {
 		g.Room += g.Span - unit
 	}
 	return &bucket{g, size, leaky}, nil
@@ -109,16 +110,18 @@ func (b *bucket) Take(s state.State, seen uint64, now int64, op state.Op) (state
 	level := max(seen, nowTick)
 	next := ratio.Add(level, ratio.Mul(uint64(op.Cost), b.gate.Step))
 
-	out, receipt := state.Outcome{Status: state.Granted}, state.Receipt{At: now, Mark: next}
+	out := state.Outcome{Status: state.Granted}
+	receipt := state.Receipt{At: now, Mark: next}
 	switch {
-	case op.Cost == 0:
+	case op.Cost == 0: // only reads
 	case op.Mode == state.Charge:
 		if next >= frozen {
 			next = b.freeze(level, nowTick, uint64(op.Cost))
 		}
 	case op.Cost > b.size:
-		out.Status, out.RetryAfter = state.TooCostly, state.Never
-	case next-nowTick <= b.gate.Span && (!b.leaky || level == nowTick):
+		out.Status = state.TooCostly
+		out.RetryAfter = state.Never
+	case next-nowTick <= b.gate.Span && (!b.leaky || level == nowTick): // there is room now
 	case op.Brief && op.MaxWait == 0:
 		out.Status = state.Limited
 	default:
@@ -152,7 +155,8 @@ func (b *bucket) book(level, next, nowTick ticks, now, maxWait int64) (status st
 	delay = b.until(ratio.Sub(next, b.gate.Span), nowTick, now)
 	overflow := int64(0)
 	if b.leaky {
-		overflow, delay = delay, b.until(level, nowTick, now)
+		overflow = delay
+		delay = b.until(level, nowTick, now)
 	}
 	late := delay - maxWait
 	if delay == state.Never {
@@ -215,13 +219,15 @@ func (b *bucket) Units(t state.Turn) int64 { return int64((t.To - t.From) / b.ga
 func (b *bucket) Rebook(free state.Turn, now, units int64) (state.Receipt, state.Turn) {
 	// lead is how long before its start a turn is due. One that is overdue cannot be
 	// used, since the turns after it count on its having drained.
-	nowTick, length := b.tick(now), uint64(units)*b.gate.Step
+	nowTick := b.tick(now)
+	length := uint64(units) * b.gate.Step
 	lead := b.gate.Span - length
 	if b.leaky {
 		lead = 0
 	}
 	from := max(free.From, nowTick+lead)
-	return state.Receipt{At: now, Delay: b.until(from-lead, nowTick, now), Mark: from + length}, state.Turn{From: from, To: from + length}
+	turn := state.Turn{From: from, To: from + length}
+	return state.Receipt{At: now, Delay: b.until(from-lead, nowTick, now), Mark: turn.To}, turn
 }
 
 func (b *bucket) Idle(_ state.State, seen uint64, now int64) bool { return seen <= b.tick(now) }

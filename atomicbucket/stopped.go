@@ -56,7 +56,8 @@ func (r stopped) Take(s state.State, seen uint64, now int64, op state.Op) (state
 		}
 		seen = next
 	default:
-		out.Status, out.RetryAfter = state.Limited, state.Never
+		out.Status = state.Limited
+		out.RetryAfter = state.Never
 	}
 	if !r.Idle(s, seen, now) {
 		out.ResetAfter = state.Never
@@ -74,7 +75,8 @@ func (r stopped) Refund(s state.State, seen uint64, now int64, f state.Refund) s
 	backFrac, _ := bits.Div64(back%under.gate.Step, 0, under.gate.Step)
 	whole, frac := unpack(seen)
 	frac, borrow := bits.Sub64(frac, backFrac, 0)
-	if whole, borrow = bits.Sub64(whole, back/under.gate.Step, borrow); borrow != 0 {
+	whole, borrow = bits.Sub64(whole, back/under.gate.Step, borrow)
+	if borrow != 0 {
 		whole, frac = 0, 0
 	}
 	if !atomic.CompareAndSwapUint64(s.Head, seen, pack(whole, frac)) {
@@ -99,9 +101,9 @@ func (stopped) Import(_ []uint64, _ int64, usage []state.Entry) uint64 {
 	var whole, frac uint64
 	for _, e := range usage {
 		part, _ := bits.Div64(e.Num%e.Den, 0, e.Den)
-		sum, carry := bits.Add64(frac, part, 0)
-		whole, frac = ratio.Add(whole+carry, e.Num/e.Den), sum
-		whole = min(whole, maxMantissa)
+		var carry uint64
+		frac, carry = bits.Add64(frac, part, 0)
+		whole = min(ratio.Add(whole+carry, e.Num/e.Den), maxMantissa)
 	}
 	return pack(whole, frac)
 }

@@ -50,7 +50,10 @@ func loadHeat(cells []uint64) heat {
 }
 
 func (h heat) save(cells []uint64) {
-	cells[0], cells[1], cells[2], cells[3] = uint64(h.next), math.Float64bits(h.early), math.Float64bits(h.cold), 0
+	cells[0] = uint64(h.next)
+	cells[1] = math.Float64bits(h.early)
+	cells[2] = math.Float64bits(h.cold)
+	cells[3] = 0
 	if h.refused {
 		cells[3] = 1
 	}
@@ -91,23 +94,30 @@ func (w *warmUp) Shape() state.Shape { return state.Shape{Cells: 4, Locked: true
 
 func (w *warmUp) Take(s state.State, _ uint64, now int64, op state.Op) (state.Outcome, state.Receipt) {
 	h := w.cool(loadHeat(s.Cells), now)
-	wait, paused := state.Until(h.next, now), math.IsInf(w.interval, 1)
-	out, delay := state.Outcome{Status: state.Granted}, int64(0)
+	wait := state.Until(h.next, now)
+	paused := math.IsInf(w.interval, 1)
+	out := state.Outcome{Status: state.Granted}
+	delay := int64(0)
 	switch {
 	case op.Cost == 0 || op.Mode == state.Charge && paused:
 	case op.Mode == state.Charge:
 		h = w.spend(h, op.Cost)
 	case paused || wait == state.Never:
-		out.Status, out.RetryAfter = state.Limited, state.Never
+		out.Status = state.Limited
+		out.RetryAfter = state.Never
 	case wait > op.MaxWait:
-		out.Status, out.RetryAfter, h.refused = state.Limited, wait-op.MaxWait, true
+		out.Status = state.Limited
+		out.RetryAfter = wait - op.MaxWait
+		h.refused = true
 	default:
-		h, delay = w.spend(h, op.Cost), wait
+		h = w.spend(h, op.Cost)
+		delay = wait
 	}
 	if op.Writes() {
 		h.save(s.Cells)
 	}
-	if out.ResetAfter = state.Until(h.next, now); out.ResetAfter == 0 && !paused {
+	out.ResetAfter = state.Until(h.next, now)
+	if out.ResetAfter == 0 && !paused {
 		out.Remaining = 1
 	}
 	return out, state.Receipt{At: now, Delay: delay}

@@ -35,11 +35,15 @@ func Periodic(n int64, windows state.Windows) (state.Rule, error) {
 
 func newPeriodic(n int64, windows state.Windows) (*fixed, error) {
 	// With no Grid, GridFloor is the floor of the first window.
-	return newFixed(n, windows.Count(), state.Gate{Windows: windows, Base: math.MaxUint64 / windows.Count() * windows.Index(0)})
+	firstFloor := math.MaxUint64 / windows.Count() * windows.Index(0)
+	return newFixed(n, windows.Count(), state.Gate{Windows: windows, Base: firstFloor})
 }
 
 func newFixed(n int64, windows uint64, g state.Gate) (*fixed, error) {
-	g.Scale, g.Room, g.Step, g.Span = math.MaxUint64/windows, uint64(n), 1, uint64(n)
+	g.Scale = math.MaxUint64 / windows
+	g.Room = uint64(n)
+	g.Step = 1
+	g.Span = uint64(n)
 	return &fixed{g}, state.CheckN(n, g.Scale-2)
 }
 
@@ -74,7 +78,8 @@ func (f *fixed) Count(mark uint64) uint64 { return mark % f.gate.Scale }
 
 func (f *fixed) Take(s state.State, seen uint64, now int64, op state.Op) (state.Outcome, state.Receipt) {
 	window, count := f.read(seen, now)
-	out, receipt := admit(int64(f.gate.Span), count, op), state.Receipt{At: now}
+	out := admit(int64(f.gate.Span), count, op)
+	receipt := state.Receipt{At: now}
 	if out.Status == state.Granted {
 		count = f.add(count, uint64(op.Cost))
 		receipt.Mark = window*f.gate.Scale + count
@@ -85,7 +90,7 @@ func (f *fixed) Take(s state.State, seen uint64, now int64, op state.Op) (state.
 	}
 	if !op.Brief && count > 0 {
 		out.ResetAfter = state.Until(f.start(window+1), now)
-		if curable(out) {
+		if lacksRetryAfter(out) {
 			out.RetryAfter = out.ResetAfter
 		}
 	}
@@ -105,12 +110,14 @@ func counterOf(r state.Rule) *fixed {
 
 func (f *fixed) Refund(s state.State, seen uint64, now int64, r state.Refund) state.Status {
 	window, count := f.read(seen, now)
-	// The grant may have been made under other windows, so it must count under both.
 	under := counterOf(r.Under)
-	granted := r.Receipt.Mark / f.gate.Scale
-	if under == nil || under.index(now) != granted || count == f.gate.Scale-1 ||
-		under.gate.Windows != f.gate.Windows && f.index(r.Receipt.At) != window {
-		return state.Granted
+	switch {
+	case under == nil || under.index(now) != r.Receipt.Mark/f.gate.Scale:
+		return state.Granted // the grant's window is over
+	case under.gate.Windows != f.gate.Windows && f.index(r.Receipt.At) != window:
+		return state.Granted // it was made in another zone, and its window in this one is over
+	case count == f.gate.Scale-1:
+		return state.Granted // the count has saturated, so the true one may be far higher
 	}
 	if !atomic.CompareAndSwapUint64(s.Head, seen, seen-min(count, uint64(r.Units))) {
 		return state.Retry
@@ -141,7 +148,8 @@ func (f *fixed) Export(_ state.State, seen uint64, now int64, to []state.Entry) 
 }
 
 func (f *fixed) Import(_ []uint64, now int64, usage []state.Entry) uint64 {
-	window, count := f.index(now), uint64(0)
+	window := f.index(now)
+	count := uint64(0)
 	for _, e := range usage {
 		if e.At >= now || f.index(e.At) == window {
 			count = f.add(count, e.Num)

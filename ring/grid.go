@@ -45,5 +45,7 @@ func admit(n int64, used uint64, op state.Op) state.Outcome {
 	return state.Outcome{Status: state.Limited, Remaining: room}
 }
 
-// curable reports whether out is a denial that still needs its RetryAfter.
-func curable(out state.Outcome) bool { return out.Status == state.Limited && out.RetryAfter == 0 }
+// lacksRetryAfter reports whether out is a denial that still needs its RetryAfter.
+func lacksRetryAfter(out state.Outcome) bool {
+	return out.Status == state.Limited && out.RetryAfter == 0
+}

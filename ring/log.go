@@ -48,7 +48,8 @@ func (l *log) open(cells []uint64, now int64) stamps {
 func (q *stamps) save(cells []uint64) { cells[0] = uint64(q.start)<<32 | uint64(q.size) }
 
 func (q *stamps) index(i int) int {
-	if i += q.start; i >= len(q.times) {
+	i += q.start
+	if i >= len(q.times) {
 		i -= len(q.times)
 	}
 	return i
@@ -61,7 +62,10 @@ func (q *stamps) upTo(t int64) int {
 	return sort.Search(q.size, func(i int) bool { return q.time(i) > t })
 }
 
-func (q *stamps) dropOldest(k int) { q.start, q.size = q.index(k), q.size-k }
+func (q *stamps) dropOldest(k int) {
+	q.start = q.index(k)
+	q.size -= k
+}
 
 // push adds units stamps of time t, and keeps the newest keep in all.
 func (q *stamps) push(t int64, units uint64, keep int) {
@@ -75,16 +79,16 @@ func (q *stamps) push(t int64, units uint64, keep int) {
 
 func (l *log) Shape() state.Shape { return state.Shape{Cells: 1, Locked: true} }
 
-// after returns how many stamps q holds after more are pushed. Under a lowered limit,
+// sizeAfter returns how many stamps q holds after more are pushed. Under a lowered limit,
 // a log holds more than n until they expire.
-func (l *log) after(q *stamps, more int64) int {
+func (l *log) sizeAfter(q *stamps, more int64) int {
 	return max(int(min(int64(q.size)+min(more, l.n), l.n)), q.size)
 }
 
 // Needs doubles a log that must grow, so that each stamp is copied about once.
 func (l *log) Needs(cells []uint64, now, more int64) int {
 	q := l.open(cells, now)
-	return 1 + l.after(&q, max(more, int64(q.size)))
+	return 1 + l.sizeAfter(&q, max(more, int64(q.size)))
 }
 
 func (l *log) Copy(to, from []uint64, now int64) {
@@ -100,7 +104,7 @@ func (l *log) Take(s state.State, _ uint64, now int64, op state.Op) (state.Outco
 	out := admit(l.n, uint64(q.size), op)
 	granted := out.Status == state.Granted
 	if granted && op.Writes() {
-		keep := l.after(&q, op.Cost)
+		keep := l.sizeAfter(&q, op.Cost)
 		if keep > len(q.times) {
 			return state.Outcome{Status: state.NeedsCells}, state.Receipt{}
 		}
@@ -113,7 +117,7 @@ func (l *log) Take(s state.State, _ uint64, now int64, op state.Op) (state.Outco
 	case q.size > 0:
 		out.ResetAfter = state.Until(q.time(q.size-1)+l.per, now)
 	}
-	if curable(out) {
+	if lacksRetryAfter(out) {
 		out.RetryAfter = state.Until(q.time(q.size+int(op.Cost-l.n)-1)+l.per, now)
 	}
 	return out, state.Receipt{At: now, Mark: uint64(now)}

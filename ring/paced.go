@@ -53,7 +53,8 @@ func (p *paced) read(cells []uint64, now int64) pace {
 	}
 	window, used := p.count.read(head, now)
 	k := pace{start: p.count.start(window), end: p.count.start(window + 1), used: used, n: p.count.gate.Span}
-	if k.next = k.start; used > 0 {
+	k.next = k.start
+	if used > 0 {
 		k.next = min(max(int64(next), k.start), k.end)
 	}
 	return k
@@ -61,8 +62,8 @@ func (p *paced) read(cells []uint64, now int64) pace {
 
 func (k *pace) room() uint64 { return ratio.Sub(k.n, k.used) }
 
-// after returns next after a grant.
-func (k *pace) after(cost uint64, now int64) int64 {
+// nextAfterGrant returns next after a grant.
+func (k *pace) nextAfterGrant(cost uint64, now int64) int64 {
 	if cost >= k.room() {
 		return k.end
 	}
@@ -70,33 +71,34 @@ func (k *pace) after(cost uint64, now int64) int64 {
 	return min(from+int64(ratio.Ceil(cost, uint64((k.end-from+micro-1)/micro), k.room()))*micro, k.end)
 }
 
-// even returns when the even line reaches what is used, or the end if it never does.
-func (k *pace) even() int64 {
+// onLine returns when the even line reaches what is used, or the end if it never does.
+func (k *pace) onLine() int64 {
 	if k.room() == 0 {
 		return k.end
 	}
 	return k.start + int64(ratio.Ceil(k.used, uint64((k.end-k.start)/micro), k.n))*micro
 }
 
-// lasts returns the microseconds that the room would last at the rate that it had as before.
-// It undoes the rounding of a step too, which a grant of nearly all the room would magnify.
+// lasts returns the microseconds that the room would last, if it were spent at the rate that
+// held while the room was before units. It undoes the rounding of a step too, which a grant of
+// nearly all the room would magnify.
 func (k *pace) lasts(before uint64) int64 {
 	return int64(min(ratio.Ceil(uint64((k.end-k.next)/micro)+1, k.room(), before)-1, endless))
 }
 
-// refunded returns next once a refund has grown the room from before. It keeps the rate, and
+// nextAfterRefund returns next once a refund has grown the room from before. It keeps the rate, and
 // so undoes a grant, but never goes back past the even line.
-func (k *pace) refunded(before uint64) int64 {
+func (k *pace) nextAfterRefund(before uint64) int64 {
 	if k.room() <= before {
 		return k.next
 	}
-	return min(k.next, max(k.end-k.lasts(before)*micro, k.even()))
+	return min(k.next, max(k.end-k.lasts(before)*micro, k.onLine()))
 }
 
-// respread returns next once a new n or a credit has changed the room from before. The units
+// nextAfterChange returns next once a new n or a credit has changed the room from before. The units
 // that were granted ahead of now stay so, at the new rate. Changing n and changing it back
 // therefore gains nothing.
-func (k *pace) respread(before uint64, now int64) int64 {
+func (k *pace) nextAfterChange(before uint64, now int64) int64 {
 	if k.room() == before || k.room() == 0 || k.next <= now {
 		return k.next
 	}
@@ -105,15 +107,15 @@ func (k *pace) respread(before uint64, now int64) int64 {
 		lead := (k.next - now + micro - 1) / micro
 		next += int64(ratio.Ceil(uint64(lead), uint64((k.end-now)/micro), uint64(lasts+lead))) * micro
 	}
-	return max(next, min(k.next, k.even()))
+	return max(next, min(k.next, k.onLine()))
 }
 
 func (p *paced) Shape() state.Shape { return state.Shape{Cells: 2, Locked: true} }
 
 func (p *paced) Count(mark uint64) uint64 { return p.count.Count(mark) }
 
-// inner returns the state of the fixed rule.
-func inner(s state.State) (state.State, uint64) {
+// countState returns the state of the fixed rule.
+func countState(s state.State) (state.State, uint64) {
 	if len(s.Cells) == 0 {
 		return state.State{}, state.Empty
 	}
@@ -140,10 +142,10 @@ func (p *paced) Take(s state.State, _ uint64, now int64, op state.Op) (state.Out
 		out := state.Outcome{Status: state.Limited, Remaining: int64(k.room()), RetryAfter: delay, ResetAfter: state.Until(k.end, now)}
 		return out, state.Receipt{At: now, Delay: delay}
 	}
-	count, seen := inner(s)
+	count, seen := countState(s)
 	out, receipt := p.count.Take(count, seen, now, op)
 	if out.Status == state.Granted && cost > 0 {
-		k.next = k.after(cost, now)
+		k.next = k.nextAfterGrant(cost, now)
 		k.used = ratio.Add(k.used, cost)
 		delay = p.delay(&k, now)
 		if op.Writes() {
@@ -156,17 +158,17 @@ func (p *paced) Take(s state.State, _ uint64, now int64, op state.Op) (state.Out
 
 func (p *paced) Refund(s state.State, _ uint64, now int64, r state.Refund) state.Status {
 	before := p.read(s.Cells, now)
-	count, seen := inner(s)
+	count, seen := countState(s)
 	p.count.Refund(count, seen, now, r)
 	after := p.read(s.Cells, now)
-	s.Cells[1] = uint64(after.refunded(before.room()))
+	s.Cells[1] = uint64(after.nextAfterRefund(before.room()))
 	return state.Granted
 }
 
 func (p *paced) Idle(s state.State, _ uint64, now int64) bool { return p.read(s.Cells, now).used == 0 }
 
 func (p *paced) Export(s state.State, _ uint64, now int64, to []state.Entry) []state.Entry {
-	_, head := inner(s)
+	_, head := countState(s)
 	now = p.count.notBefore(head, now)
 	k := p.read(s.Cells, now)
 	if k.used == 0 {
@@ -184,11 +186,11 @@ func (p *paced) Import(cells []uint64, now int64, usage []state.Entry) uint64 {
 		if e.Pace != nil {
 			paid := e.At + min(e.Pace.Lead, state.Horizon)
 			k.next = min(max(paid, k.start), k.end)
-			next = max(next, k.respread(e.Pace.Room, now))
+			next = max(next, k.nextAfterChange(e.Pace.Room, now))
 		}
 		// No one pace has paid for a calendar's units, or for a sum. They must wait for the even line.
 		if e.Pace == nil || len(usage) > 1 {
-			next = max(next, k.even())
+			next = max(next, k.onLine())
 		}
 	}
 	cells[1] = uint64(next)

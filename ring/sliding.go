@@ -96,14 +96,18 @@ func (r *sliding) sum(cells []uint64, seen, present uint64) (used, newest uint64
 	from, to := present-r.slots, r.window(seen)
 	for i := range cells {
 		cell := atomic.LoadUint64(&cells[i])
-		for window, c := r.window(cell), r.fields(cell); c != 0 && window >= from; window, c = window-r.cells, c>>(r.fieldBits&63) {
-			if window < to && r.count(c) > 0 {
-				used, newest = used+r.count(c), max(newest, window)
+		window := r.window(cell)
+		for counts := r.fields(cell); counts != 0 && window >= from; counts >>= r.fieldBits & 63 {
+			if window < to && r.count(counts) > 0 {
+				used += r.count(counts)
+				newest = max(newest, window)
 			}
+			window -= r.cells
 		}
 	}
 	if to >= from && r.count(seen) > 0 {
-		used, newest = used+r.count(seen), to
+		used += r.count(seen)
+		newest = to
 	}
 	return used, newest
 }
@@ -144,7 +148,7 @@ func (r *sliding) Take(s state.State, seen uint64, now int64, op state.Op) (stat
 		if newest != 0 {
 			out.ResetAfter = state.Until(r.expiry(newest), now)
 		}
-		if curable(out) {
+		if lacksRetryAfter(out) {
 			out.RetryAfter = state.Until(r.freed(s.Cells, seen, present, used+uint64(op.Cost)-uint64(r.n)), now)
 		}
 	}
@@ -163,7 +167,8 @@ func (r *sliding) Take(s state.State, seen uint64, now int64, op state.Op) (stat
 func (r *sliding) freed(cells []uint64, seen, present, excess uint64) int64 {
 	window := present - r.slots
 	for ; window < present; window++ {
-		if excess = ratio.Sub(excess, r.at(cells, seen, window)); excess == 0 {
+		excess = ratio.Sub(excess, r.at(cells, seen, window))
+		if excess == 0 {
 			break
 		}
 	}
@@ -208,7 +213,8 @@ func (r *sliding) close(cells []uint64, counter uint64) {
 }
 
 func (r *sliding) Refund(s state.State, seen uint64, now int64, f state.Refund) state.Status {
-	present, window := r.grid.Index(now), r.window(f.Receipt.Mark)
+	present := r.grid.Index(now)
+	window := r.window(f.Receipt.Mark)
 	if window < present-r.slots {
 		return state.Granted
 	}

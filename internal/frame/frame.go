@@ -91,6 +91,7 @@ func (w *Writer) write() error {
 	if err == nil && n < len(w.Buf) {
 		err = io.ErrShortWrite
 	}
-	w.Buf, w.Written = w.Buf[:0], w.Written+int64(n)
+	w.Buf = w.Buf[:0]
+	w.Written += int64(n)
 	return err
 }

@@ -56,7 +56,8 @@ func (f Format) NewReader(from io.ReaderAt, size int64) (*Reader, error) {
 	if body < 0 {
 		return nil, Damaged("it has only %d bytes", size)
 	}
-	file, sum := io.NewSectionReader(from, 0, size), xxhash.New()
+	file := io.NewSectionReader(from, 0, size)
+	sum := xxhash.New()
 	var prefix [prefixSize]byte
 	if _, err := io.ReadFull(io.TeeReader(file, sum), prefix[:]); err != nil {
 		return nil, err
@@ -90,7 +91,8 @@ func (r *Reader) Fail(err error) {
 
 // Close comes after the End tag, and returns the first error.
 func (r *Reader) Close() error {
-	if r.fill(1); len(r.window) > 0 {
+	r.fill(1)
+	if len(r.window) > 0 {
 		r.Fail(Damaged("there are bytes after the end marker"))
 	}
 	return r.err
@@ -103,7 +105,8 @@ func (r *Reader) fill(n int) {
 	}
 	_, _ = r.from.Discard(r.from.Buffered() - len(r.window)) // buffered bytes cannot fail
 	var err error
-	if r.window, err = r.from.Peek(bufferSize); err != nil && !errors.Is(err, io.EOF) {
+	r.window, err = r.from.Peek(bufferSize)
+	if err != nil && !errors.Is(err, io.EOF) {
 		r.Fail(err)
 	}
 }
@@ -142,7 +145,8 @@ func (r *Reader) Number(what string, least, most int) int {
 
 // Take returns up to MaxText bytes, which last until the next read.
 func (r *Reader) Take(n int) []byte {
-	if r.fill(n); len(r.window) < n {
+	r.fill(n)
+	if len(r.window) < n {
 		r.Fail(Damaged("the records are cut short"))
 		return nil
 	}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 	"strings"
 	"time"
 
@@ -67,9 +66,17 @@ func (r *Rule) Age(usage []state.Entry, now int64) []state.Entry {
 // Fits reports whether r could have exported usage, with an entry for each unit if it grows.
 func (r *Rule) Fits(usage []state.Entry) bool {
 	k := r.Spec.kind()
-	return (len(usage) == 1 || k.spread) && !slices.ContainsFunc(usage, func(e state.Entry) bool {
-		return e.Den != 1 && !k.books || e.Num != 1 && r.Grows || (e.Pace != nil) != (r.Spec.Algorithm == Paced)
-	})
+	if len(usage) != 1 && !k.spread {
+		return false
+	}
+	paced := r.Spec.Algorithm == Paced
+	for _, e := range usage {
+		switch {
+		case e.Den != 1 && !k.books, e.Num != 1 && r.Grows, (e.Pace != nil) != paced:
+			return false
+		}
+	}
+	return true
 }
 
 // Units returns the sum of what r has exported, rounded up.
@@ -107,21 +114,25 @@ func (b *Builder) Rule(s Spec, c Cycle) (r *Rule, err error) {
 	}
 	r = &Rule{Spec: s}
 	if s.Unit != 0 {
-		if r.Calendar, err = b.Calendar(s.Unit, c); err != nil {
+		r.Calendar, err = b.Calendar(s.Unit, c)
+		if err != nil {
 			return nil, err
 		}
 	}
 	in := setting{origin: b.wall().Origin(), calendar: r.Calendar, ceiling: b.Ceiling}
-	if r.Rule, err = s.kind().rule(s.Share(max(b.Replicas, 1)), in); err != nil {
+	r.Rule, err = s.kind().rule(s.Share(max(b.Replicas, 1)), in)
+	if err != nil {
 		return nil, fmt.Errorf("limit %q: %w", s, err)
 	}
 	if gated, ok := r.Rule.(state.Gated); ok {
-		if r.Gate = gated.Gate(); r.Calendar == nil {
+		r.Gate = gated.Gate()
+		if r.Calendar == nil {
 			r.Gate.Window = int64(r.Window(0))
 		}
 	}
 	_, r.Grows = r.Rule.(state.Growing)
-	r.Width, r.Locked = int32(1+r.Shape().Cells), r.Shape().Locked
+	r.Width = int32(1 + r.Shape().Cells)
+	r.Locked = r.Shape().Locked
 	return r, nil
 }
 

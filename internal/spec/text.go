@@ -23,7 +23,8 @@ func (s Spec) String() string {
 	if s.Algorithm == 0 {
 		return "invalid"
 	}
-	k, text := s.kind(), fmt.Sprintf("%s %d", s.Algorithm, s.N)
+	k := s.kind()
+	text := fmt.Sprintf("%s %d", s.Algorithm, s.N)
 	switch k.per {
 	case perPeriod:
 		text += "/" + formatPeriod(s.Period)
@@ -48,8 +49,14 @@ func sizeOption(name string) option {
 	return option{
 		name:   name,
 		format: func(s Spec) string { return strconv.FormatInt(s.Burst, 10) },
-		parse:  func(s *Spec, value string) (err error) { s.Burst, err = parseCount(name, value); return err },
-		absent: func(s *Spec) error { s.Burst = s.N; return nil },
+		parse: func(s *Spec, value string) (err error) {
+			s.Burst, err = parseCount(name, value)
+			return err
+		},
+		absent: func(s *Spec) error {
+			s.Burst = s.N
+			return nil
+		},
 	}
 }
 
@@ -62,7 +69,10 @@ func slotsOption() option {
 			s.Slots = Slots(n)
 			return err
 		},
-		absent: func(s *Spec) error { s.Slots = defaultSlots; return nil },
+		absent: func(s *Spec) error {
+			s.Slots = defaultSlots
+			return nil
+		},
 	}
 }
 
@@ -73,7 +83,10 @@ func warmupOption() option {
 	return option{
 		name:   "warmup",
 		format: func(s Spec) string { return formatDuration(s.Warmup) },
-		parse:  func(s *Spec, value string) (err error) { s.Warmup, err = ParseDuration("warmup", value); return err },
+		parse: func(s *Spec, value string) (err error) {
+			s.Warmup, err = ParseDuration("warmup", value)
+			return err
+		},
 		absent: func(*Spec) error { return errors.New("warm-up needs its length, such as warmup=5s") },
 	}
 }
@@ -89,7 +102,10 @@ func aheadOption() option {
 			}
 			return err
 		},
-		absent: func(s *Spec) error { s.Ahead = -1; return nil },
+		absent: func(s *Spec) error {
+			s.Ahead = -1
+			return nil
+		},
 	}
 }
 
@@ -130,9 +146,9 @@ func unit(name string) time.Duration {
 	return 0
 }
 
-// slack matches the spaces that carry no meaning: round / and =, and between a
+// extraSpaces matches the spaces that carry no meaning: round / and =, and between a
 // count and a spelt-out unit.
-var slack = regexp.MustCompile(`\s*([/=])\s*|(\d)\s+((?:ms|s|m|h|d|(?:millisecond|second|sec|minute|min|hour|hr|day)s?)\b)`)
+var extraSpaces = regexp.MustCompile(`\s*([/=])\s*|(\d)\s+((?:ms|s|m|h|d|(?:millisecond|second|sec|minute|min|hour|hr|day)s?)\b)`)
 
 // Parse reads "[algorithm] n/period [option=value]", for one of the algorithms that
 // suit use. It does not check the numbers' range: Builder.Rule does.
@@ -140,7 +156,8 @@ func Parse(text string, use Use) (Spec, error) {
 	if len(text) > maxText {
 		return Spec{}, fmt.Errorf("limit is %d bytes long: the most is %d", len(text), maxText)
 	}
-	s, err := parseFields(strings.Fields(slack.ReplaceAllString(strings.ToLower(text), "$1$2$3")), use)
+	compact := extraSpaces.ReplaceAllString(strings.ToLower(text), "$1$2$3")
+	s, err := parseFields(strings.Fields(compact), use)
 	if err != nil {
 		return Spec{}, fmt.Errorf("limit %q: %w", text, err)
 	}
@@ -150,7 +167,8 @@ func Parse(text string, use Use) (Spec, error) {
 func parseFields(fields []string, use Use) (s Spec, err error) {
 	s.Algorithm = TokenBucket
 	if len(fields) > 1 && !strings.Contains(fields[0], "/") && fields[0][0] >= 'a' {
-		if s.Algorithm, err = parseAlgorithm(fields[0], use); err != nil {
+		s.Algorithm, err = parseAlgorithm(fields[0], use)
+		if err != nil {
 			return s, err
 		}
 		fields = fields[1:]
@@ -163,14 +181,16 @@ func parseFields(fields []string, use Use) (s Spec, err error) {
 	if k.per == perNothing {
 		count = fields[0]
 	}
-	if s.N, err = parseCount("n", count); err != nil {
+	s.N, err = parseCount("n", count)
+	if err != nil {
 		return s, err
 	}
 	switch k.per {
 	case perPeriod:
 		s.Period, err = ParseDuration("period", per)
 	case perUnit:
-		if s.Unit = calendar.ParseUnit(per); s.Unit == 0 {
+		s.Unit = calendar.ParseUnit(per)
+		if s.Unit == 0 {
 			err = fmt.Errorf("want %s n/day, n/week or n/month", s.Algorithm)
 		}
 	}

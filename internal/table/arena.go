@@ -40,15 +40,19 @@ func (r *arena) Alloc(n int) Place {
 		return r.addChunk(n)
 	}
 	if n > r.left {
-		r.open, r.left = r.addChunk(size), size
+		r.open = r.addChunk(size)
+		r.left = size
 	}
-	r.open, r.left = r.open+Place(n), r.left-n
-	return r.open - Place(n)
+	at := r.open
+	r.open += Place(n)
+	r.left -= n
+	return at
 }
 
 func (r *arena) addChunk(size int) Place {
 	chunks := r.chunks.Load()
-	if r.count++; chunks == nil || r.count == len(*chunks) {
+	r.count++
+	if chunks == nil || r.count == len(*chunks) {
 		more := make([][]uint64, max(2*r.count, minChunks))
 		if chunks != nil {
 			copy(more, *chunks)

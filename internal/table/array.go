@@ -77,7 +77,8 @@ func (a *Array) home(hash uint32) int {
 }
 
 func (a *Array) after(at int) int {
-	if at += int(a.stride); at >= len(a.words) {
+	at += int(a.stride)
+	if at >= len(a.words) {
 		return int(a.keyWords)
 	}
 	return at
@@ -109,12 +110,13 @@ func (a *Array) Find(k Key) Slot {
 		if seen >= state.First {
 			return Slot{a, at, seen}
 		}
-		next := a.onward(seen)
+		next := a.lookNext(seen)
 		if next == nil {
 			return Slot{a, at, seen}
 		}
-		if a.stays(at, seen) {
-			a, at = next, next.home(k.Hash())
+		if a.unchanged(at, seen) {
+			a = next
+			at = next.home(k.Hash())
 		}
 	}
 }
@@ -126,23 +128,23 @@ func (a *Array) findLong(k Key) Slot {
 			at = a.after(at)
 			continue
 		}
-		next := a.onward(seen)
+		next := a.lookNext(seen)
 		if seen >= state.First || next == nil {
 			return Slot{a, at, seen}
 		}
-		if a.stays(at, seen) {
+		if a.unchanged(at, seen) {
 			return next.findLong(k)
 		}
 	}
 }
 
-// stays reports whether a head is still as it was seen before the next array was. If not, the
+// unchanged reports whether a head is still as it was seen before the next array was. If not, the
 // key may have come here since, and its copy there is not in force until this one has Moved.
-func (a *Array) stays(at int, seen uint64) bool { return a.head(at) == seen }
+func (a *Array) unchanged(at int, seen uint64) bool { return a.head(at) == seen }
 
-// onward returns the array in which to look for a key whose head is not live in a, or nil.
+// lookNext returns the array in which to look for a key whose head is not live in a, or nil.
 // One with other contents is no place to find a key absent: it may have come to a since.
-func (a *Array) onward(seen uint64) *Array {
+func (a *Array) lookNext(seen uint64) *Array {
 	if next := a.next.Load(); next != nil && (next.takesNew || seen == state.Moved) {
 		return next
 	}
@@ -152,8 +154,8 @@ func (a *Array) onward(seen uint64) *Array {
 // Next returns the array that a's keys are being moved to, or nil.
 func (a *Array) Next() *Array { return a.next.Load() }
 
-// vacancy returns the empty slot for a key that is known to be absent.
-func (a *Array) vacancy(hash uint32) int {
+// emptySlot returns the empty slot for a key that is known to be absent.
+func (a *Array) emptySlot(hash uint32) int {
 	at := a.home(hash)
 	for a.head(at) != state.Empty {
 		at = a.after(at)

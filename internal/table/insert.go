@@ -12,7 +12,7 @@ func (sh *Shard) Add(k Key, s Slot, first func() (Contents, int)) Slot {
 		contents, width := first()
 		s.Array = sh.newArray(k.class(), contents, width, 1)
 		sh.publish(k.class(), s.Array)
-		s.at = s.Array.vacancy(k.Hash())
+		s.at = s.Array.emptySlot(k.Hash())
 	}
 	if s.Seen == state.Empty {
 		s.Array.putKey(s.at, k)

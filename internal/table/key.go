@@ -120,7 +120,8 @@ func (s *secret) rehash(a *Array, at int) uint32 {
 // hasBody reports whether a slot whose last word is data's holds the rest of it.
 func (a *Array) hasBody(at int, data string) bool {
 	for i := 8; i < len(data); i += 8 {
-		if at--; a.words[at-1] != view.Word(data, i) {
+		at--
+		if a.words[at-1] != view.Word(data, i) {
 			return false
 		}
 	}

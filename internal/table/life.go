@@ -9,17 +9,19 @@ import (
 
 // This file has the steps in a Word's life. Each needs the shard's lock.
 
-// hold starts a read of a live word, which ends with release or retire.
-func (w *Word) hold() {
+// beginRead starts a read of a live word, and locks it if its rule needs that. The read ends
+// with endRead or retire.
+func (w *Word) beginRead() {
 	for {
-		if w.Reload(); !w.Rule.Locked || w.tryLock() {
+		w.Reload()
+		if !w.Rule.Locked || w.tryLock() {
 			return
 		}
 	}
 }
 
-// release reports whether the state stayed the same since hold.
-func (w *Word) release() bool {
+// endRead reports whether the state stayed the same since beginRead.
+func (w *Word) endRead() bool {
 	if w.Rule.Locked {
 		w.unlock(false)
 		return true
@@ -28,18 +30,18 @@ func (w *Word) release() bool {
 }
 
 // retire sets the head to Dropped or Moved if the state stayed the same since
-// hold. It goes through the word that grants race on: checking first and
+// beginRead. It goes through the word that grants race on: checking first and
 // storing afterwards would forget a grant made in between.
 func (w *Word) retire(mark uint64) bool {
 	seen := w.Seen
 	if w.Rule.Locked {
-		seen |= busy
+		seen |= lockBit
 	}
 	return atomic.CompareAndSwapUint64(w.head, seen, mark)
 }
 
-// allot gives a growing word n new cells.
-func (w *Word) allot(n int) { w.cells()[0] = uint64(NewExtent(w.a.Alloc(n), n)) }
+// allocCells gives a growing word n new cells.
+func (w *Word) allocCells(n int) { w.cells()[0] = uint64(NewExtent(w.a.Alloc(n), n)) }
 
 // newVersion returns the first head of a locked word.
 func (w *Word) newVersion() uint64 {
@@ -55,7 +57,7 @@ func (w *Word) Start(b Account, now int64, usage []state.Entry, cost int64) {
 		for _, e := range usage {
 			cells += int(e.Num)
 		}
-		w.allot(cells)
+		w.allocCells(cells)
 	}
 	w.Seen = w.Rule.Import(w.state().Cells, now, usage)
 	if w.Rule.Locked {
@@ -75,10 +77,11 @@ func (w *Word) Prepare(b Account, op state.Op) (state.Outcome, state.Receipt) {
 		return w.Take(now, op)
 	}
 	now := clock.Now()
-	if w.hold(); w.needs(now, op.Cost) > len(w.state().Cells) {
+	w.beginRead()
+	if w.needs(now, op.Cost) > len(w.state().Cells) {
 		w.resize(b, now, w.needs(now, op.Cost))
 	}
-	w.release()
+	w.endRead()
 	return w.Take(clock.Now(), op)
 }
 
@@ -88,7 +91,7 @@ func (w *Word) needs(now, cost int64) int {
 
 func (w *Word) resize(b Account, now int64, n int) {
 	old := w.state().Cells
-	w.allot(n)
+	w.allocCells(n)
 	w.Rule.Rule.(state.Growing).Copy(w.state().Cells, old, now)
 	w.a.Litter(len(old))
 	b.bytes.Add(int64(n-len(old)) * arenaBytes)
@@ -96,9 +99,9 @@ func (w *Word) resize(b Account, now int64, n int) {
 
 // Drop forgets a live word, whatever its usage, and returns its last head.
 func (w *Word) Drop(b Account) (head uint64) {
-	w.hold()
+	w.beginRead()
 	for !w.retire(state.Dropped) {
-		w.hold()
+		w.beginRead()
 	}
 	head = w.Seen
 	w.forget(b)
@@ -108,7 +111,7 @@ func (w *Word) Drop(b Account) (head uint64) {
 // DropIfIdle drops a live word that would answer the same if it were new, and reports
 // whether it did. A growing word that stays gives back the cells that it does not need.
 func (w *Word) DropIfIdle(b Account, now int64) bool {
-	w.hold()
+	w.beginRead()
 	if w.Rule.Idle(w.state(), w.Seen, now) {
 		dropped := w.retire(state.Dropped)
 		if dropped {
@@ -119,7 +122,7 @@ func (w *Word) DropIfIdle(b Account, now int64) bool {
 	if w.Rule.Grows && w.needs(now, 0)*2 < len(w.state().Cells) {
 		w.resize(b, now, w.needs(now, 0))
 	}
-	w.release()
+	w.endRead()
 	return false
 }
 
@@ -134,18 +137,20 @@ func (w *Word) forget(b Account) {
 
 // Idle reports whether a live word would answer the same if it were new. now may be stale.
 func (w *Word) Idle(now int64) bool {
-	w.hold()
+	w.beginRead()
 	idle := w.Rule.Idle(w.state(), w.Seen, now)
-	return w.release() && idle
+	return w.endRead() && idle
 }
 
 // Balance reads a live word as a Peek of cost 0 does.
-func (w *Word) Balance() (out state.Outcome) {
-	for out.Status = state.Retry; out.Status == state.Retry; {
+func (w *Word) Balance() state.Outcome {
+	for {
 		w.Reload()
-		out, _ = w.Take(w.a.shard.table.clock.Now(), state.Op{Mode: state.Peek})
+		out, _ := w.Take(w.a.shard.table.clock.Now(), state.Op{Mode: state.Peek})
+		if out.Status != state.Retry {
+			return out
+		}
 	}
-	return out
 }
 
 // Change is a rule that a word should have had from some instant on.
@@ -174,15 +179,15 @@ func (w *Word) Export(buf []state.Entry) []state.Entry { return w.ExportThrough(
 // ExportThrough is Export, as if the word had been moved at each change of path.
 func (w *Word) ExportThrough(path []Change, buf []state.Entry) []state.Entry {
 	for {
-		w.hold()
+		w.beginRead()
 		buf = w.usage(path, w.a.shard.table.clock.Now(), buf[:0])
-		if w.release() {
+		if w.endRead() {
 			return buf
 		}
 	}
 }
 
-// usage appends what the held word has at now, if each rule of path held until the next.
+// usage appends what w, which is being read, has at now, if each rule of path held until the next.
 func (w *Word) usage(path []Change, now int64, to []state.Entry) []state.Entry {
 	ends := func(i int) int64 {
 		if i < len(path) {
@@ -200,12 +205,12 @@ func (w *Word) usage(path []Change, now int64, to []state.Entry) []state.Entry {
 // MoveTo carries a live word to one that has never been live, whose rule is of the same family.
 func (w *Word) MoveTo(to *Word, b *Bound, how Conversion) {
 	if w.Rule.Grows {
-		to.allot(w.extent().Len())
+		to.allocCells(w.extent().Len())
 		w.a.Litter(w.extent().Len())
 	}
 	// A grant made during the copy fails the CAS, and the copy is made again.
 	for moved := false; !moved; {
-		w.hold()
+		w.beginRead()
 		atomic.StoreUint64(to.head, w.copyTo(to, how))
 		moved = w.retire(state.Moved)
 	}
@@ -214,9 +219,10 @@ func (w *Word) MoveTo(to *Word, b *Bound, how Conversion) {
 	}
 }
 
-// copyTo fills to's cells with the held word's state, and returns the head for it.
+// copyTo fills to's cells with the state of w, which is being read, and returns the head for it.
 func (w *Word) copyTo(to *Word, how Conversion) uint64 {
-	old, cells := w.state(), to.state().Cells
+	old := w.state()
+	cells := to.state().Cells
 	if w.Rule.Same(to.Rule) && how.Less == 0 {
 		for i := range old.Cells {
 			cells[i] = atomic.LoadUint64(&old.Cells[i])

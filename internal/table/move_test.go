@@ -110,7 +110,7 @@ func TestAWordThatBecomesLockedHasANewVersion(t *testing.T) {
 		m.moveTo("paced 10/day")
 		m.word.Reload()
 		require.True(t, m.word.Live())
-		require.Zero(t, m.word.Seen&busy)
+		require.Zero(t, m.word.Seen&lockBit)
 		require.False(t, heads[m.word.Seen])
 		heads[m.word.Seen] = true
 	}

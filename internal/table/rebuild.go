@@ -10,8 +10,8 @@ import (
 // then full or wasteful, the second moves its keys to the next array, which meanwhile
 // takes the new ones. Everything here needs the shard's lock.
 
-// whole is the budget that finishes a pass.
-const whole = math.MaxInt
+// wholePass is the budget that finishes a pass.
+const wholePass = math.MaxInt
 
 // renew goes on with a's passes for about budget slots. It returns what is left of the
 // budget, and whether both are over. Only keys that were idle at now are dropped.
@@ -20,7 +20,8 @@ func (a *Array) renew(budget int, now int64) (left int, over bool) {
 		from, to := a.piece(budget)
 		a.shard.sweptAt = max(a.shard.sweptAt, now)
 		a.Contents.Sweep(Piece{a, from, to}, now)
-		if budget -= (to - from) / int(a.stride); a.cursor != 0 {
+		budget -= (to - from) / int(a.stride)
+		if a.cursor != 0 {
 			return 0, false
 		}
 		if !a.needsNext() {
@@ -62,7 +63,9 @@ func (a *Array) needsNext() bool {
 
 func (a *Array) begin(c Contents, width, extra int, takesNew bool) {
 	next := a.shard.newArray(a.class, c, width, a.live+extra)
-	next.takesNew, next.expected, a.cursor = takesNew, a.used-a.litter, 0
+	next.takesNew = takesNew
+	next.expected = a.used - a.litter
+	a.cursor = 0
 	// Set before any head says Moved, so that callers can always follow.
 	a.next.Store(next)
 }
@@ -81,7 +84,7 @@ func (a *Array) move(budget int) (left int, over bool) {
 // using its keys meanwhile.
 func (a *Array) Rebuild(c Contents, width int) {
 	a.begin(c, width, 0, false)
-	a.move(whole)
+	a.move(wholePass)
 }
 
 // Tidy rebuilds an array from Shard.Arrays if that would give much memory back.
@@ -94,7 +97,7 @@ func (a *Array) Tidy() {
 // Successor returns a new slot for s's key, in the array that replaces its own.
 func (s Slot) Successor() Slot {
 	from, to := s.Array, s.Array.next.Load()
-	at := to.vacancy(from.shard.table.secret.rehash(from, s.at))
+	at := to.emptySlot(from.shard.table.secret.rehash(from, s.at))
 	if from.class == long {
 		to.putKey(at, Key{data: view.String(from.longKey(s.at)), last: from.words[s.at-1]})
 	} else {

@@ -42,7 +42,7 @@ func (t *Table) Sweep() {
 	for sh := range t.EachShard {
 		for a := range sh.Arrays() {
 			a.cursor = 0
-			a.renew(whole, t.clock.Now())
+			a.renew(wholePass, t.clock.Now())
 		}
 	}
 }
@@ -76,8 +76,12 @@ func (t *Table) tend(now int64) {
 // FindRoom does a few pieces of a round for a new key that the bound has refused, and
 // reports whether it did. Such rounds drop every idle key, and are fullInterval apart.
 func (t *Table) FindRoom() bool {
-	r, now := &t.rounds, t.clock.Now()
-	if now < r.fullDue.Load() && !r.urgent.Load() || !r.mu.TryLock() {
+	r := &t.rounds
+	now := t.clock.Now()
+	if now < r.fullDue.Load() && !r.urgent.Load() {
+		return false
+	}
+	if !r.mu.TryLock() {
 		return false
 	}
 	defer r.mu.Unlock()
@@ -87,16 +91,24 @@ func (t *Table) FindRoom() bool {
 			return true // a round has just ended
 		}
 		// One more, since part of the first shard was swept earlier.
-		r.left, pieces = len(t.shards)+1, firstPieces
+		r.left = len(t.shards) + 1
+		pieces = firstPieces
 		r.urgent.Store(true)
 		r.due.Store(now + restAfterPiece)
 	}
-	t.advance(pieces*t.piece, now, func(mu *sync.Mutex) bool { mu.Lock(); return true })
+	t.advance(pieces*t.piece, now, waitForLock)
 	return true
 }
 
+func waitForLock(mu *sync.Mutex) bool {
+	mu.Lock()
+	return true
+}
+
+// advance goes on with the round for about budget slots. It stops early at a shard that lock fails to lock.
 func (t *Table) advance(budget int, now int64, lock func(*sync.Mutex) bool) {
-	r, idleAt := &t.rounds, now
+	r := &t.rounds
+	idleAt := now
 	if !r.urgent.Load() {
 		idleAt = max(now-restAfterRound, 0)
 	}
@@ -105,10 +117,12 @@ func (t *Table) advance(budget int, now int64, lock func(*sync.Mutex) bool) {
 		if budget <= 0 || !lock(&sh.mu) {
 			return
 		}
-		if budget = sh.renew(&r.class, budget, idleAt) - 1; r.class < classes {
+		budget = sh.renew(&r.class, budget, idleAt) - 1
+		if r.class < classes {
 			return
 		}
-		r.shard, r.class = (r.shard+1)%len(t.shards), 0
+		r.shard = (r.shard + 1) % len(t.shards)
+		r.class = 0
 	}
 	if r.urgent.Load() {
 		r.fullDue.Store(now + fullInterval)

@@ -58,7 +58,8 @@ func New(c *clock.Source, shards int) *Table {
 	t.rounds.due.Store(restAfterRound)
 	t.shards = make([]Shard, shards)
 	for i := range t.shards {
-		t.shards[i].table, t.shards[i].number = t, uint8(i)
+		t.shards[i].table = t
+		t.shards[i].number = uint8(i)
 	}
 	return t
 }
@@ -102,7 +103,7 @@ func (sh *Shard) Unlock(k Key) {
 	if a := sh.table.Array(k); a != nil && (a.taken > a.limit || a.littered() || a.Next() != nil) {
 		budget := sh.table.piece
 		if int(a.slots) <= sh.table.small {
-			budget = whole // or a small table would spend much of its time as two
+			budget = wholePass // or a small table would spend much of its time as two
 		}
 		a.renew(budget, sh.table.clock.Now())
 	}
@@ -118,7 +119,8 @@ func (t *Table) InShard(number int, f func(*Shard)) {
 
 // EachShard yields every shard, locked.
 func (t *Table) EachShard(yield func(*Shard) bool) {
-	for number, more := 0, true; more && number < len(t.shards); number++ {
+	more := true
+	for number := 0; more && number < len(t.shards); number++ {
 		t.InShard(number, func(sh *Shard) { more = yield(sh) })
 	}
 }
@@ -132,7 +134,7 @@ func (sh *Shard) Arrays() iter.Seq[*Array] {
 		for c := range class(classes) {
 			a := sh.table.array(c, sh.number)
 			if a != nil && a.Next() != nil {
-				a.move(whole)
+				a.move(wholePass)
 				a = a.Next()
 			}
 			if a != nil && !yield(a) {

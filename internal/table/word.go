@@ -13,7 +13,7 @@ import (
 // bit. Taking the lock by a CAS from the head seen earlier shows that the state
 // has not changed since the caller read the clock.
 const (
-	busy        = 1
+	lockBit     = 1
 	nextVersion = 2
 )
 
@@ -107,11 +107,11 @@ func (w *Word) refund(now int64, r state.Refund) state.Status {
 }
 
 func (w *Word) tryLock() bool {
-	if w.Seen&busy != 0 {
+	if w.Seen&lockBit != 0 {
 		runtime.Gosched()
 		return false
 	}
-	return w.Swap(w.Seen | busy)
+	return w.Swap(w.Seen | lockBit)
 }
 
 func (w *Word) unlock(changed bool) {

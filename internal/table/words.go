@@ -21,15 +21,16 @@ func (c *Words) Next() (Contents, int) { return c, int(c.Width) }
 
 // Sweep implements Contents.
 func (c *Words) Sweep(p Piece, now int64) {
-	busy := uint64(1<<64 - 1) // heads above it have usage
+	floor := uint64(1<<64 - 1) // heads above it have usage
 	if c.Gate != nil {
-		busy = c.Gate.Floor(now)
+		floor = c.Gate.Floor(now)
 	}
 	for s := range p.Slots() {
-		if s.Seen > busy {
+		if s.Seen > floor {
 			continue
 		}
-		if w := s.Word(&c.Rule); w.DropIfIdle(s.Account(c.Bound), now) {
+		w := s.Word(&c.Rule)
+		if w.DropIfIdle(s.Account(c.Bound), now) {
 			s.Remove()
 		}
 	}
@@ -42,11 +43,13 @@ func (c *Words) Move(p Piece) {
 		to := s.Successor()
 		if next == c && c.Gate != nil {
 			// The first attempt of MoveTo, for a word that is only a head.
-			if atomic.StoreUint64(to.Head(), s.Seen); atomic.CompareAndSwapUint64(s.Head(), s.Seen, state.Moved) {
+			atomic.StoreUint64(to.Head(), s.Seen)
+			if atomic.CompareAndSwapUint64(s.Head(), s.Seen, state.Moved) {
 				continue
 			}
 		}
-		from, w := s.Word(&c.Rule), to.Word(&next.Rule)
+		from := s.Word(&c.Rule)
+		w := to.Word(&next.Rule)
 		from.MoveTo(&w, c.Bound, Conversion{})
 	}
 }

@@ -23,8 +23,8 @@ func mutants() []mutant {
 	const keeper, stock = "engine/internal/advance/keeper.go", "engine/internal/advance/stock.go"
 	return []mutant{
 		{"drop without rechecking", life, replace("dropped := w.retire(state.Dropped)",
-			"dropped := w.release(); if dropped { w.hold(); dropped = w.retire(state.Dropped) }")},
-		{"copy without retrying", life, after("moved = w.retire(state.Moved)", "if !moved { w.hold(); moved = w.retire(state.Moved) }")},
+			"dropped := w.endRead(); if dropped { w.beginRead(); dropped = w.retire(state.Dropped) }")},
+		{"copy without retrying", life, after("moved = w.retire(state.Moved)", "if !moved { w.beginRead(); moved = w.retire(state.Moved) }")},
 		{"read the clock first", "shard.go", append(replace("now := s.clock.Now()\n\t\t\tif out", "if out"),
 			after("out.Status == state.Retry; {", "now := s.clock.Now()")...)},
 		{"miss a key added during a move", "internal/table/array.go", replace("next.takesNew || seen == state.Moved", "seen == state.Moved")},

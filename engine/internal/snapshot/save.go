@@ -57,7 +57,8 @@ func (s *saver) addKey(c *plan.Column, key []byte, usage []state.Entry) {
 	if number == 0 {
 		a := Allowance{Limit: c.Rule.Spec.String()}
 		if cal := c.Rule.Calendar; cal != nil {
-			a.Zone, a.BillingDay = cal.Zone(), cal.BillingDay()
+			a.Zone = cal.Zone()
+			a.BillingDay = cal.BillingDay()
 		}
 		s.Ledger(c.Ledger.ID)
 		number = s.Allowance(a)
@@ -69,7 +70,8 @@ func (s *saver) addKey(c *plan.Column, key []byte, usage []state.Entry) {
 		times := uint64(1)
 		if c.Rule.Grows {
 			// Each unit takes memory when it is read, so each takes room in the file.
-			times, e.Num = e.Num, 1
+			times = e.Num
+			e.Num = 1
 		}
 		for range times {
 			s.entries = append(s.entries, e)

@@ -2,7 +2,6 @@ package snapshot
 
 import (
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/weir/weir/engine/internal/plan"
@@ -29,8 +28,6 @@ type restorer struct {
 	allowances []savedAllowance
 	ledgerID   string
 	ledger     *plan.Ledger // once a key has needed it
-	head       uint64       // with cells, a state to work in
-	cells      []uint64
 }
 
 type savedAllowance struct {
@@ -149,10 +146,6 @@ func (r *restorer) resolve(a *savedAllowance) error {
 // rule that it was saved with, since a new one applies only from the restart.
 func (r *restorer) age(rule *spec.Rule, usage []state.Entry) []state.Entry {
 	shift := r.base
-	cells := rule.Shape().Cells
-	if rule.Grows {
-		cells += len(usage)
-	}
 	if s := &rule.Spec; s.Slots > 0 && r.rewound {
 		// The sub-windows no longer line up. Going by their ends frees nothing early.
 		shift += int64(s.Period)/int64(s.Slots) - 1
@@ -160,7 +153,5 @@ func (r *restorer) age(rule *spec.Rule, usage []state.Entry) []state.Entry {
 	for i := range usage {
 		usage[i].At = min(usage[i].At+shift, r.now)
 	}
-	r.cells = slices.Grow(r.cells[:0], cells)[:cells]
-	r.head = rule.Import(r.cells, r.now, usage)
-	return rule.Export(state.State{Head: &r.head, Cells: r.cells}, r.head, r.now, usage[:0])
+	return rule.Age(usage, r.now)
 }

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -150,5 +151,23 @@ func TestFieldsAtAFullTable(t *testing.T) {
 	for i := 0; i < 1000 && (w == nil || w.Code == 200); i++ {
 		w = record(weirhttp.Quota(e, always(engine.Request{}.With("id", strconv.Itoa(i))))(nothing))
 	}
-	assert.Equal(t, `"n";a=0;r=0;w=1;t=1`, w.Header().Get("RateLimit"))
+	assert.Equal(t, http.StatusServiceUnavailable, w.Code)
+	assert.Empty(t, w.Header().Get("RateLimit"))
+}
+
+func TestACostReportedAfterATimeoutIsCharged(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e := gateway(t, new(clock), engine.Rule{Name: "weight", Limit: "1000/h", Weighted: true},
+			engine.Rule{Name: "out", Limit: "1000/h", Cost: "out"}, engine.Rule{Name: "busy", Limit: "in-flight 1"})
+		slow := http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+			time.Sleep(2 * time.Second)
+			assert.True(t, weirhttp.ReportCost(r.Context(), 900))
+			assert.True(t, weirhttp.ReportNamedCost(r.Context(), "out", 70))
+		})
+		w := record(weirhttp.Quota(e, always(engine.Request{Cost: 10}))(http.TimeoutHandler(slow, time.Second, "")))
+		require.Equal(t, http.StatusServiceUnavailable, w.Code)
+		assert.Equal(t, []int64{10, 0, 0}, used(t, e))
+		time.Sleep(time.Minute)
+		assert.Equal(t, []int64{900, 70, 0}, used(t, e))
+	})
 }

@@ -1,19 +1,18 @@
 // Package weirhttp puts a limiter or a quota engine in front of net/http handlers.
 //
-// A denial is a 429 with Retry-After and an RFC 9457 problem body, or a 503 if a store
-// has failed closed. A response carries the RateLimit and RateLimit-Policy fields of
-// the limit that binds, if any. A ResponseWriter of the program's own type is never
-// wrapped. The server's is, and streaming, Flush and Hijack work as before.
+// A denial is a 429 with Retry-After and an RFC 9457 problem body, or a 503 if there is no
+// room for a new key or a store has failed closed. A response carries the RateLimit and
+// RateLimit-Policy fields of the limit that binds, if any. A ResponseWriter of the
+// program's own type is never wrapped. The server's is, and streaming,
+// Flush and Hijack work as before.
 package weirhttp
 
 import (
-	"errors"
 	"net/http"
-	"time"
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/engine"
-	"github.com/weir/weir/internal/ratio"
+	"github.com/weir/weir/internal/admit"
 	"github.com/weir/weir/internal/verdict"
 )
 
@@ -23,37 +22,17 @@ func Limit(l *weir.Limiter[string], key func(*http.Request) string, opts ...Opti
 	o := newOptions(opts)
 	return func(next http.Handler) http.Handler {
 		return o.skipping(next, func(w http.ResponseWriter, r *http.Request) {
-			k := key(r)
-			d := l.Take(k, 1)
-			if !d.Allowed && errors.Is(d.Err(), weir.ErrInvalid) {
-				badRequest(w)
-				return
-			}
-			limit := l.Limit()
-			v := verdict.Verdict{
-				Allowed: d.Allowed, Name: o.name, Algorithm: limit.Algorithm(),
-				Quota: limit.Burst(), Remaining: d.Remaining,
-				Window: window(limit), RetryAfter: d.RetryAfter, ResetAfter: d.ResetAfter,
-			}
-			if !v.Allowed {
-				v.Remaining = 0 // not even one unit has passed
+			v, err := admit.Limit(l, key(r), o.name)
+			switch {
+			case err != nil:
+				badRequest(w, err)
+			case !v.Allowed():
 				o.deny(w, r, &v)
-				return
+			default:
+				o.serve(next, w, r, &v)
 			}
-			if v.NeedsPeek() {
-				v.RetryAfter = l.Peek(k, 1).RetryAfter
-			}
-			o.serve(next, w, r, &v)
 		})
 	}
-}
-
-// window returns the time that a limit's Burst is for.
-func window(l weir.Limit) time.Duration {
-	if l.N() == 0 {
-		return l.Period()
-	}
-	return time.Duration(min(ratio.Ceil(uint64(l.Burst()), uint64(l.Period()), uint64(l.N())), uint64(weir.Never)))
 }
 
 // Quota decides each request with e. When the handler returns or panics, Quota
@@ -73,21 +52,22 @@ func Quota(e *engine.Engine, req func(*http.Request) engine.Request, opts ...Opt
 			}
 			res, err := e.Take(r.Context(), request)
 			if err != nil {
-				badRequest(w)
+				badRequest(w, err)
 				return
 			}
-			v := verdict.Of(&res)
-			if !v.Allowed {
+			if !res.Allowed {
+				v := admit.Verdict(&request, &res)
 				o.deny(w, r, &v)
 				return
 			}
-			inner, ctx := withScope(r, &res)
-			defer ctx.finish(e)
-			defer handBack(r, inner)
-			if v.NeedsPeek() {
-				v.Peek(ctx, e, request)
-			}
-			o.serve(next, w, inner, &v)
+			g := new(granted)
+			g.scope.Open(r.Context(), admit.HTTP, e)
+			g.scope.Keep(&request, &res)
+			defer g.scope.Finish()
+			g.request = *r.WithContext(&g.scope)
+			defer handBack(r, &g.request)
+			v := admit.VerdictAfterCharge(&g.scope, e, &request, &res)
+			o.serve(next, w, &g.request, &v)
 		})
 	}
 }
@@ -108,7 +88,7 @@ func (o *options) skipping(next http.Handler, decide http.HandlerFunc) http.Hand
 
 // serve runs the handler of a request that was granted.
 func (o *options) serve(next http.Handler, w http.ResponseWriter, r *http.Request, v *verdict.Verdict) {
-	if v.Name == "" {
+	if !v.HasQuota() {
 		next.ServeHTTP(w, r)
 		return
 	}

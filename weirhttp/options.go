@@ -3,6 +3,8 @@ package weirhttp
 import (
 	"net/http"
 	"sync"
+
+	"github.com/weir/weir/internal/admit"
 )
 
 // Option configures Limit or Quota.
@@ -23,7 +25,7 @@ type incomparable struct {
 }
 
 func newOptions(opts []Option) *options {
-	o := &options{name: "default", incomparable: new(incomparable)}
+	o := &options{name: admit.DefaultName, incomparable: new(incomparable)}
 	for _, opt := range opts {
 		if opt != nil {
 			opt(o)
@@ -53,8 +55,8 @@ func WithContentBytes(names ...string) Option {
 }
 
 // WithDenied has h write the status and body of a denial. Retry-After and the
-// RateLimit fields are set before it runs. It is not called for the 503 of a store
-// that has failed.
+// RateLimit fields are set before it runs. It is not called for a 503, which
+// the client did not cause.
 func WithDenied(h http.Handler) Option { return func(o *options) { o.refused = h } }
 
 // WithSkip passes the requests for which skip returns true straight to the handler. They

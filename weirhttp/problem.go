@@ -3,22 +3,19 @@ package weirhttp
 import (
 	"net/http"
 
+	"github.com/weir/weir/engine"
 	"github.com/weir/weir/internal/verdict"
 )
 
-var (
-	invalidBody = verdict.Plain(http.StatusBadRequest,
-		"The request's rate-limit key or a label is over 4096 bytes, a cost is negative, or it has too many labels or costs.").Encode()
-	outageBody = verdict.Unavailable().Encode()
-)
+var unavailableBody = (&verdict.Verdict{Reason: engine.Unavailable}).Problem().Encode()
 
 // exceededBody returns the body of a 429, which it encodes once for each name.
-func (o *options) exceededBody(name string) []byte {
-	if body, ok := o.bodies.Load(name); ok {
+func (o *options) exceededBody(v *verdict.Verdict) []byte {
+	if body, ok := o.bodies.Load(v.Name); ok {
 		return body.([]byte)
 	}
-	body := verdict.Exceeded(name).Encode()
-	o.bodies.Store(name, body)
+	body := v.Problem().Encode()
+	o.bodies.Store(v.Name, body)
 	return body
 }
 
@@ -36,24 +33,26 @@ func (f *refusal) write(w http.ResponseWriter, status int, body []byte) {
 	_, _ = w.Write(body) // it fails only if the client has gone
 }
 
-func badRequest(w http.ResponseWriter) { new(refusal).write(w, http.StatusBadRequest, invalidBody) }
+func badRequest(w http.ResponseWriter, cause error) {
+	new(refusal).write(w, http.StatusBadRequest, verdict.Plain(http.StatusBadRequest, cause.Error()).Encode())
+}
 
 // deny writes the response to a denial.
 func (o *options) deny(w http.ResponseWriter, r *http.Request, v *verdict.Verdict) {
 	f, h := new(refusal), w.Header()
 	o.describe(&f.fields, v)
-	if v.Name != "" {
+	if v.HasQuota() {
 		f.fields.merge(h, ours)
 	}
 	if f.fields[retryAfterField] != "" {
 		f.fields.set(h, retryAfterField)
 	}
 	switch {
-	case v.Outage():
-		f.write(w, http.StatusServiceUnavailable, outageBody)
+	case v.ServersFault():
+		f.write(w, v.Status(), unavailableBody)
 	case o.refused != nil:
 		o.refused.ServeHTTP(w, r)
 	default:
-		f.write(w, http.StatusTooManyRequests, o.exceededBody(v.Name))
+		f.write(w, v.Status(), o.exceededBody(v))
 	}
 }

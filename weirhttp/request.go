@@ -2,49 +2,17 @@ package weirhttp
 
 import (
 	"context"
-	"errors"
-	"log/slog"
 	"net/http"
 	"strings"
-	"sync"
-	"sync/atomic"
 
 	"github.com/weir/weir/engine"
+	"github.com/weir/weir/internal/admit"
 )
 
-// scope is the context of a request that a Quota has granted. It holds the handler's copy
-// of the request too, so that both take one allocation.
-type scope struct {
-	context.Context
-	outer   *scope                   // of a Quota further out
-	cost    atomic.Int64             // as reported, or -1
-	named   atomic.Pointer[sync.Map] // of int64 by name, from the first report on
+// granted holds the handler's copy of a request and its context, so that both take one allocation.
+type granted struct {
+	scope   admit.Scope
 	request http.Request
-	result  engine.Result
-}
-
-type scopeKey struct{}
-
-func (s *scope) Value(key any) any {
-	if key == (scopeKey{}) {
-		return s
-	}
-	return s.Context.Value(key)
-}
-
-func scopeOf(ctx context.Context) *scope {
-	s, _ := ctx.Value(scopeKey{}).(*scope)
-	return s
-}
-
-// withScope returns a copy of r, and the scope that is its context.
-func withScope(r *http.Request, res *engine.Result) (*http.Request, *scope) {
-	s := new(scope)
-	s.Context, s.result = r.Context(), *res
-	s.outer = scopeOf(s.Context)
-	s.cost.Store(-1)
-	s.request = *r.WithContext(s)
-	return &s.request, s
 }
 
 // ResultFrom returns the Result of the innermost Quota that granted the request whose
@@ -52,53 +20,25 @@ func withScope(r *http.Request, res *engine.Result) (*http.Request, *scope) {
 //
 // It is the very Result that Quota settles and finishes, so what a handler does to it with
 // Engine.Cancel or Settle is not done again. Do not copy it, nor use it from two goroutines
-// or once Quota has returned: put http.TimeoutHandler outside Quota.
+// or once Quota has returned, as a handler under an inner http.TimeoutHandler might.
 func ResultFrom(ctx context.Context) (*engine.Result, bool) {
-	if s := scopeOf(ctx); s != nil {
-		return &s.result, true
-	}
-	return nil, false
+	return admit.HTTP.ResultFrom(ctx)
 }
 
 // ReportCost gives the true cost of the request whose context is ctx, to every Quota
-// in front of its handler. The last report before the handler ends counts. It
-// returns false, and does nothing, if cost is negative or there is no Quota.
+// in front of its handler. The last report counts. One that comes after Quota has returned,
+// as under http.TimeoutHandler, is charged at once, but cannot lower an earlier report.
+//
+// It returns false if no Quota took the report, as when cost is negative.
 func ReportCost(ctx context.Context, cost int64) (heard bool) {
-	for s := scopeOf(ctx); s != nil && cost >= 0; s = s.outer {
-		s.cost.Store(cost)
-		heard = true
-	}
-	return heard
+	return admit.HTTP.ReportCost(ctx, cost)
 }
 
 // ReportNamedCost is ReportCost for one of a policy's named costs, also one that the
-// request did not give. A Quota whose policy does not use the name ignores it.
+// request did not give. A Quota whose policy does not use the name ignores it. After Quota
+// has returned, it takes only a name that has not been reported yet.
 func ReportNamedCost(ctx context.Context, name string, cost int64) (heard bool) {
-	for s := scopeOf(ctx); s != nil && cost >= 0; s = s.outer {
-		if s.named.Load() == nil {
-			s.named.CompareAndSwap(nil, new(sync.Map))
-		}
-		s.named.Load().Store(name, cost)
-		heard = true
-	}
-	return heard
-}
-
-// finish settles what was reported, and frees the slots. The engine does each only once.
-func (s *scope) finish(e *engine.Engine) {
-	var err error
-	if cost := s.cost.Load(); cost >= 0 {
-		err = e.Settle(s, &s.result, cost)
-	}
-	if named := s.named.Load(); named != nil {
-		for name, cost := range named.Range {
-			err = errors.Join(err, e.SettleCost(s, &s.result, name.(string), cost.(int64)))
-		}
-	}
-	// Only a store can fail here, and the response may be gone already.
-	if err = errors.Join(err, e.Finish(s, &s.result)); err != nil {
-		slog.WarnContext(s, "weirhttp: could not settle or finish a request", "error", err)
-	}
+	return admit.HTTP.ReportNamedCost(ctx, name, cost)
 }
 
 // handBack gives r what net/http has recorded on its copy: outer middleware reads

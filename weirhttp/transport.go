@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/internal/admit"
 	"github.com/weir/weir/internal/pace"
 )
 
@@ -38,7 +39,7 @@ type Transport struct {
 // the wait would outlast the request's deadline, with an error that matches both
 // [weir.ErrLimited] and [context.DeadlineExceeded].
 func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
-	t.once.Do(func() { t.gate = pace.New(t.Limiter, t.MaxWait, true) })
+	t.once.Do(func() { t.gate = admit.NewGate(t.Limiter, t.MaxWait, true) })
 	key := t.Key
 	if key == nil {
 		key = hostKey

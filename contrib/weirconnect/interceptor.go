@@ -1,21 +1,22 @@
 // Package weirconnect puts a limiter or a quota engine in front of connect handlers.
 //
 // A refusal is resource_exhausted, with RetryInfo and QuotaFailure details, and Retry-After
-// and grpc-retry-pushback-ms as metadata. A store that has failed closed gives unavailable, and
-// a request that is invalid, such as a key over 4,096 bytes, invalid_argument.
+// and grpc-retry-pushback-ms as metadata. No room for a new key, or a store that has failed
+// closed, gives unavailable. A request that is invalid, such as a key over 4,096 bytes,
+// gives invalid_argument.
 //
 // A stream is charged once, when it opens. On a client the interceptors do nothing.
 package weirconnect
 
 import (
 	"context"
-	"errors"
 	"net/http"
 
 	"connectrpc.com/connect"
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/engine"
+	"github.com/weir/weir/internal/admit"
 )
 
 // Call is what unary and streaming calls have in common.
@@ -30,14 +31,14 @@ type Call struct {
 // Limit charges each call one unit under its key. It never delays a call.
 func Limit(l *weir.Limiter[string], key func(context.Context, Call) string) connect.Interceptor {
 	return gate(func(ctx context.Context, call Call, next func(context.Context) error) error {
-		switch d := l.Take(key(ctx, call), 1); {
-		case d.Allowed:
-			return next(ctx)
-		case errors.Is(d.Err(), weir.ErrInvalid):
-			return invalid()
-		default:
-			return refusal(ctx, &engine.Result{Name: "default", RetryAfter: d.RetryAfter})
+		v, err := admit.Limit(l, key(ctx, call), admit.DefaultName)
+		if err != nil {
+			return connect.NewError(connect.CodeInvalidArgument, err)
 		}
+		if !v.Allowed() {
+			return refusal(ctx, &v)
+		}
+		return next(ctx)
 	})
 }
 
@@ -53,14 +54,17 @@ func Quota(e *engine.Engine, req func(context.Context, Call) engine.Request) con
 		}
 		res, err := e.Take(ctx, request)
 		if err != nil {
-			return invalid()
+			return connect.NewError(connect.CodeInvalidArgument, err)
 		}
 		if !res.Allowed {
-			return refusal(ctx, &res)
+			v := admit.Verdict(&request, &res)
+			return refusal(ctx, &v)
 		}
-		g := &grant{outer: grantOf(ctx), result: res, cost: -1}
-		defer g.finish(ctx, e)
-		return next(context.WithValue(ctx, grantKey{}, g))
+		scope := new(admit.Scope)
+		scope.Open(ctx, admit.Connect, e)
+		scope.Keep(&request, &res)
+		defer scope.Finish()
+		return next(scope)
 	})
 }
 

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/internal/admit"
 	"github.com/weir/weir/internal/pace"
 )
 
@@ -28,7 +29,7 @@ import (
 // A call whose wait would outlast its deadline or maxWait fails unsent with
 // ResourceExhausted, and its error matches [weir.ErrLimited].
 func ClientInterceptors(l *weir.Limiter[string], key func(ctx context.Context, method string) string, maxWait time.Duration) (grpc.UnaryClientInterceptor, grpc.StreamClientInterceptor) {
-	c := &pacedClient{pace.New(l, maxWait, false), key}
+	c := &pacedClient{admit.NewGate(l, maxWait, false), key}
 	return c.unary, c.stream
 }
 

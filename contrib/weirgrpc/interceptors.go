@@ -2,8 +2,9 @@
 //
 // A refusal is ResourceExhausted, with RetryInfo and QuotaFailure details and a
 // grpc-retry-pushback-ms trailer, which a client with a retry policy obeys. The
-// pushback is -1 if the wait outlasts the call's deadline. A store that has failed
-// closed gives Unavailable, and a request that is invalid, such as a key over 4,096 bytes, InvalidArgument.
+// pushback is -1 if the wait outlasts the call's deadline. No room for a new key, or a store that
+// has failed closed, gives Unavailable, and a request that is invalid,
+// such as a key over 4,096 bytes, InvalidArgument.
 //
 // A call that a limit decided ends with the trailers x-ratelimit-limit,
 // x-ratelimit-remaining and, unless that is never, x-ratelimit-reset (seconds from
@@ -12,12 +13,13 @@ package weirgrpc
 
 import (
 	"context"
-	"errors"
 
 	"google.golang.org/grpc"
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/engine"
+	"github.com/weir/weir/internal/admit"
+	"github.com/weir/weir/internal/verdict"
 )
 
 // StreamOption configures StreamLimit or StreamQuota.
@@ -71,8 +73,8 @@ func StreamQuota(e *engine.Engine, req func(ctx context.Context, method string) 
 
 // gate is one interceptor.
 type gate struct {
-	take       func(ctx context.Context, method string) (engine.Result, error)
-	engine     *engine.Engine // nil for a Limiter, which has nothing to finish
+	take       func(*call) (verdict.Verdict, error)
+	engine     *engine.Engine // nil for a Limiter
 	perMessage bool
 	skip       func(ctx context.Context, method string) bool
 }
@@ -87,36 +89,24 @@ func (g *gate) with(opts []StreamOption) *gate {
 }
 
 func limitGate(l *weir.Limiter[string], key func(context.Context, string) string) *gate {
-	return &gate{take: func(ctx context.Context, method string) (engine.Result, error) {
-		d := l.Take(key(ctx, method), 1)
-		if errors.Is(d.Err(), weir.ErrInvalid) {
-			return engine.Result{}, d.Err()
-		}
-		limit := l.Limit()
-		return engine.Result{
-			Allowed: d.Allowed, Name: "default", Quota: limit.Burst(),
-			Remaining: atOnce(limit.Algorithm(), d.Remaining), RetryAfter: d.RetryAfter, ResetAfter: d.ResetAfter,
-		}, nil
+	return &gate{take: func(c *call) (verdict.Verdict, error) {
+		return admit.Limit(l, key(c.ctx, c.method), admit.DefaultName)
 	}}
 }
 
 func quotaGate(e *engine.Engine, req func(context.Context, string) engine.Request) *gate {
-	return &gate{engine: e, take: func(ctx context.Context, method string) (engine.Result, error) {
-		r := req(ctx, method)
+	return &gate{engine: e, take: func(c *call) (verdict.Verdict, error) {
+		r := req(c.ctx, c.method)
 		if r.Method == "" {
 			r.Method = "POST"
 		}
-		return e.Take(ctx, r)
+		res, err := e.Take(c.ctx, r)
+		if err != nil {
+			return verdict.Verdict{}, err
+		}
+		c.scope.Keep(&r, &res)
+		return admit.VerdictAfterCharge(c.ctx, e, &r, &res), nil
 	}}
-}
-
-// atOnce returns the units that would pass now. A leaky bucket's Remaining is room
-// in its queue, which an interceptor never joins.
-func atOnce(algorithm string, remaining int64) int64 {
-	if algorithm == "leaky-bucket" {
-		return 0
-	}
-	return remaining
 }
 
 func (g *gate) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
@@ -158,7 +148,7 @@ func (s *stream) RecvMsg(m any) error {
 	if !s.call.gate.perMessage {
 		return s.ServerStream.RecvMsg(m)
 	}
-	s.call.finish()
+	s.call.scope.Finish()
 	if err := s.call.refused(); err != nil {
 		return err
 	}

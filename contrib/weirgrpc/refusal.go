@@ -2,7 +2,6 @@ package weirgrpc
 
 import (
 	"context"
-	"math"
 	"strconv"
 	"time"
 
@@ -13,57 +12,42 @@ import (
 	"google.golang.org/protobuf/protoadapt"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/weir/weir"
-	"github.com/weir/weir/engine"
+	"github.com/weir/weir/internal/admit"
+	"github.com/weir/weir/internal/verdict"
 )
 
 // refusal returns the error for a denial. The limit's name goes only into a
 // detail, which is binary, and so cannot break the metadata.
-func refusal(res *engine.Result) error {
-	code, message := codes.ResourceExhausted, "rate limit exceeded"
+func refusal(v *verdict.Verdict) error {
+	code, message := admit.RPCStatus(v)
 	var details []protoadapt.MessageV1
-	if res.StoreErr != nil && res.Name == "" {
-		code, message = codes.Unavailable, "the rate limiter is unavailable"
-	} else {
+	if !v.ServersFault() {
 		details = append(details, &errdetails.QuotaFailure{
-			Violations: []*errdetails.QuotaFailure_Violation{{Subject: res.Name, Description: message}},
+			Violations: []*errdetails.QuotaFailure_Violation{{Subject: v.Name, Description: message}},
 		})
 	}
-	if res.RetryAfter != weir.Never {
-		details = append(details, &errdetails.RetryInfo{RetryDelay: durationpb.New(res.RetryAfter)})
+	if v.RetryAfter != verdict.Never {
+		details = append(details, &errdetails.RetryInfo{RetryDelay: durationpb.New(v.RetryAfter)})
 	}
-	st, err := status.New(code, message).WithDetails(details...)
+	st, err := status.New(codes.Code(code), message).WithDetails(details...)
 	if err != nil {
-		return status.Errorf(code, "%s: %v", message, err)
+		return status.Errorf(codes.Code(code), "%s: %v", message, err)
 	}
 	return st.Err()
 }
 
-// roundUp counts d in units, or clients would come back early.
-func roundUp(d, unit time.Duration) int64 { return int64(d/unit + min(d%unit, 1)) }
-
-func (s *standing) trailers(ctx context.Context) metadata.MD {
+func trailers(ctx context.Context, v *verdict.Verdict) metadata.MD {
 	md := metadata.MD{}
 	set := func(key string, n int64) { md[key] = []string{strconv.FormatInt(n, 10)} }
-	if s.named {
-		set("x-ratelimit-limit", s.quota)
-		set("x-ratelimit-remaining", s.remaining)
-		if s.resetAfter != weir.Never {
-			set("x-ratelimit-reset", roundUp(s.resetAfter, time.Second))
+	if v.HasQuota() {
+		set("x-ratelimit-limit", v.Quota)
+		set("x-ratelimit-remaining", v.Available)
+		if reset := v.Reset(); reset != verdict.Never {
+			set("x-ratelimit-reset", verdict.RoundUp(reset, time.Second))
 		}
 	}
-	if !s.allowed {
-		set("grpc-retry-pushback-ms", pushback(ctx, s.retryAfter))
+	if !v.Allowed() {
+		set("grpc-retry-pushback-ms", admit.Pushback(ctx, v))
 	}
 	return md
-}
-
-// pushback returns the wait in milliseconds, or -1 for "do not retry". A client told
-// to wait past its deadline would report DeadlineExceeded in place of the refusal.
-func pushback(ctx context.Context, wait time.Duration) int64 {
-	ms := roundUp(wait, time.Millisecond)
-	if deadline, ok := ctx.Deadline(); ms > math.MaxInt32 || ok && ms >= time.Until(deadline).Milliseconds() {
-		return -1
-	}
-	return ms
 }

@@ -10,7 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/weir/weir"
 	"github.com/weir/weir/internal/sleep"
 )
 
@@ -20,12 +19,28 @@ const DefaultMaxWait = 10 * time.Minute
 // maxIdle bounds the keys with no call under way: so many held ones, and so many others.
 const maxIdle = 4096
 
+// Limiter is a client's own limit.
+type Limiter interface {
+	// Wait blocks until it can charge key one unit.
+	Wait(ctx context.Context, key string) (refund func() error, err error)
+	// Delay estimates the wait of a caller with others ahead of it. An error means that it cannot join them.
+	Delay(key string, ahead int64) (time.Duration, error)
+}
+
+// Config describes a Gate.
+type Config struct {
+	Limiter Limiter       // or nil
+	MaxWait time.Duration // DefaultMaxWait if it is not positive
+	// FirstAlone has a new key's first call go alone, to hear the server's advice.
+	FirstAlone bool
+	// ErrLimited is for a call that would wait too long, and ErrInvalid for a key that is too long.
+	ErrLimited, ErrInvalid error
+}
+
 // Gate keeps a line of callers for each key, and serves it in order. It has no
 // goroutine. Keys share only a lock, which nobody sleeps under.
 type Gate struct {
-	limiter *weir.Limiter[string] // or nil
-	maxWait time.Duration
-	scout   bool
+	Config
 
 	mu    sync.Mutex
 	lanes map[string]*lane
@@ -43,12 +58,12 @@ type lane struct {
 	idleAt  *list.Element
 }
 
-// New returns a Gate. With scout, a new key's first call goes alone, to hear the server's advice.
-func New(l *weir.Limiter[string], maxWait time.Duration, scout bool) *Gate {
-	if maxWait <= 0 {
-		maxWait = DefaultMaxWait
+// New returns a Gate.
+func New(c Config) *Gate {
+	if c.MaxWait <= 0 {
+		c.MaxWait = DefaultMaxWait
 	}
-	return &Gate{limiter: l, maxWait: maxWait, scout: scout, lanes: map[string]*lane{}}
+	return &Gate{Config: c, lanes: map[string]*lane{}}
 }
 
 // Call is a call that has been let out. Its Done must be called.
@@ -65,7 +80,7 @@ func (g *Gate) Wait(ctx context.Context, key string) (*Call, error) {
 		return nil, err
 	}
 	if len(key) > 4096 {
-		return nil, weir.ErrInvalid
+		return nil, g.ErrInvalid
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -85,9 +100,9 @@ func (g *Gate) Wait(ctx context.Context, key string) (*Call, error) {
 		case ctx.Err() != nil:
 			return nil, ctx.Err()
 		case due > left:
-			return nil, sleep.TooLate(weir.ErrLimited, due, left)
-		case due > 0 && l.stalled.read(now)-before > g.maxWait-due:
-			return nil, fmt.Errorf("%w: the server would delay the call by more than %v", weir.ErrLimited, g.maxWait)
+			return nil, sleep.TooLate(g.ErrLimited, due, left)
+		case due > 0 && l.stalled.read(now)-before > g.MaxWait-due:
+			return nil, fmt.Errorf("%w: the server would delay the call by more than %v", g.ErrLimited, g.MaxWait)
 		case l.line.Front() != place:
 			g.doze(ctx, wake, math.MaxInt64)
 		case l.opens().After(now):
@@ -111,26 +126,15 @@ func (g *Gate) foresee(ctx context.Context, l *lane) error {
 		return nil
 	}
 	wait := float64(max(time.Until(l.due()), 0)) + float64(ahead)*float64(l.gap)
-	if g.limiter != nil && g.limiter.Limit().N() > 0 {
-		limit, d := g.limiter.Limit(), g.limiter.Peek(l.key, 1)
-		step := int64(1) // the units that come back together
-		switch limit.Algorithm() {
-		case "token-bucket":
-		case "leaky-bucket":
-			if d.Remaining = 0; ahead >= limit.Burst() {
-				return fmt.Errorf("%w: the leaky bucket's queue is full", weir.ErrLimited)
-			}
-		default:
-			step = limit.N()
+	if g.Limiter != nil {
+		delay, err := g.Limiter.Delay(l.key, ahead)
+		if err != nil {
+			return err
 		}
-		// The head of the line may have booked its unit already.
-		short := max(ahead-1-d.Remaining, 0) / step * step
-		if d.RetryAfter != weir.Never {
-			wait = max(wait, float64(d.RetryAfter)+float64(short)*float64(limit.Period())/float64(limit.N()))
-		}
+		wait = max(wait, float64(delay))
 	}
 	if wait, left := time.Duration(min(wait, 1<<62)), sleep.Left(ctx); wait > left {
-		return sleep.TooLate(weir.ErrLimited, wait, left)
+		return sleep.TooLate(g.ErrLimited, wait, left)
 	}
 	return nil
 }
@@ -138,14 +142,14 @@ func (g *Gate) foresee(ctx context.Context, l *lane) error {
 // pay waits for the limiter, unlocked, and reports whether the lane is still open.
 // Only the head of an open lane pays: units gathered during a hold would all be spent at its end.
 func (g *Gate) pay(ctx context.Context, l *lane) (bool, error) {
-	if g.limiter == nil {
+	if g.Limiter == nil {
 		return true, nil
 	}
 	g.mu.Unlock()
-	d, err := g.limiter.Wait(ctx, l.key, 1)
+	refund, err := g.Limiter.Wait(ctx, l.key)
 	g.mu.Lock()
 	if err == nil && l.opens().After(time.Now()) {
-		return false, g.limiter.Settle(l.key, &d, 0)
+		return false, refund()
 	}
 	return err == nil, err
 }
@@ -166,7 +170,7 @@ func (g *Gate) doze(ctx context.Context, wake <-chan struct{}, d time.Duration) 
 // Done takes the server's answer. If it is called again, as at the end of a stream, only a Hold counts.
 func (c *Call) Done(a Advice) {
 	g, now := c.gate, time.Now()
-	a.Hold, a.Gap, a.Window = min(a.Hold, g.maxWait), min(a.Gap, g.maxWait), min(a.Window, g.maxWait)
+	a.Hold, a.Gap, a.Window = min(a.Hold, g.MaxWait), min(a.Gap, g.MaxWait), min(a.Window, g.MaxWait)
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	l := c.lane
@@ -196,7 +200,7 @@ func (g *Gate) lane(key string) *lane {
 	l := g.lanes[key]
 	if l == nil {
 		l = &lane{key: strings.Clone(key)}
-		l.counted, l.unheard = g.scout, g.scout
+		l.counted, l.unheard = g.FirstAlone, g.FirstAlone
 		g.lanes[l.key] = l
 	} else if l.idleIn != nil {
 		l.idleIn.Remove(l.idleAt)

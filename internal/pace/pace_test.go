@@ -2,6 +2,7 @@ package pace
 
 import (
 	"context"
+	"errors"
 	"strconv"
 	"sync"
 	"testing"
@@ -10,9 +11,13 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/weir/weir"
 )
+
+var errLimited = errors.New("limited")
+
+func newGate(maxWait time.Duration) *Gate {
+	return New(Config{MaxWait: maxWait, FirstAlone: true, ErrLimited: errLimited})
+}
 
 func begin(t *testing.T, g *Gate, key string) *Call {
 	c, err := g.Wait(t.Context(), key)
@@ -22,7 +27,7 @@ func begin(t *testing.T, g *Gate, key string) *Call {
 
 func TestMemoryIsBoundedAndHoldsOutliveOtherKeys(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g := New(nil, 0, true)
+		g := newGate(0)
 		begin(t, g, "held").Done(Advice{Hold: time.Minute})
 		for i := range 2 * maxIdle {
 			begin(t, g, strconv.Itoa(i)).Done(Advice{Served: true})
@@ -37,7 +42,7 @@ func TestMemoryIsBoundedAndHoldsOutliveOtherKeys(t *testing.T) {
 
 func TestASlowScoutDelaysOthersOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g, start := New(nil, 0, true), time.Now()
+		g, start := newGate(0), time.Now()
 		for range 10 {
 			begin(t, g, "k")
 		}
@@ -47,7 +52,7 @@ func TestASlowScoutDelaysOthersOnce(t *testing.T) {
 
 func TestAHoldFailsThoseInLineAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g, start := New(nil, 0, true), time.Now()
+		g, start := newGate(0), time.Now()
 		scout := begin(t, g, "k")
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
@@ -62,38 +67,18 @@ func TestAHoldFailsThoseInLineAtOnce(t *testing.T) {
 
 func TestRepeatedHoldsCannotPassMaxWait(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g, start := New(nil, time.Minute, true), time.Now()
+		g, start := newGate(time.Minute), time.Now()
 		var wg sync.WaitGroup
 		for range 20 {
 			wg.Go(func() {
 				if c, err := g.Wait(t.Context(), "k"); err == nil {
 					c.Done(Advice{Hold: 25 * time.Second})
 				} else {
-					assert.ErrorIs(t, err, weir.ErrLimited)
+					assert.ErrorIs(t, err, errLimited)
 				}
 			})
 		}
 		wg.Wait()
 		assert.Equal(t, 50*time.Second, time.Since(start))
-	})
-}
-
-func TestTheLimiterHoldsAfterAHold(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		l, err := weir.New[string](weir.TokenBucket(1, time.Second, 1))
-		require.NoError(t, err)
-		g, start := New(l, 0, false), time.Now()
-		begin(t, g, "k").Done(Advice{Hold: time.Minute})
-		var wg sync.WaitGroup
-		for range 10 {
-			wg.Go(func() { begin(t, g, "k").Done(Advice{Served: true}) })
-		}
-		time.Sleep(time.Minute + time.Second/2)
-		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
-		defer cancel()
-		_, err = g.Wait(ctx, "k")
-		assert.ErrorIs(t, err, weir.ErrLimited, "nine are ahead")
-		wg.Wait()
-		assert.Equal(t, 69*time.Second, time.Since(start))
 	})
 }

@@ -4,8 +4,6 @@ import (
 	"slices"
 	"strconv"
 	"time"
-
-	"github.com/weir/weir"
 )
 
 // MaxInteger is the largest integer of a structured field (RFC 9651).
@@ -36,7 +34,7 @@ func (v *Verdict) Describe(f *Fields, legacy bool, inBytes []string) {
 	var buf [256]byte
 	var ends [fieldCount]int
 	b := buf[:0]
-	if v.Name != "" {
+	if v.HasQuota() {
 		a := v.advise()
 		b = appendString(b, v.Name)
 		nameLen := len(b)
@@ -61,20 +59,16 @@ func (v *Verdict) Describe(f *Fields, legacy bool, inBytes []string) {
 		if legacy {
 			b = strconv.AppendInt(b, v.Quota, 10)
 			ends[XLimitField] = len(b)
-			b = strconv.AppendInt(b, v.atOnce(), 10)
+			b = strconv.AppendInt(b, v.Available, 10)
 			ends[XRemainingField] = len(b)
-			reset := v.ResetAfter
-			if !v.Allowed || v.atOnce() == 0 {
-				reset = v.wait()
-			}
-			if reset != weir.Never {
+			if reset := v.Reset(); reset != Never {
 				b = strconv.AppendInt(b, time.Now().Add(reset).Add(time.Second-1).Unix(), 10)
 				ends[XResetField] = len(b)
 			}
 		}
 	}
-	if !v.Allowed && v.RetryAfter != weir.Never {
-		b = strconv.AppendInt(b, seconds(v.wait()), 10)
+	if wait, ok := v.RetrySeconds(); ok {
+		b = strconv.AppendInt(b, wait, 10)
 		ends[RetryAfterField] = len(b)
 	}
 

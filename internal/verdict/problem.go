@@ -21,21 +21,27 @@ func Plain(status int, detail string) Problem {
 	return Problem{Type: "about:blank", Title: http.StatusText(status), Status: status, Detail: detail}
 }
 
-// Exceeded returns the problem of a denial by the limit of this name, if any.
-func Exceeded(name string) Problem {
-	p := Problem{Type: problemTypes + "quota-exceeded", Title: "Quota exceeded", Status: http.StatusTooManyRequests}
-	if name != "" {
-		p.Violated = []string{name}
+// Status returns the HTTP status of v.
+func (v *Verdict) Status() int {
+	switch {
+	case v.Allowed():
+		return http.StatusOK
+	case v.ServersFault():
+		return http.StatusServiceUnavailable
 	}
-	return p
+	return http.StatusTooManyRequests
 }
 
-// Unavailable returns the problem of a store that has failed closed.
-func Unavailable() Problem {
-	return Problem{
-		Type: problemTypes + "temporary-reduced-capacity", Title: "Temporary reduced capacity",
-		Status: http.StatusServiceUnavailable,
+// Problem returns the body of a denial.
+func (v *Verdict) Problem() Problem {
+	if v.ServersFault() {
+		return Problem{Type: problemTypes + "temporary-reduced-capacity", Title: "Temporary reduced capacity", Status: v.Status()}
 	}
+	p := Problem{Type: problemTypes + "quota-exceeded", Title: "Quota exceeded", Status: v.Status()}
+	if v.Name != "" {
+		p.Violated = []string{v.Name}
+	}
+	return p
 }
 
 // Encode returns p as a line of JSON.

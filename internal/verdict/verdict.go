@@ -1,21 +1,22 @@
-// Package verdict turns a decision into the fields and problem bodies of an HTTP response, so
-// that the middleware and the server say the same.
+// Package verdict works out what a decision means for a client: what would pass now, how long
+// to wait, and the fields and problem bodies that say so in HTTP.
 package verdict
 
 import (
-	"cmp"
-	"context"
+	"math"
 	"time"
 
-	"github.com/weir/weir"
-	"github.com/weir/weir/engine"
 	"github.com/weir/weir/internal/ratio"
+	"github.com/weir/weir/internal/reason"
 )
 
-// The algorithms that need their own advice, as policies name them.
+// Never is the wait that does not end, as in package weir.
+const Never = time.Duration(math.MaxInt64)
+
+// The algorithms whose units come back in their own way, as policies name them.
 const (
-	tokenBucket   = "token-bucket"
-	leakyBucket   = "leaky-bucket"
+	TokenBucket   = "token-bucket"
+	LeakyBucket   = "leaky-bucket"
 	fixedWindow   = "fixed-window"
 	slidingWindow = "sliding-window"
 	slidingLog    = "sliding-log"
@@ -24,60 +25,66 @@ const (
 
 // Verdict is what a Limiter or an Engine said of the limit that binds.
 type Verdict struct {
-	Allowed          bool
-	StoreFailed      bool
-	Name, Algorithm  string
-	Quota, Remaining int64
+	Reason reason.Reason
+	// ByFallback means that the store did not decide, so Remaining may be of one replica's share.
+	ByFallback      bool
+	Name, Algorithm string
+	// Available is the part of Remaining that would pass now.
+	Quota, Remaining, Available int64
 	// Window is the time that Quota is for, and 0 for in-flight.
 	Window, RetryAfter, ResetAfter time.Duration
 }
 
-// Of returns an Engine's verdict.
-func Of(res *engine.Result) Verdict {
-	return Verdict{
-		Allowed: res.Allowed, StoreFailed: res.StoreErr != nil,
-		Name: res.Name, Algorithm: res.Algorithm(),
-		Quota: res.Quota, Remaining: res.Remaining,
-		Window: res.Window, RetryAfter: res.RetryAfter, ResetAfter: res.ResetAfter,
-	}
+// Allowed reports whether the request was granted.
+func (v *Verdict) Allowed() bool { return v.Reason == reason.Granted }
+
+// ServersFault reports a denial that the client did not cause.
+func (v *Verdict) ServersFault() bool {
+	return v.Reason == reason.Full || v.Reason == reason.Unavailable
 }
 
-// Outage reports whether a denial is that of a store that has failed closed.
-func (v *Verdict) Outage() bool { return v.StoreFailed && v.Name == "" }
+// HasQuota reports whether the client is to be told about a limit.
+func (v *Verdict) HasQuota() bool { return v.Name != "" && !v.ServersFault() }
 
-// Peek completes the verdict on a Take of r, if it NeedsPeek.
-func (v *Verdict) Peek(ctx context.Context, e *engine.Engine, r engine.Request) {
-	v.RetryAfter = v.ResetAfter
-	if !v.StoreFailed {
-		if again, err := e.Peek(ctx, r); cmp.Or(err, again.StoreErr) == nil {
-			v.RetryAfter = again.RetryAfter
-		}
-	}
-}
-
-// NeedsPeek reports a grant of the last unit where only a Peek can tell when the
-// next comes back. The caller then puts that wait in RetryAfter.
+// NeedsPeek reports a grant of the last available unit, where only a Peek can tell when the
+// next one comes. The caller then puts that wait in RetryAfter.
 func (v *Verdict) NeedsPeek() bool {
-	return v.Allowed && v.Remaining == 0 && (v.Algorithm == slidingWindow || v.Algorithm == slidingLog)
+	return v.Allowed() && v.Available == 0 && (v.Algorithm == slidingWindow || v.Algorithm == slidingLog || v.heldToPace())
 }
 
-// atOnce returns the units that would pass now. A leaky bucket's Remaining is room
-// in its queue, which the middleware never joins, and a paced limit's is for the rest of its period.
-func (v *Verdict) atOnce() int64 {
-	if v.Algorithm == leakyBucket || v.Algorithm == paced && !v.Allowed {
-		return 0
+// heldToPace reports a paced limit with units that it does not release yet.
+func (v *Verdict) heldToPace() bool { return v.Algorithm == paced && v.Available < v.Remaining }
+
+// LongestWait stands in for the Peek of NeedsPeek, after a grant of this cost.
+func (v *Verdict) LongestWait(cost int64) time.Duration {
+	if v.heldToPace() {
+		return min(v.worth(cost), v.ResetAfter)
 	}
-	return v.Remaining
+	return v.ResetAfter
+}
+
+// RetrySeconds returns the value of Retry-After, and false if none is to be sent.
+func (v *Verdict) RetrySeconds() (int64, bool) {
+	return max(seconds(v.RetryAfter), 1), !v.Allowed() && v.RetryAfter != Never
+}
+
+// Reset returns the time in a rate-limit reset field, which may be Never. A client with no
+// units is told when it can call again, and any other when all its units are back.
+func (v *Verdict) Reset() time.Duration {
+	if !v.Allowed() || v.Available == 0 {
+		return v.wait()
+	}
+	return v.ResetAfter
 }
 
 // wait returns how long a client with no units left must wait.
 func (v *Verdict) wait() time.Duration {
 	switch {
-	case !v.Allowed:
+	case !v.Allowed():
 		return max(v.RetryAfter, time.Second)
 	case v.NeedsPeek():
 		return v.RetryAfter
-	case v.Algorithm == tokenBucket && !v.StoreFailed:
+	case v.Algorithm == TokenBucket && !v.ByFallback:
 		return v.ResetAfter - v.Window + v.worth(1)
 	}
 	return v.ResetAfter
@@ -94,13 +101,13 @@ const absent = -1
 // advise returns values for a client that waits window/(available+1) seconds before
 // its next request. That wait never ends before the next unit is there, and wastes
 // at most a tenth of the rate where whole seconds allow it. available is more than
-// atOnce only if the limit is too quick for whole seconds.
+// Available only if the limit is too quick for whole seconds.
 func (v *Verdict) advise() advice {
-	left := v.atOnce()
+	left := v.Available
 	a := advice{quota: v.Quota, quotaWindow: absent, available: left, window: absent}
 	switch wait := v.wait(); {
-	case wait == weir.Never, v.Allowed && v.Window == 0:
-	case v.Allowed && left > 0:
+	case wait == Never, v.Allowed() && v.Window == 0:
+	case v.Allowed() && left > 0:
 		a.window = max(seconds(v.ResetAfter), 1)
 	default:
 		a.window = max(seconds(wait), 1)
@@ -120,17 +127,22 @@ func (v *Verdict) advise() advice {
 		}
 	}
 	// A local fallback enforces a share of the rate, which the verdict does not give.
-	if !v.Allowed || v.StoreFailed || a.window == absent {
+	if !v.Allowed() || v.ByFallback || a.window == absent {
 		return a
 	}
 	switch v.Algorithm {
-	case tokenBucket, leakyBucket:
-		if v.Algorithm == leakyBucket || v.Quota == 1 {
+	case TokenBucket, LeakyBucket:
+		if v.Algorithm == LeakyBucket || v.Quota == 1 {
 			if units > 1 {
 				a.available, a.window = units-1, span
 			}
 		} else if units > 0 && left > 0 {
 			a.available, a.window = max(left, units-(v.Quota-left)), span
+		}
+	case paced:
+		if v.heldToPace() && left > 0 {
+			// More units come all the time: the available ones need not last to the end of the period.
+			a.window = min(a.window, seconds(v.worth(left+1)))
 		}
 	case fixedWindow:
 		// Rounding the window up would leave units unspent at its end.
@@ -161,9 +173,9 @@ const shortWindow = 10 * time.Second
 // tooQuick reports whether units can go to waste while a client waits out a second.
 func (v *Verdict) tooQuick() bool {
 	switch v.Algorithm {
-	case leakyBucket:
+	case LeakyBucket:
 		return v.worth(1) < shortWindow
-	case tokenBucket:
+	case TokenBucket:
 		return v.worth(1) < shortWindow && v.worth(v.Quota-1) < time.Second*9/10
 	}
 	return v.Window < time.Second
@@ -183,7 +195,7 @@ func (v *Verdict) rate() (units, span int64) {
 
 // worth returns the time in which the limit grants n units.
 func (v *Verdict) worth(n int64) time.Duration {
-	return time.Duration(min(ratio.Ceil(uint64(n), uint64(v.Window), uint64(v.Quota)), uint64(weir.Never)))
+	return time.Duration(min(ratio.Ceil(uint64(n), uint64(v.Window), uint64(v.Quota)), uint64(Never)))
 }
 
 // fit returns the whole units in span seconds, at n in every d. It allows for d
@@ -192,5 +204,7 @@ func fit(span, n int64, d time.Duration) int64 {
 	return int64(min(ratio.Ceil(uint64(span)*uint64(time.Second), uint64(n), uint64(max(d-1, 1))), MaxInteger+1)) - 1
 }
 
-// seconds rounds up, or clients would come back early.
-func seconds(d time.Duration) int64 { return int64(d/time.Second + min(d%time.Second, 1)) }
+// RoundUp counts d in units. Rounding down would have clients come back early.
+func RoundUp(d, unit time.Duration) int64 { return int64(d/unit + min(d%unit, 1)) }
+
+func seconds(d time.Duration) int64 { return RoundUp(d, time.Second) }

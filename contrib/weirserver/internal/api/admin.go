@@ -126,7 +126,7 @@ func (a *API) usage(w http.ResponseWriter, r *http.Request) {
 		all, err = a.engine.Inspect(r.Context(), req)
 	}
 	if err != nil {
-		a.failFor(w, r, err)
+		a.failFor(w, r, r.PathValue("id"), err)
 		return
 	}
 	reply := usageReply{make([]usageEntry, len(all))}
@@ -198,17 +198,16 @@ func (a *API) credit(w http.ResponseWriter, r *http.Request) {
 
 func (a *API) acknowledge(w http.ResponseWriter, r *http.Request, err error) {
 	if err != nil {
-		a.failFor(w, r, err)
+		a.failFor(w, r, r.PathValue("id"), err)
 		return
 	}
 	w.WriteHeader(http.StatusNoContent)
 }
 
-// failFor is fail, with a 404 for a tenant that has no plan. The engine's error for that matches
-// nothing, but only such a tenant is denied by neither a limit nor a store.
-func (a *API) failFor(w http.ResponseWriter, r *http.Request, err error) {
-	res, invalid := a.engine.Peek(r.Context(), engine.Request{Tenant: r.PathValue("id")})
-	if invalid == nil && !res.Allowed && res.Name == "" && res.StoreErr == nil {
+// failFor is fail, with a 404 for a tenant that has no plan.
+func (a *API) failFor(w http.ResponseWriter, r *http.Request, tenant string, err error) {
+	res, invalid := a.engine.Peek(r.Context(), engine.Request{Tenant: tenant})
+	if invalid == nil && res.Reason() == engine.UnknownTenant {
 		refuse(w, http.StatusNotFound, err.Error())
 		return
 	}

@@ -118,7 +118,7 @@ func TestTakePeekCharge(t *testing.T) {
 	bubble(t, Config{}, func(t *testing.T, s server) {
 		s.post(200, "peek", `{"tenant":"a"}`)
 		assert.Equal(t, object{
-			"allowed": true, "name": "rate", "algorithm": "sliding-log", "quota": 2.0, "remaining": 1.0,
+			"allowed": true, "reason": "granted", "name": "rate", "algorithm": "sliding-log", "quota": 2.0, "remaining": 1.0, "available": 1.0,
 			"window_seconds": 60.0, "retry_after_seconds": 0.0, "reset_after_seconds": 60.0,
 		}, s.post(200, "take", `{"tenant":"a"}`))
 		s.post(200, "take", `{"tenant":"\u0061","cost":null}`)

@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/weir/weir/engine"
+	"github.com/weir/weir/internal/admit"
 	"github.com/weir/weir/internal/clientip"
-	"github.com/weir/weir/internal/verdict"
 	"github.com/weir/weir/weirhttp"
 )
 
@@ -26,21 +26,20 @@ func (a *API) auth(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	finish(r.Context(), a.engine, &res)
-	v := a.verdictOn(r.Context(), &req, &res)
+	v := admit.VerdictAfterCharge(r.Context(), a.engine, &req, &res)
 	describe(w.Header(), &v)
-	switch {
-	case v.Allowed:
-	case v.Outage():
-		sendProblem(w, verdict.Unavailable())
-	default:
-		p := verdict.Exceeded(v.Name)
+	if v.Allowed() {
+		return
+	}
+	p := v.Problem()
+	if !v.ServersFault() {
 		p.Status = a.denyStatus
 		// The query may be the client's, so it can only choose another refusal.
 		if r.URL.RawQuery != "" && r.URL.Query().Get("deny") == "403" {
 			p.Status = http.StatusForbidden
 		}
-		sendProblem(w, p)
 	}
+	sendProblem(w, p)
 }
 
 // identity reads who is asking for what. Header names are canonical, or empty for none.

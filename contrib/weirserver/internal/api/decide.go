@@ -8,7 +8,9 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/weir/weir"
 	"github.com/weir/weir/engine"
+	"github.com/weir/weir/internal/admit"
 	"github.com/weir/weir/internal/verdict"
 )
 
@@ -76,7 +78,7 @@ func (a *API) take(w http.ResponseWriter, r *http.Request) {
 			return
 		}
 		finish(r.Context(), a.engine, &res)
-		v := a.verdictOn(r.Context(), &req, &res)
+		v := admit.VerdictAfterCharge(r.Context(), a.engine, &req, &res)
 		sendDecision(w, &res, &v, "", "")
 	}
 }
@@ -101,25 +103,15 @@ func (a *API) takeAndHold(w http.ResponseWriter, r *http.Request, req engine.Req
 		fail(w, err)
 		return
 	}
-	v := a.verdictOn(r.Context(), &req, &res)
+	v := admit.VerdictAfterCharge(r.Context(), a.engine, &req, &res)
 	sendDecision(w, &res, &v, id, "")
 }
 
 // refuseHold answers with a denial. A caller may fail open on a 5xx, and could then pass its
 // limits by holding too much.
 func refuseHold(w http.ResponseWriter, cause error) {
-	res := engine.Result{RetryAfter: time.Second}
-	v := verdict.Of(&res)
-	sendDecision(w, &res, &v, "", cause.Error())
-}
-
-// verdictOn is for what a Take or a Charge has done.
-func (a *API) verdictOn(ctx context.Context, req *engine.Request, res *engine.Result) verdict.Verdict {
-	v := verdict.Of(res)
-	if v.NeedsPeek() {
-		v.Peek(ctx, a.engine, *req)
-	}
-	return v
+	v := verdict.Verdict{Reason: engine.Limited, RetryAfter: time.Second}
+	sendDecision(w, &engine.Result{RetryAfter: v.RetryAfter}, &v, "", cause.Error())
 }
 
 func (a *API) peek(w http.ResponseWriter, r *http.Request) {
@@ -127,15 +119,13 @@ func (a *API) peek(w http.ResponseWriter, r *http.Request) {
 	if !readBody(w, r, &body) {
 		return
 	}
-	res, err := a.engine.Peek(r.Context(), body.request())
+	req := body.request()
+	res, err := a.engine.Peek(r.Context(), req)
 	if err != nil {
 		fail(w, err)
 		return
 	}
-	v := verdict.Of(&res)
-	if v.NeedsPeek() {
-		v.RetryAfter = v.ResetAfter // another Peek would only say the same
-	}
+	v := admit.Verdict(&req, &res)
 	sendDecision(w, &res, &v, "", "")
 }
 
@@ -147,10 +137,10 @@ func (a *API) charge(w http.ResponseWriter, r *http.Request) {
 	req := body.request()
 	res, err := a.engine.Charge(r.Context(), req)
 	if err != nil {
-		fail(w, err)
+		a.failFor(w, r, req.Tenant, err)
 		return
 	}
-	v := a.verdictOn(r.Context(), &req, &res)
+	v := admit.VerdictAfterCharge(r.Context(), a.engine, &req, &res)
 	sendDecision(w, &res, &v, "", "")
 }
 
@@ -182,6 +172,9 @@ func (a *API) settle(w http.ResponseWriter, r *http.Request) {
 		}
 		for name, n := range body.Costs {
 			err = errors.Join(err, a.engine.SettleCost(r.Context(), res, name, n))
+		}
+		if errors.Is(err, weir.ErrInvalid) {
+			return err // such as a misspelt name: the grant stays held for a second try
 		}
 		return errors.Join(err, a.engine.Finish(r.Context(), res))
 	})

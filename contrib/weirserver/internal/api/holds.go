@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/weir/weir"
 	"github.com/weir/weir/engine"
 )
 
@@ -48,8 +49,11 @@ type place struct {
 
 type held struct {
 	place
+	lapse *time.Timer
+
+	mu     sync.Mutex
 	result engine.Result
-	lapse  *time.Timer
+	ended  bool
 }
 
 func newHolds(e *engine.Engine, most, perTenant int) *holds {
@@ -102,31 +106,48 @@ func (h *holds) keep(p place, res *engine.Result, d time.Duration) string {
 		return ""
 	}
 	h.ending.Add(1)
-	h.grants[id] = &held{p, *res, time.AfterFunc(d, func() { h.lapse(id) })}
+	h.grants[id] = &held{place: p, result: *res, lapse: time.AfterFunc(d, func() { h.lapse(id) })}
 	return id
 }
 
-// end hands a grant to f. Of callers that race for it, the one that deletes it has it.
+// end hands a grant to f, which must finish it. If f finds its own input invalid and returns
+// weir.ErrInvalid, the grant stays held. Callers that race for a grant take turns until it has ended.
 func (h *holds) end(id string, f func(*engine.Result) error) (found bool, err error) {
 	h.mu.Lock()
 	g := h.grants[id]
-	if g != nil {
-		delete(h.grants, id)
-		h.vacate(g.place)
-	}
 	h.mu.Unlock()
 	if g == nil {
 		return false, nil
 	}
-	defer h.ending.Done()
-	g.lapse.Stop()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.ended {
+		return false, nil
+	}
+	defer func() {
+		if !errors.Is(err, weir.ErrInvalid) {
+			h.forget(id, g)
+		}
+	}()
 	return true, f(&g.result)
+}
+
+func (h *holds) forget(id string, g *held) {
+	g.ended = true
+	g.lapse.Stop()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	delete(h.grants, id)
+	h.vacate(g.place)
+	h.ending.Done()
 }
 
 // lapse frees a grant's slots. Its charge stands, or never settling would be a way round a limit.
 func (h *holds) lapse(id string) {
-	_, err := h.end(id, func(res *engine.Result) error { return h.engine.Finish(context.Background(), res) })
-	warn(err)
+	_, _ = h.end(id, func(res *engine.Result) error {
+		finish(context.Background(), h.engine, res)
+		return nil
+	})
 }
 
 func (h *holds) close() {

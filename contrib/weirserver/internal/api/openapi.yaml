@@ -33,7 +33,7 @@ paths:
       summary: Record what has been spent already, even into debt
       description: |
         A 429 that names a limit has been charged too, so do not retry it. A failed store, or a
-        limit with no room for a new key, is a 503.
+        limit with no room for a new key, is a 503. A tenant with no plan is a 404.
       requestBody: *request
       responses:
         "200": {$ref: "#/components/responses/Decision"}
@@ -43,7 +43,8 @@ paths:
     post:
       summary: End a held grant, correcting its costs and freeing its slots
       description: |
-        A 404 means that the grant has ended, or is another server's. A 400 leaves it held.
+        A 404 means that the grant has ended, or is another server's. A 400 leaves it held,
+        though if it is for a misspelt name in costs, the other costs have been settled.
         After a 503, from a failed store, it has ended.
       requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Settle"}}}}
       responses: &done
@@ -75,7 +76,7 @@ paths:
             RateLimit-Policy: {description: That limit's quota and window., schema: {type: string}}
             Retry-After: {description: Seconds. It is sent with a denial that waiting can mend., schema: {type: integer}}
         "429": &denied
-          description: Denied. It is a 503 if the store has failed closed.
+          description: Denied. It is a 503 if there is no room for a new key, or the store has failed closed.
           headers: *fields
           content: &problemContent {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
         "403": *denied
@@ -147,7 +148,7 @@ components:
     token: {type: http, scheme: bearer}
   responses:
     Decision:
-      description: 200 is a grant, 429 a denial, and 503 the denial of a store that has failed closed.
+      description: 200 is a grant, 429 a denial, and 503 a denial for the reason full or unavailable.
       headers: *fields
       content: {application/json: {schema: {$ref: "#/components/schemas/Decision"}}}
     Problem:
@@ -197,13 +198,15 @@ components:
         grant: {type: string}
     Decision:
       type: object
-      required: [allowed, quota, remaining, window_seconds, retry_after_seconds, reset_after_seconds]
+      required: [allowed, reason, quota, remaining, available, window_seconds, retry_after_seconds, reset_after_seconds]
       properties:
         allowed: {type: boolean}
+        reason: {type: string, enum: [granted, limited, locked-out, too-costly, full, unknown-tenant, unavailable]}
         name: {type: string, description: "The limit that binds. Absent if none does, as for a tenant with no plan."}
         algorithm: {type: string}
         quota: {type: integer}
         remaining: {type: integer}
+        available: {type: integer, description: The part of remaining that would pass now.}
         window_seconds: {type: [number, "null"], description: The time that quota is for. 0 for in-flight.}
         retry_after_seconds: {type: [number, "null"], description: Null if waiting will not help.}
         reset_after_seconds: &never {type: [number, "null"], description: Null for never.}

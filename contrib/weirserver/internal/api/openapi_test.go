@@ -65,6 +65,8 @@ func (d description) assertSchema(t *testing.T, schema object, typ reflect.Type,
 // decision is what sendDecision writes.
 type decision struct {
 	Allowed    bool    `json:"allowed"`
+	Reason     string  `json:"reason"`
+	Available  int64   `json:"available"`
 	Name       string  `json:"name"`
 	Algorithm  string  `json:"algorithm"`
 	Quota      int64   `json:"quota"`

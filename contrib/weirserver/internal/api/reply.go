@@ -66,10 +66,12 @@ func sendDecision(w http.ResponseWriter, res *engine.Result, v *verdict.Verdict,
 	buf := buffers.Get().(*[maxBody + 1]byte)
 	defer buffers.Put(buf)
 	b := strconv.AppendBool(append(buf[:0], `{"allowed":`...), res.Allowed)
+	b = appendText(b, `,"reason":`, v.Reason.String())
 	b = appendText(b, `,"name":`, res.Name)
 	b = appendText(b, `,"algorithm":`, v.Algorithm)
 	b = strconv.AppendInt(append(b, `,"quota":`...), res.Quota, 10)
 	b = strconv.AppendInt(append(b, `,"remaining":`...), res.Remaining, 10)
+	b = strconv.AppendInt(append(b, `,"available":`...), v.Available, 10)
 	b = seconds(res.Window).append(append(b, `,"window_seconds":`...))
 	b = seconds(res.RetryAfter).append(append(b, `,"retry_after_seconds":`...))
 	b = seconds(res.ResetAfter).append(append(b, `,"reset_after_seconds":`...))
@@ -83,13 +85,7 @@ func sendDecision(w http.ResponseWriter, res *engine.Result, v *verdict.Verdict,
 	h := w.Header()
 	describe(h, v)
 	h["Content-Type"] = jsonType
-	switch {
-	case v.Allowed:
-	case v.Outage():
-		w.WriteHeader(http.StatusServiceUnavailable)
-	default:
-		w.WriteHeader(http.StatusTooManyRequests)
-	}
+	w.WriteHeader(v.Status())
 	_, _ = w.Write(append(b, "}\n"...)) // it fails only if the client has gone
 }
 

@@ -10,6 +10,8 @@ import (
 	rlsv3 "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/weir/weir/internal/verdict"
 )
 
 type (
@@ -65,13 +67,7 @@ func hits(req *request, i int) uint64 {
 }
 
 // seconds rounds up, so that a client never comes back early.
-func seconds(d time.Duration) int64 {
-	s := int64(d / time.Second)
-	if d%time.Second > 0 {
-		s++
-	}
-	return s
-}
+func seconds(d time.Duration) int64 { return verdict.RoundUp(d, time.Second) }
 
 func header(name string, n int64) *corev3.HeaderValue {
 	return &corev3.HeaderValue{Key: name, Value: strconv.FormatInt(n, 10)}

@@ -13,8 +13,9 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/weir/weir"
 	"github.com/weir/weir/engine"
+	"github.com/weir/weir/internal/admit"
+	"github.com/weir/weir/internal/verdict"
 )
 
 // maxValue is the engine's bound on a tenant, a subject or a label.
@@ -54,7 +55,7 @@ func (p *policyServer) ShouldRateLimit(ctx context.Context, req *request) (*resp
 	a.OverallCode, a.Statuses = codeOK, a.statuses[:0]
 	var grants []engine.Result
 	for i := range req.Descriptors {
-		res, err := p.decide(ctx, req, i, a.OverallCode == codeOK)
+		res, v, err := p.decide(ctx, req, i, a.OverallCode == codeOK)
 		if err != nil {
 			p.cancel(ctx, grants)
 			return nil, status.Errorf(codes.InvalidArgument, "descriptor %d: %v", i+1, err)
@@ -63,12 +64,14 @@ func (p *policyServer) ShouldRateLimit(ctx context.Context, req *request) (*resp
 		if i > 0 {
 			r = new(report)
 		}
-		r.fill(&res)
+		r.fill(&v)
 		a.Statuses = append(a.Statuses, &r.status)
 		switch {
 		case a.OverallCode == codeOver:
-		case !res.Allowed:
-			a.OverallCode, a.ResponseHeadersToAdd = codeOver, denialHeaders(&r.status, res.RetryAfter)
+		case !v.Allowed():
+			// Also if the server is at fault: by default, Envoy lets a request through on an error.
+			a.OverallCode = codeOver
+			a.ResponseHeadersToAdd = denialHeaders(&r.status, &v)
 			p.cancel(ctx, grants)
 			grants = nil
 		case i < len(req.Descriptors)-1:
@@ -79,10 +82,10 @@ func (p *policyServer) ShouldRateLimit(ctx context.Context, req *request) (*resp
 }
 
 // decide judges descriptor i, and charges it if take is set and it has a cost.
-func (p *policyServer) decide(ctx context.Context, req *request, i int, take bool) (engine.Result, error) {
+func (p *policyServer) decide(ctx context.Context, req *request, i int, take bool) (res engine.Result, v verdict.Verdict, err error) {
 	d := req.Descriptors[i]
 	if d.GetIsNegativeHits() {
-		return engine.Result{}, errNegative
+		return res, v, errNegative
 	}
 	r := engine.Request{Cost: int64(min(hits(req, i), math.MaxInt64))}
 	for _, e := range d.GetEntries() {
@@ -91,7 +94,7 @@ func (p *policyServer) decide(ctx context.Context, req *request, i int, take boo
 			r.Route, _, _ = strings.Cut(value, "?") // Envoy's :path has the query
 		case len(value) > maxValue:
 			// A client can send such a header, and by default Envoy lets a request through on an error.
-			return engine.Result{RetryAfter: weir.Never}, nil
+			return res, verdict.Verdict{Reason: engine.TooCostly, RetryAfter: verdict.Never}, nil
 		case key == "tenant":
 			r.Tenant = value
 		case key == "subject":
@@ -103,11 +106,12 @@ func (p *policyServer) decide(ctx context.Context, req *request, i int, take boo
 		}
 	}
 	if !take || r.Cost == 0 {
-		return p.engine.Peek(ctx, r)
+		res, err = p.engine.Peek(ctx, r)
+		return res, admit.Verdict(&r, &res), err
 	}
-	res, err := p.engine.Take(ctx, r)
+	res, err = p.engine.Take(ctx, r)
 	_ = p.engine.Finish(ctx, &res) // a store that fails here tries again by itself
-	return res, err
+	return res, admit.VerdictAfterCharge(ctx, p.engine, &r, &res), err
 }
 
 func (p *policyServer) cancel(ctx context.Context, grants []engine.Result) {
@@ -116,26 +120,35 @@ func (p *policyServer) cancel(ctx context.Context, grants []engine.Result) {
 	}
 }
 
-func (r *report) fill(res *engine.Result) {
-	r.status.Code, r.reset.Seconds = codeOK, seconds(res.ResetAfter)
-	if !res.Allowed {
-		if r.status.Code = codeOver; res.RetryAfter != weir.Never {
-			r.reset.Seconds = seconds(res.RetryAfter)
-		}
+func (r *report) fill(v *verdict.Verdict) {
+	r.status.Code = codeOver
+	if v.Allowed() {
+		r.status.Code = codeOK
 	}
-	if res.Name != "" {
-		r.limit.Name, r.limit.RequestsPerUnit, r.limit.Unit = res.Name, clamp(res.Quota), unitOf(res.Window)
-		r.status.CurrentLimit, r.status.LimitRemaining, r.status.DurationUntilReset = &r.limit, clamp(res.Remaining), &r.reset
+	if !v.HasQuota() {
+		return
 	}
+	r.limit.Name = v.Name
+	r.limit.RequestsPerUnit = clamp(v.Quota)
+	r.limit.Unit = unitOf(v.Window)
+	r.status.CurrentLimit = &r.limit
+	r.status.LimitRemaining = clamp(v.Available)
+
+	reset := v.Reset()
+	if reset == verdict.Never {
+		reset = v.ResetAfter
+	}
+	r.reset.Seconds = seconds(reset)
+	r.status.DurationUntilReset = &r.reset
 }
 
 // denialHeaders are not sent with a grant, whose status Envoy can turn into headers itself.
-func denialHeaders(st *descriptorStatus, wait time.Duration) (h []*corev3.HeaderValue) {
+func denialHeaders(st *descriptorStatus, v *verdict.Verdict) (h []*corev3.HeaderValue) {
 	if st.CurrentLimit != nil {
 		h = new(Options).headers(st)
 	}
-	if wait != weir.Never {
-		h = append(h, header("Retry-After", max(seconds(wait), 1)))
+	if wait, ok := v.RetrySeconds(); ok {
+		h = append(h, header("Retry-After", wait))
 	}
 	return h
 }

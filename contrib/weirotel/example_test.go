@@ -33,6 +33,7 @@ func ExampleRegister() {
 	// Unordered output:
 	// weir.requests
 	// weir.denials
+	// weir.denials_by_reason
 	// weir.unknown_tenant_denials
 	// weir.store_errors
 	// weir.local_decisions

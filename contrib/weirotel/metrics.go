@@ -1,7 +1,7 @@
 // Package weirotel exports an engine's Stats as OpenTelemetry metrics.
 //
-// Its attributes are the names in the policy. None is chosen by a client, so traffic
-// cannot add series.
+// Its attributes are the names in the policy, and the reasons for a denial. None is chosen by a
+// client, so traffic cannot add series.
 package weirotel
 
 import (
@@ -31,6 +31,7 @@ func Register(e *engine.Engine, provider metric.MeterProvider, attrs ...attribut
 	var (
 		requests      = counter("requests", "Requests decided, by plan and verdict.")
 		denials       = counter("denials", "Requests denied, by the limit with the longest wait.")
+		byReason      = counter("denials_by_reason", "Requests denied, by reason.")
 		shadowDenials = counter("shadow_denials", "Requests that a shadow limit would have denied.")
 		unknown       = counter("unknown_tenant_denials", "Requests denied because their tenant has no plan.")
 		storeErrors   = counter("store_errors", "Requests decided by the fallback because the store failed.")
@@ -49,6 +50,9 @@ func Register(e *engine.Engine, provider metric.MeterProvider, attrs ...attribut
 		count(unknown, stats.UnknownTenant)
 		count(storeErrors, stats.StoreErrors)
 		count(local, stats.Local)
+		for reason, n := range stats.Denials {
+			count(byReason, n, attribute.String("reason", reason.String()))
+		}
 		for _, p := range stats.Plans {
 			plan := attribute.String("plan", p.Name)
 			count(requests, p.Allowed, plan, attribute.String("verdict", "allowed"))

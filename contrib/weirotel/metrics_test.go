@@ -64,6 +64,13 @@ func TestMetrics(t *testing.T) {
 		"weir.unknown_tenant_denials{}":              1,
 		"weir.store_errors{}":                        0,
 		"weir.local_decisions{}":                     0,
+
+		"weir.denials_by_reason{reason=full}":           0,
+		"weir.denials_by_reason{reason=limited}":        2,
+		"weir.denials_by_reason{reason=locked-out}":     0,
+		"weir.denials_by_reason{reason=too-costly}":     0,
+		"weir.denials_by_reason{reason=unavailable}":    0,
+		"weir.denials_by_reason{reason=unknown-tenant}": 1,
 	}
 	assert.Equal(t, want, collect(t, reader))
 	require.NoError(t, e.Reload(policy))

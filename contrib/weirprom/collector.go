@@ -1,7 +1,7 @@
 // Package weirprom exports an engine's Stats to Prometheus.
 //
-// Its labels are the names in the policy. None is chosen by a client, so traffic
-// cannot add series.
+// Its labels are the names in the policy, and the reasons for a denial. None is chosen by a
+// client, so traffic cannot add series.
 package weirprom
 
 import (
@@ -11,8 +11,9 @@ import (
 )
 
 type collector struct {
-	engine                                                          *engine.Engine
-	requests, denials, shadowDenials, unknown, storeFailures, local *prometheus.Desc
+	engine *engine.Engine
+
+	requests, denials, byReason, shadowDenials, unknown, storeFailures, local *prometheus.Desc
 }
 
 // NewCollector returns a Collector that reads e's Stats at each scrape. To register
@@ -25,6 +26,7 @@ func NewCollector(e *engine.Engine) prometheus.Collector {
 		engine:        e,
 		requests:      desc("requests", "Requests decided, by plan and verdict.", "plan", "verdict"),
 		denials:       desc("denials", "Requests denied, by the limit with the longest wait.", "plan", "limit"),
+		byReason:      desc("denials_by_reason", "Requests denied, by reason.", "reason"),
 		shadowDenials: desc("shadow_denials", "Requests that a shadow limit would have denied.", "plan", "limit"),
 		unknown:       desc("unknown_tenant_denials", "Requests denied because their tenant has no plan."),
 		storeFailures: desc("store_errors", "Requests decided by the fallback because the store failed."),
@@ -33,7 +35,7 @@ func NewCollector(e *engine.Engine) prometheus.Collector {
 }
 
 func (c *collector) Describe(out chan<- *prometheus.Desc) {
-	for _, d := range []*prometheus.Desc{c.requests, c.denials, c.shadowDenials, c.unknown, c.storeFailures, c.local} {
+	for _, d := range []*prometheus.Desc{c.requests, c.denials, c.byReason, c.shadowDenials, c.unknown, c.storeFailures, c.local} {
 		out <- d
 	}
 }
@@ -47,6 +49,9 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 	count(c.unknown, stats.UnknownTenant)
 	count(c.storeFailures, stats.StoreErrors)
 	count(c.local, stats.Local)
+	for reason, n := range stats.Denials {
+		count(c.byReason, n, reason.String())
+	}
 	for _, plan := range stats.Plans {
 		count(c.requests, plan.Allowed, plan.Name, "allowed")
 		count(c.requests, plan.Denied, plan.Name, "denied")

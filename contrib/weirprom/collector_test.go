@@ -32,6 +32,7 @@ func ExampleNewCollector() {
 		fmt.Println(family.GetName())
 	}
 	// Output:
+	// weir_denials_by_reason_total
 	// weir_denials_total
 	// weir_local_decisions_total
 	// weir_requests_total
@@ -56,6 +57,14 @@ func TestMetrics(t *testing.T) {
 
 	collector := weirprom.NewCollector(e)
 	require.NoError(t, testutil.CollectAndCompare(collector, strings.NewReader(`
+# HELP weir_denials_by_reason_total Requests denied, by reason.
+# TYPE weir_denials_by_reason_total counter
+weir_denials_by_reason_total{reason="full"} 0
+weir_denials_by_reason_total{reason="limited"} 2
+weir_denials_by_reason_total{reason="locked-out"} 0
+weir_denials_by_reason_total{reason="too-costly"} 0
+weir_denials_by_reason_total{reason="unavailable"} 0
+weir_denials_by_reason_total{reason="unknown-tenant"} 1
 # HELP weir_denials_total Requests denied, by the limit with the longest wait.
 # TYPE weir_denials_total counter
 weir_denials_total{limit="a\"\nb",plan="free"} 2
@@ -86,7 +95,7 @@ weir_unknown_tenant_denials_total 1
 	}
 	series, err := testutil.GatherAndCount(registry)
 	require.NoError(t, err)
-	require.Equal(t, 14, series)
+	require.Equal(t, 26, series)
 }
 
 func TestStoreCounters(t *testing.T) {

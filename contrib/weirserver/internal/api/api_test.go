@@ -156,13 +156,18 @@ func TestBadRequests(t *testing.T) {
 	for body, cause := range map[string]string{
 		``:                             "empty",
 		`null`:                         "must be a JSON object",
-		`{"tenant":`:                   "unexpected end",
+		`{"tenant":`:                   "unexpected EOF",
 		`{} {}`:                        "after top-level value",
 		`{"tennant":"a"}`:              `"tennant" is not a known field`,
 		`{"Tenant":"a"}`:               `"Tenant" is not a known field`,
 		`{"tenant":"a","tenant":"b"}`:  `"tenant" is given twice`,
 		`{"labels":{"a":"1","a":"2"}}`: `"labels" "a" is given twice`,
-		"{\"tenant\":\"\xff\"}":        "not UTF-8",
+		"{\"tenant\":\"\xff\"}":        "invalid UTF-8",
+		`{"tenant":"a\ud800"}`:         "surrogate",
+		`{"tenant":"a\udbff"}`:         "surrogate",
+		`{"labels":{"\udc00":"a"}}`:    "surrogate",
+		`{"labels":{"a":null}}`:        `"labels" "a" must be a string`,
+		`[]`:                           "must be a JSON object",
 		`{"tenant":7}`:                 `"tenant" must be a string`,
 		`{"cost":"7"}`:                 `"cost" must be an integer`,
 		`{"cost":1.5}`:                 `"cost" must be an integer`,
@@ -457,6 +462,7 @@ func TestUsageResetCreditStats(t *testing.T) {
 		stats := s.want(200, "GET", "/v1/stats", "")
 		jobs := stats["plans"].([]any)[1].(object)
 		assert.Equal(t, []any{"jobs", 3.0, 1.0, 1.0}, []any{jobs["name"], jobs["allowed"], jobs["denied"], stats["unknown_tenant"]})
+		assert.Subset(t, stats["denials"], object{"unknown-tenant": 1.0, "full": 0.0})
 		assert.Contains(t, stats["most_denied"], object{"id": "acme", "escaped_id": "acme", "denied": 1.0})
 	})
 }

@@ -5,8 +5,8 @@ info:
   description: |
     Decisions and administration for a weir policy. A request body is one JSON object of at most
     16 KiB, in UTF-8. A field that is unknown, repeated, in another letter case or of the wrong
-    type is a 400, a larger body is a 413, and a slow one a 408. A null field is an absent one.
-    A missing token is a 401, and a foreign Origin or Host a 403.
+    type is a 400, as is half of a surrogate pair. A larger body is a 413, and a slow one a 408.
+    A null field is an absent one. A missing token is a 401, and a foreign Origin or Host a 403.
 servers:
   - url: http://127.0.0.1:8080
 security: [{}, {token: []}]
@@ -293,6 +293,7 @@ components:
                     shadow: {type: boolean}
                     denied: {type: integer}
                     shadow_denied: {type: integer}
+        denials: {type: object, description: "By reason, as a Decision names it.", additionalProperties: {type: integer}}
         unknown_tenant: {type: integer}
         store_errors: {type: integer}
         local: {type: integer, description: "Decided from advances, with no call to the store."}

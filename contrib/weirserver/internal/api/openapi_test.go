@@ -15,6 +15,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/weir/weir/engine"
+	"github.com/weir/weir/internal/reason"
 	"github.com/weir/weir/internal/verdict"
 )
 
@@ -51,15 +52,21 @@ func (d description) assertSchema(t *testing.T, schema object, typ reflect.Type,
 		assert.Equal(t, "object", schema["type"], where)
 		d.assertSchema(t, d.at(schema, "additionalProperties"), typ.Elem(), where)
 	case kind == reflect.Struct:
-		fields := fieldsOf(typ)
-		assert.ElementsMatch(t, fields.names, slices.Collect(maps.Keys(d.at(schema, "properties"))), where)
-		for i, name := range fields.names {
-			d.assertSchema(t, d.at(schema, "properties", name), typ.FieldByIndex(fields.indexes[i]).Type, where+"."+name)
+		assert.ElementsMatch(t, fieldNames(typ), slices.Collect(maps.Keys(d.at(schema, "properties"))), where)
+		for _, field := range jsonFields(typ) {
+			d.assertSchema(t, d.at(schema, "properties", field.Name), field.Type, where+"."+field.Name)
 		}
 	default:
 		names := map[reflect.Kind]string{reflect.String: "string", reflect.Bool: "boolean", reflect.Int: "integer", reflect.Int64: "integer"}
 		assert.Equal(t, names[kind], schema["type"], where)
 	}
+}
+
+func fieldNames(t reflect.Type) (names []string) {
+	for _, field := range jsonFields(t) {
+		names = append(names, field.Name)
+	}
+	return names
 }
 
 // decision is what sendDecision writes.
@@ -86,8 +93,17 @@ func TestDecisionHasEveryField(t *testing.T) {
 	sendDecision(w, &engine.Result{Name: odd, Shadow: "s", StoreErr: errors.New("e")}, &verdict.Verdict{Algorithm: "a"}, "g", "d")
 	var got object
 	require.NoError(t, json.Unmarshal(w.Body.Bytes(), &got))
-	assert.ElementsMatch(t, fieldsOf(reflect.TypeFor[decision]()).names, slices.Collect(maps.Keys(got)))
+	assert.ElementsMatch(t, fieldNames(reflect.TypeFor[decision]()), slices.Collect(maps.Keys(got)))
 	assert.Equal(t, odd, got["name"])
+}
+
+func TestEveryReasonIsDescribed(t *testing.T) {
+	var names []string
+	for r := range reason.Count {
+		names = append(names, reason.Reason(r).String())
+	}
+	d := readDescription(t)
+	assert.ElementsMatch(t, names, d.at(d.root, "components", "schemas", "Decision", "properties", "reason")["enum"])
 }
 
 func TestOpenAPI(t *testing.T) {
@@ -134,7 +150,7 @@ func TestOpenAPI(t *testing.T) {
 			if in := bodies[name].in; in != nil {
 				// The handler lists the fields that it really reads.
 				got := s.do(strings.ToUpper(method), strings.Replace(path, "{id}", "acme", 1), `{"?":0}`)
-				assert.Contains(t, got.json["detail"], "("+strings.Join(fieldsOf(reflect.TypeOf(in)).names, ", ")+")", name)
+				assert.Contains(t, got.json["detail"], "("+strings.Join(fieldNames(reflect.TypeOf(in)), ", ")+")", name)
 			}
 		}
 	}

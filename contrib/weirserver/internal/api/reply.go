@@ -85,7 +85,9 @@ func sendDecision(w http.ResponseWriter, res *engine.Result, v *verdict.Verdict,
 	h := w.Header()
 	describe(h, v)
 	h["Content-Type"] = jsonType
-	w.WriteHeader(v.Status())
+	if !v.Allowed() {
+		w.WriteHeader(v.Status())
+	}
 	_, _ = w.Write(append(b, "}\n"...)) // it fails only if the client has gone
 }
 

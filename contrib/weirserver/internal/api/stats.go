@@ -3,11 +3,12 @@ package api
 import "net/http"
 
 type statsReply struct {
-	Plans         []planStats   `json:"plans"`
-	UnknownTenant int64         `json:"unknown_tenant"`
-	StoreErrors   int64         `json:"store_errors"`
-	Local         int64         `json:"local"`
-	MostDenied    []tenantStats `json:"most_denied"`
+	Plans         []planStats      `json:"plans"`
+	Denials       map[string]int64 `json:"denials"`
+	UnknownTenant int64            `json:"unknown_tenant"`
+	StoreErrors   int64            `json:"store_errors"`
+	Local         int64            `json:"local"`
+	MostDenied    []tenantStats    `json:"most_denied"`
 }
 
 type planStats struct {
@@ -31,7 +32,13 @@ type tenantStats struct {
 
 func (a *API) stats(w http.ResponseWriter, _ *http.Request) {
 	s := a.engine.Stats()
-	reply := statsReply{[]planStats{}, s.UnknownTenant, s.StoreErrors, s.Local, []tenantStats{}}
+	reply := statsReply{
+		Plans: []planStats{}, Denials: map[string]int64{}, MostDenied: []tenantStats{},
+		UnknownTenant: s.UnknownTenant, StoreErrors: s.StoreErrors, Local: s.Local,
+	}
+	for reason, n := range s.Denials {
+		reply.Denials[reason.String()] = n
+	}
 	for _, p := range s.Plans {
 		limits := make([]limitStats, len(p.Limits))
 		for i, l := range p.Limits {

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -25,28 +24,21 @@ const (
 
 // LoadPolicy reads the file at path as ParsePolicy does, and names it in errors.
 func LoadPolicy(path string) (*Policy, error) {
-	var data bytes.Buffer
-	if err := readPolicyFile(path, &data); err != nil {
-		return nil, err
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("engine: policy: %w", err)
 	}
-	p, err := parsePolicy(data.Bytes())
+	defer func() { _ = file.Close() }()
+	// One byte more shows that the file is too large, even if it is a pipe.
+	data, err := io.ReadAll(io.LimitReader(file, maxPolicyBytes+1))
+	if err != nil {
+		return nil, fmt.Errorf("engine: policy: %w", err)
+	}
+	p, err := parsePolicy(data)
 	if err != nil {
 		return nil, fmt.Errorf("engine: policy %s: %w", path, err)
 	}
 	return p, nil
-}
-
-func readPolicyFile(path string, into *bytes.Buffer) error {
-	file, err := os.Open(path)
-	if err == nil {
-		defer func() { _ = file.Close() }()
-		// One byte more shows that the file is too large, even if it is a pipe.
-		_, err = into.ReadFrom(io.LimitReader(file, maxPolicyBytes+1))
-	}
-	if err != nil {
-		return fmt.Errorf("engine: policy: %w", err)
-	}
-	return nil
 }
 
 // ParsePolicy reads a policy of at most 16 MiB, in YAML or JSON, and checks it as

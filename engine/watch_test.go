@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -162,5 +163,38 @@ func TestWatchTreatsTenantsAsARestartDoes(t *testing.T) {
 			s.left(int64(10 + version))
 			assert.Equal(t, want[version], maps.Collect(s.Tenants()), version)
 		}
+	})
+}
+
+func TestWatchKeepsUpWithRenames(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("only Linux tells of renames")
+	}
+	path := filepath.Join(t.TempDir(), "policy.yaml")
+	writeText(t, path, quotaFile(1))
+	watching(t, path, func(t *testing.T, s *scene, _ func() []error) {
+		for n := 2; n < 8; n++ {
+			writeText(t, path+".new", quotaFile(n))
+			require.NoError(t, os.Rename(path+".new", path))
+			time.Sleep(500 * time.Millisecond)
+			s.left(int64(n))
+		}
+	})
+}
+
+func TestWatchTriesARefusedFileAgain(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "policy.yaml")
+	writeText(t, path, quotaFile(5)+"  old: []\n")
+	watching(t, path, func(t *testing.T, s *scene, reported func() []error) {
+		require.NoError(t, s.SetTenant("stays", engine.Tenant{Plan: "old"}))
+		writeText(t, path, quotaFile(6))
+		time.Sleep(4 * settled)
+		errs := reported()
+		require.Len(t, errs, 1)
+		require.ErrorIs(t, errs[0], engine.ErrNotApplied)
+		s.left(5)
+		require.NoError(t, s.DeleteTenant("stays"))
+		time.Sleep(settled)
+		s.left(6)
 	})
 }

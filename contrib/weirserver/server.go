@@ -21,7 +21,8 @@ const drainTimeout = 5 * time.Second
 type server struct {
 	*config
 	backend  *backend
-	tls      *tls.Config // or nil
+	cert     *certificate // or nil
+	tls      *tls.Config  // nil if cert is
 	health   *health.Server
 	stopping atomic.Bool
 }
@@ -48,9 +49,11 @@ func run(ctx context.Context, c *config) (err error) {
 	}()
 	s := &server{config: c, backend: b, health: health.NewServer()}
 	if c.tlsCert != "" {
-		if s.tls, err = newTLSConfig(c.tlsCert, c.tlsKey, b.reloadFailed); err != nil {
+		s.cert, err = loadCertificate(c.tlsCert, c.tlsKey)
+		if err != nil {
 			return err
 		}
+		s.tls = &tls.Config{GetCertificate: s.cert.get}
 	}
 	s.warn()
 	return s.serve(ctx, s.httpService("http", c.http, s.decisionRoutes()), s.grpcService(), s.httpService("admin", c.admin, s.adminRoutes()))
@@ -90,6 +93,9 @@ func (s *server) serve(ctx context.Context, services ...service) (err error) {
 	watching, stopWatching := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopWatching()
 	running.Go(func() { failed <- fmt.Errorf("watching for changes: %w", s.backend.watch(watching)) })
+	if s.cert != nil {
+		running.Go(func() { _ = s.cert.watch(watching, s.backend.reloadFailed) }) // it ends only with watching
+	}
 
 	select {
 	case <-ctx.Done():

@@ -312,6 +312,9 @@ func TestTLSAndANewCertificate(t *testing.T) {
 	reach(first)
 	c.awaitLog("reload failed.*does not match")
 	replaceFile(t, keyFile, key)
-	require.NoError(t, os.Chtimes(keyFile, time.Time{}, time.Unix(1e9, 0)))
+	require.Eventually(t, func() bool {
+		conn, err := tls.Dial("tcp", c.http, second)
+		return err == nil && conn.Close() == nil
+	}, time.Minute, 50*time.Millisecond)
 	reach(second)
 }

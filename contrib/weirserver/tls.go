@@ -1,53 +1,48 @@
 package main
 
 import (
+	"context"
 	"crypto/tls"
 	"fmt"
-	"os"
-	"sync"
+	"sync/atomic"
+
+	"github.com/weir/weir/internal/watch"
 )
 
-// newTLSConfig serves the certificate in the two files, and at each handshake looks whether they
-// have changed. A bad pair goes to onError once, and the old one stands.
-func newTLSConfig(certFile, keyFile string, onError func(error)) (*tls.Config, error) {
-	var (
-		mu   sync.Mutex
-		seen [2]fileVersion
-		cert *tls.Certificate
-	)
-	refresh := func() error {
-		now := [2]fileVersion{versionOf(certFile), versionOf(keyFile)}
-		if cert != nil && now == seen {
-			return nil
-		}
-		seen = now
-		next, err := tls.LoadX509KeyPair(certFile, keyFile)
-		if err != nil {
-			return fmt.Errorf("-tls-cert and -tls-key: %w", err)
-		}
-		cert = &next
-		return nil
-	}
-	if err := refresh(); err != nil {
-		return nil, err
-	}
-	return &tls.Config{GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
-		mu.Lock()
-		defer mu.Unlock()
-		if err := refresh(); err != nil {
-			onError(err)
-		}
-		return cert, nil
-	}}, nil
+const maxPEMBytes = 1 << 20
+
+// A certificate is the pair in two files, as it was when they were last valid.
+type certificate struct {
+	paths   []string // of the certificate and of its key
+	current atomic.Pointer[tls.Certificate]
 }
 
-// fileVersion is zero for a missing file.
-type fileVersion struct{ modified, size int64 }
-
-func versionOf(path string) fileVersion {
-	info, err := os.Stat(path)
+func loadCertificate(certFile, keyFile string) (*certificate, error) {
+	pair, err := tls.LoadX509KeyPair(certFile, keyFile)
 	if err != nil {
-		return fileVersion{}
+		return nil, fmt.Errorf("-tls-cert and -tls-key: %w", err)
 	}
-	return fileVersion{info.ModTime().UnixNano(), info.Size()}
+	c := &certificate{paths: []string{certFile, keyFile}}
+	c.current.Store(&pair)
+	return c, nil
+}
+
+func (c *certificate) get(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+	return c.current.Load(), nil
+}
+
+// watch follows the files until ctx ends. A bad pair goes to onError once, and the old one stands.
+func (c *certificate) watch(ctx context.Context, onError func(error)) error {
+	return watch.Files{
+		List:     func() ([]string, error) { return c.paths, nil },
+		MaxBytes: maxPEMBytes,
+		Parse: func(files []watch.File) (func() error, error) {
+			pair, err := tls.X509KeyPair(files[0].Data, files[1].Data)
+			return func() error {
+				c.current.Store(&pair)
+				return nil
+			}, err
+		},
+		OnError: func(err error) { onError(fmt.Errorf("-tls-cert and -tls-key: %w", err)) },
+	}.Watch(ctx)
 }

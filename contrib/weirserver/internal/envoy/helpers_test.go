@@ -20,6 +20,7 @@ import (
 
 	"github.com/weir/weir/contrib/weirredis"
 	"github.com/weir/weir/engine"
+	"github.com/weir/weir/internal/watch"
 )
 
 type clock struct{ now time.Time }
@@ -77,7 +78,7 @@ func perDay(n int) string { return fmt.Sprintf("rate_limit: {unit: day, requests
 func newService(t *testing.T, text string, env map[string]string, opts ...engine.Option) *Service {
 	t.Helper()
 	o := OptionsFromEnv(func(name string) string { return env[name] })
-	c, err := o.parse([]file{{"d.yaml", []byte(text)}})
+	c, err := o.parse([]watch.File{{Path: "d.yaml", Data: []byte(text)}})
 	require.NoError(t, err)
 	return New(newEngine(t, Policy(), opts...), c, o)
 }

@@ -14,6 +14,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/weir/weir/internal/watch"
 )
 
 var badFiles = map[string]string{
@@ -110,10 +112,10 @@ func TestWatchAConfigMap(t *testing.T) {
 		time.Sleep(3*time.Second + time.Millisecond)
 		for i := range 8 {
 			publish(domain("key: a, " + perDay(13+i)))
-			time.Sleep(watchEvery)
-			play(t, s, "a=1 +0 -> ok 10")
+			time.Sleep(500 * time.Millisecond)
+			play(t, s, fmt.Sprint("a=1 +0 -> ok ", 13+i))
 		}
-		play(t, s, "a=1 -> ok 9")
+		play(t, s, "a=1 -> ok 19")
 		time.Sleep(3 * time.Second)
 		play(t, s, "a=1 -> ok 18")
 		publish("domain: [")
@@ -122,7 +124,7 @@ func TestWatchAConfigMap(t *testing.T) {
 		require.NoError(t, os.Remove(filepath.Join(dir, "..data")))
 		time.Sleep(5 * time.Second)
 		play(t, s, "a=1 -> ok 16")
-		assert.EqualValues(t, 1, reloads.Load())
+		assert.EqualValues(t, 8, reloads.Load())
 		assert.EqualValues(t, 2, failures.Load())
 	})
 }
@@ -150,7 +152,7 @@ func FuzzParse(f *testing.F) {
 	f.Add(domain("key: a, value: 'x*', share_threshold: true, metadata: {1: [.nan]}, rate_limit: &r {unit: day}", "key: b, rate_limit: {<<: *r}"))
 	e := newEngine(f, Policy())
 	f.Fuzz(func(t *testing.T, text string) {
-		c, err := Options{}.parse([]file{{"f.yaml", []byte(text)}})
+		c, err := Options{}.parse([]watch.File{{Path: "f.yaml", Data: []byte(text)}})
 		if err != nil {
 			require.ErrorContains(t, err, "f.yaml: ")
 			return

@@ -10,6 +10,8 @@ import (
 
 	rlsv3 "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
 	"go.yaml.in/yaml/v3"
+
+	"github.com/weir/weir/internal/watch"
 )
 
 const (
@@ -59,11 +61,11 @@ type parser struct {
 	expanded int
 }
 
-func (o Options) parse(files []file) (*Config, error) {
+func (o Options) parse(files []watch.File) (*Config, error) {
 	p := parser{merge: o.MergeDomains, domains: map[string]*node{}, paths: map[string]string{}}
 	for _, f := range files {
 		if err := p.file(f); err != nil {
-			return nil, fmt.Errorf("%s: %w", f.path, err)
+			return nil, fmt.Errorf("%s: %w", f.Path, err)
 		}
 	}
 	return &Config{domains: p.domains, digest: digestOf(files)}, nil
@@ -105,8 +107,8 @@ func document(data []byte) (*yaml.Node, error) {
 	}
 }
 
-func (p *parser) file(f file) error {
-	root, err := document(f.data)
+func (p *parser) file(f watch.File) error {
+	root, err := document(f.Data)
 	if err != nil {
 		return err
 	}
@@ -121,7 +123,7 @@ func (p *parser) file(f file) error {
 	case spec.Domain == "":
 		return errorAt(root, "the file has no domain")
 	case !seen:
-		p.paths[spec.Domain], p.domains[spec.Domain] = f.path, new(node)
+		p.paths[spec.Domain], p.domains[spec.Domain] = f.Path, new(node)
 	case !p.merge:
 		return errorAt(root, "the domain %q is also in %s; MERGE_DOMAIN_CONFIG=true joins them", spec.Domain, path)
 	}

@@ -89,7 +89,7 @@ func TestRouteOwnMethodWins(t *testing.T) {
 }
 
 func TestRouteRefused(t *testing.T) {
-	for _, route := range []string{"", "/a*", "GET /a/b*", "/**"} {
+	for _, route := range []string{"", "/.*", "GET /a/.*"} {
 		for _, r := range (rules{{Routes: []string{route}}, {ExceptRoutes: []string{route}}}) {
 			r.Name, r.Limit = "routed", "1/s"
 			_, err := engine.New(onePlan(r))
@@ -119,7 +119,9 @@ func prefixValid(all rules) bool {
 				}
 			}
 		}
-		return request == "" || strings.HasSuffix(request, "*") || limits > 16 || weighted > 4
+		// A segment that starts with .* is now refused as a regular expression.
+		expression := strings.Contains("/"+request, "/.*")
+		return request == "" || expression || strings.HasSuffix(request, "*") || limits > 16 || weighted > 4
 	})
 }
 

@@ -91,7 +91,7 @@ func TestSchemaAcceptsWhatTheParserDoes(t *testing.T) {
 	assertVerdicts(t, true, true, whole, []string{`{"plans": {"p": null}}`},
 		fill(atTop, "version: 1", "version: '1'", "labels: []", "costs: [a, 2]", "global: []", "tenants: {}"),
 		fill(atLimit, "per: subject", "per: [subject, ip]", "per: 'subject,ip'", "when: {ip: a}", "when: {ip: [1, true, '']}",
-			"routes: ['GET /a/{id}/{$}', /b/*, '*']", "except_routes: []", "except_routes: [/a]", "weighted: true", "shadow: 'No'",
+			"routes: ['GET /a/{id}/{$}', /b/*, /c*, '*']", "except_routes: []", "except_routes: [/a]", "weighted: true", "shadow: 'No'",
 			"cost: input", "lockout: 1h30m", "alert_at: []", "alert_at: [1, '80', 100]"),
 		fill(atTenant, "", "plan: p", "zone: UTC", "billing_day: 31", "billing_day: '08'"))
 }
@@ -103,7 +103,7 @@ func TestSchemaRefusesWhatTheParserDoes(t *testing.T) {
 		fill(atTop, "other: 1", "version: 2", "default_plan: [p]", "default_plan: null", "labels: ip", "labels: [a, a]", "labels: [subject]",
 			"labels: ['a,b']", "costs: ['']", "costs: [a, a]", "global: {}", "global: [{name: a}]", "tenants: []", "tenants: {t: p}"),
 		fill(atLimit, "other: 1", "per: []", "per: {ip: 1}", "when: [ip]", "when: {ip: []}", "when: {ip: null}", "routes: []", "routes: /a",
-			"routes: ['']", "routes: [/a*]", "except_routes: /a", "except_routes: [/a*]", "weighted: 1", "shadow: maybe", "cost: ''",
+			"routes: ['']", "routes: [/.*]", "except_routes: /a", "except_routes: [/.*]", "weighted: 1", "shadow: maybe", "cost: ''",
 			"cost: [input]", "lockout: 60", "lockout: ''", "alert_at: 80", "alert_at: [0]", "alert_at: [101]", "alert_at: [0.8]", "alert_at: [80%]"),
 		fill(atTenant, "other: 1", "plan: [p]", "zone: 9", "billing_day: 0", "billing_day: 32", "billing_day: '32'", "overrides: [a]", "overrides: {a: 5}"))
 }

@@ -5,6 +5,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/weir/weir/internal/resets"
 	"github.com/weir/weir/internal/spec"
 	"github.com/weir/weir/internal/state"
 )
@@ -20,8 +21,9 @@ var (
 	ErrTooCostly = errors.New("weir: cost is more than the limit grants at once")
 	// ErrTableFull means that the key is new and the limiter holds all the keys it may.
 	ErrTableFull = errors.New("weir: no room for a new key")
-	// ErrInvalid means a negative cost, or a key over 4,096 bytes.
-	ErrInvalid = errors.New("weir: negative cost, or key over 4096 bytes")
+	// ErrInvalid means a bad argument, such as a negative cost or a key over 4,096 bytes.
+	// Only a Decision gives it bare. Other errors wrap it and name the cause: use errors.Is.
+	ErrInvalid = errors.New("weir: invalid argument")
 )
 
 // Decision is a limiter's answer.
@@ -44,6 +46,7 @@ type Decision struct {
 	charged int64
 	receipt state.Receipt
 	rule    *spec.Rule
+	stamp   resets.Stamp
 }
 
 // Err returns nil for a grant, and otherwise ErrLimited, ErrTooCostly,
@@ -74,6 +77,7 @@ func (s *shards) decide(key string, op state.Op) Decision {
 			Remaining: balance.Remaining, ResetAfter: time.Duration(balance.ResetAfter),
 		}
 	}
+	stamp := s.resets.Now()
 	out, receipt, r := s.do(k, op)
 	if out.Status == state.Full && s.allowWhenFull {
 		return Decision{Allowed: true}
@@ -87,7 +91,11 @@ func (s *shards) decide(key string, op state.Op) Decision {
 		status:     out.Status,
 	}
 	if d.Allowed && op.Mode == state.Take {
-		d.open, d.charged, d.receipt, d.rule = true, op.Cost, receipt, &r.Rule
+		d.open = true
+		d.charged = op.Cost
+		d.receipt = receipt
+		d.rule = &r.Rule
+		d.stamp = stamp
 	}
 	return d
 }

@@ -21,8 +21,8 @@ type Key interface {
 // use. It never grants more than the limit, and forgets a key only when that
 // changes no answer; the price is that a new key is denied when it is full.
 //
-// Calls on a key that it holds do not allocate and, except under SlidingLog,
-// never wait for a lock. The exception is a call that gives idle keys' memory back, which may
+// A decision on a key that it holds does not allocate and, except under SlidingLog,
+// never waits for a lock. The exception is a call that gives idle keys' memory back, which may
 // allocate a smaller array. It is not fair: a caller that loses a race retries behind newer
 // ones.
 type Limiter[K Key] struct {
@@ -41,6 +41,7 @@ func New[K Key](limit Limit, opts ...Option) (*Limiter[K], error) {
 		return nil, err
 	}
 	l := &Limiter[K]{text: reflect.TypeFor[K]().Kind() == reflect.String}
+	l.shards.hasReset = true
 	if err := l.shards.init(limit, cfg); err != nil {
 		return nil, err
 	}
@@ -75,7 +76,8 @@ func (l *Limiter[K]) Reserve(key K, n int64, maxWait time.Duration) Decision {
 }
 
 // Wait blocks until key can be charged n units, and charges them. Buckets serve
-// their waiters in order; under windows and the log, waiters race.
+// their waiters in order. Windows and the log do so for waiters of like cost,
+// but a newcomer that finds room passes them.
 //
 // It fails at once, charging nothing, if ctx is done, if waiting cannot help, if
 // a leaky bucket's queue or the limiter is full, or if the wait would outlast
@@ -88,7 +90,7 @@ func (l *Limiter[K]) Wait(ctx context.Context, key K, n int64) (Decision, error)
 
 // Charge records n units that were already spent, whether or not key had room.
 // It may leave a debt: a bucket's drains at its rate, a window's expires with its
-// sub-window, and a log just fills up. It fails with ErrInvalid or ErrTableFull.
+// sub-window, and a log just fills up. Its errors match ErrInvalid or ErrTableFull.
 func (l *Limiter[K]) Charge(key K, n int64) error { return l.shards.charge(view.Key(&key, l.text), n) }
 
 // Settle corrects the grant *d, made to key, to its actual cost; 0 undoes it. It
@@ -98,7 +100,8 @@ func (l *Limiter[K]) Charge(key K, n int64) error { return l.shards.charge(view.
 // Extra cost is charged now, as by Charge. A bucket's refund is at most what is
 // still undrained of the debt that the grant left. One applies in a window or log only while the charge still
 // counts. A leaky bucket's grant, or one that is not yet due, is refunded only
-// while it is the key's newest, so that no turn is given twice.
+// while it is the key's newest, so that no turn is given twice. A grant from
+// before a Reset of key is not refunded.
 func (l *Limiter[K]) Settle(key K, d *Decision, actual int64) error {
 	return l.shards.settle(view.Key(&key, l.text), d, actual)
 }
@@ -141,12 +144,15 @@ func (l *Limiter[K]) Limit() Limit { return *l.shards.limit.Load() }
 // slots.
 func (l *Limiter[K]) SetLimit(limit Limit) error { return l.shards.setLimit(limit) }
 
-// Reset forgets key's usage.
+// Reset forgets key's usage. A refund of an earlier grant then does nothing.
 func (l *Limiter[K]) Reset(key K) { l.shards.reset(view.Key(&key, l.text)) }
 
 // Sweep drops the idle keys and gives their memory back. Other calls do the same a
 // piece at a time, so Sweep is needed only if they have stopped.
-func (l *Limiter[K]) Sweep() { l.shards.table.Sweep() }
+func (l *Limiter[K]) Sweep() {
+	l.shards.table.Sweep()
+	l.shards.resets.Prune(l.shards.clock.Now())
+}
 
 // Len returns the number of keys held, idle ones included.
 func (l *Limiter[K]) Len() int { return l.shards.bound.Len() }

@@ -1,6 +1,7 @@
 package weir_test
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -187,4 +188,20 @@ func TestRacingSettlementsAddUp(t *testing.T) {
 		})
 		s.has(1000 - goroutines/2*5)
 	})
+}
+
+func TestAnInvalidArgumentNamesOnlyItsOwnCause(t *testing.T) {
+	l, _ := newKeyed[string](t, weir.FixedWindow(10, sec))
+	d := l.Take("k", 1)
+	long := strings.Repeat("k", 4097)
+	for cause, errs := range map[string][]error{
+		"the cost is negative":             {l.Charge("k", -1), l.Settle("k", &d, -1)},
+		"the key is over 4096 bytes":       {l.Charge(long, 1), l.Settle(long, &d, 0)},
+		"Settle needs a Decision, got nil": {l.Settle("k", nil, 0)},
+	} {
+		for _, err := range errs {
+			require.ErrorIs(t, err, weir.ErrInvalid)
+			assert.EqualError(t, err, "weir: invalid argument: "+cause)
+		}
+	}
 }

@@ -2,10 +2,14 @@ package weir
 
 import (
 	"fmt"
+	"hash/maphash"
 	"sync"
 	"sync/atomic"
 
+	"github.com/puzpuzpuz/xsync/v3"
+
 	"github.com/weir/weir/internal/clock"
+	"github.com/weir/weir/internal/resets"
 	"github.com/weir/weir/internal/spec"
 	"github.com/weir/weir/internal/state"
 	"github.com/weir/weir/internal/table"
@@ -20,19 +24,27 @@ type shards struct {
 	table         *table.Table
 	clock         *clock.Source
 	allowWhenFull bool
+	hasReset      bool         // a Single has not
+	seed          maphash.Seed // of fingerprints
 
 	limit    atomic.Pointer[Limit]
 	vacant   atomic.Pointer[[table.Shards]vacancies]   // nil until a waiter gives up
+	lines    atomic.Pointer[xsync.MapOf[lineID, line]] // nil until a window or log has a waiter
 	changing sync.Mutex                                // orders the changes of limit
 	highest  int64                                     // n so far; guarded by changing
 	inForce  [table.Shards]atomic.Pointer[table.Words] // by shard, for its next new array
 
 	_     [64]byte // new keys write what follows, and every call reads what precedes
 	bound table.Bound
+
+	_      [64]byte // every Take reads what follows
+	resets resets.Log
 }
 
 func (s *shards) init(limit Limit, cfg config) error {
-	s.clock, s.allowWhenFull = clock.New(cfg.clock), cfg.allowWhenFull
+	s.clock = clock.New(cfg.clock)
+	s.allowWhenFull = cfg.allowWhenFull
+	s.seed = maphash.MakeSeed()
 	r, err := s.newWords(limit)
 	if err != nil {
 		return err
@@ -159,34 +171,4 @@ func (s *shards) add(k table.Key, r *table.Words, now int64) bool {
 	}
 	r.Begin(sh.Add(k, slot, r.Next), head)
 	return true
-}
-
-func (s *shards) refund(k table.Key, r state.Refund) bool {
-	return s.table.Refund(k, r, func() table.Word {
-		slot := s.table.Find(k)
-		if !slot.Live() {
-			return table.Word{}
-		}
-		return slot.Word(&slot.Array.Words().Rule)
-	})
-}
-
-func (s *shards) reset(key string) {
-	if len(key) > maxKeyLen {
-		return
-	}
-	k := s.table.Key(key)
-	if vacant := s.vacant.Load(); vacant != nil {
-		// Or a waiter could take an old turn on top of the new allowance.
-		all := &vacant[k.Shard()]
-		all.mu.Lock()
-		defer all.mu.Unlock()
-		delete(all.keys, key)
-	}
-	defer s.table.Lock(k).Unlock(k)
-	if slot := s.table.Find(k); slot.Live() {
-		w := slot.Word(&slot.Array.Words().Rule)
-		w.Drop(slot.Account(&s.bound))
-		slot.Remove()
-	}
 }

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/weir/weir/internal/resets"
 	"github.com/weir/weir/internal/spec"
 	"github.com/weir/weir/internal/state"
 	"github.com/weir/weir/internal/table"
@@ -24,6 +25,7 @@ type vacancies struct {
 // vacant is one key's turns, in order and with gaps between them.
 type vacant struct {
 	rule  *spec.Rule
+	stamp resets.Stamp // the earliest of their grants'. A later Reset voids them all.
 	turns []state.Turn
 }
 
@@ -72,15 +74,19 @@ func (s *shards) vacate(key string, d *Decision) {
 	all := &s.vacant.Load()[k.Shard()]
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	v := all.keys[key]
-	if v.rule != d.rule {
-		v = vacant{rule: d.rule}
+	if s.wasReset(key, d.stamp) {
+		return
 	}
+	v := all.keys[key]
+	if v.rule != d.rule || s.wasReset(key, v.stamp) {
+		v = vacant{rule: d.rule, stamp: d.stamp}
+	}
+	v.stamp = min(v.stamp, d.stamp)
 	v.add(v.booking().Turn(d.receipt, d.charged))
 
 	last := v.turns[len(v.turns)-1]
 	receipt := state.Receipt{At: d.receipt.At, Mark: last.To}
-	if s.refund(k, state.Refund{Units: v.booking().Units(last), Receipt: receipt, Under: v.rule.Rule, Reason: state.Cancelled}) {
+	if s.refund(key, v.stamp, state.Refund{Units: v.booking().Units(last), Receipt: receipt, Under: v.rule.Rule, Reason: state.Cancelled}) {
 		v.turns = v.turns[:len(v.turns)-1]
 	}
 	all.put(key, v, s.clock.Now())
@@ -108,6 +114,11 @@ func (s *shards) rebook(key string, n int64, maxWait time.Duration, d *Decision)
 	if v.rule != &s.inForce[shard].Load().Rule {
 		return false
 	}
+	if s.wasReset(key, v.stamp) {
+		// Or a waiter could take an old turn on top of the new allowance.
+		delete(all.keys, key)
+		return false
+	}
 	for i, free := range v.turns {
 		receipt, turn := v.booking().Rebook(free, now, n)
 		if receipt.Delay > int64(maxWait) {
@@ -117,8 +128,18 @@ func (s *shards) rebook(key string, n int64, maxWait time.Duration, d *Decision)
 			if v.turns[i].From = turn.To; turn.To == free.To {
 				v.turns = slices.Delete(v.turns, i, i+1)
 			}
-			d.Allowed, d.status, d.RetryAfter, d.Delay = true, state.Granted, 0, time.Duration(receipt.Delay)
-			d.open, d.charged, d.receipt, d.rule = true, n, receipt, v.rule
+			*d = Decision{
+				Allowed:    true,
+				Remaining:  d.Remaining,
+				ResetAfter: d.ResetAfter,
+				Delay:      time.Duration(receipt.Delay),
+				status:     state.Granted,
+				open:       true,
+				charged:    n,
+				receipt:    receipt,
+				rule:       v.rule,
+				stamp:      v.stamp,
+			}
 			all.put(key, v, now)
 			return true
 		}

@@ -11,6 +11,7 @@ func (s *shards) wait(ctx context.Context, key string, n int64) (Decision, error
 	if err := ctx.Err(); err != nil {
 		return Decision{}, err
 	}
+	isFirst := false
 	for {
 		left := sleep.Left(ctx)
 		d := s.book(key, n, left)
@@ -25,6 +26,15 @@ func (s *shards) wait(ctx context.Context, key string, n int64) (Decision, error
 			return d, sleep.TooLate(ErrLimited, d.RetryAfter, left)
 		case d.RetryAfter > left:
 			return d, sleep.TooLate(ErrLimited, d.RetryAfter, left)
+		}
+		if !isFirst {
+			leave, err := s.lineUp(ctx, key, n)
+			if err != nil {
+				return Decision{}, err
+			}
+			defer leave()
+			isFirst = true
+			continue
 		}
 		if err := sleep.For(ctx, d.RetryAfter); err != nil {
 			return Decision{}, err

@@ -138,15 +138,15 @@ func (u *users) take(user string, id uint64) (i Impression, ok bool) {
 
 func (u *users) record(user string, i Impression) (err error) {
 	if len(user) > table.MaxKeyLen {
-		return fmt.Errorf("the user has %d bytes: %w", len(user), weir.ErrInvalid)
+		return fmt.Errorf("%w: the user has %d bytes, over %d", weir.ErrInvalid, len(user), table.MaxKeyLen)
 	}
 	k := u.table.Key(user)
 	u.write(k, func(sh *table.Shard, c *catalogue, now int64) bool {
 		switch n, second, at := c.number(i.ID), u.second(now), u.roundUp(i.At); {
 		case n == 0:
-			err = fmt.Errorf("there is no item %d: %w", i.ID, weir.ErrInvalid)
+			err = fmt.Errorf("%w: there is no item %d", weir.ErrInvalid, i.ID)
 		case i.At.IsZero() && at == 1 || at > second+maxAhead:
-			err = fmt.Errorf("the impression's time is %v, and the clock's %v: %w", i.At, u.clock.Wall().Time(now), weir.ErrInvalid)
+			err = fmt.Errorf("%w: the impression's time is %v, and the clock's %v", weir.ErrInvalid, i.At, u.clock.Wall().Time(now))
 		case !u.add(sh, k, c, second, 0, newStamp(at, n)):
 			err = fmt.Errorf("there is no room for another user, or for more of this one's impressions: %w", weir.ErrTableFull)
 			return false

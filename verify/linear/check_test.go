@@ -78,6 +78,14 @@ func (s keyState) step(in input) (next []any) {
 			next = append(next, after)
 		}
 	}
+	if in.refunded && in.resets > 0 {
+		// The grant may count as one from before the Reset.
+		for _, after := range next {
+			void := after.(keyState)
+			void.receipts[in.client][in.hand] = receipt{}
+			next = append(next, void)
+		}
+	}
 	return next
 }
 
@@ -103,6 +111,7 @@ func (s keyState) apply(in input, now millis) (keyState, bool) {
 		dated = s.algorithm != model.SlidingWindow || r == s.receipt(now)
 	case reset:
 		after.usage = usage{limit: s.limit}
+		after.receipts = [clients][hands]receipt{}
 	case setLimit:
 		after.usage = s.setLimit(now, in.limit)
 	}

@@ -11,8 +11,8 @@
 // to the key. The verdict, Remaining, RetryAfter and ResetAfter must all be exact.
 //
 // SetLimit is one call on each key, and a batch one call for each element.
-// Sweep, growth and calls on other keys must change nothing. A refund after
-// Reset applies to what the key then holds.
+// Sweep, growth and calls on other keys must change nothing. A refund of a
+// grant from before a Reset does nothing, and so may that of one which overlaps it.
 //
 // # Where it is weaker than a single instant
 //

@@ -35,6 +35,7 @@ type pair struct {
 	start   time.Time
 	now     time.Time // the latest that the clock has shown
 	history []call
+	resets  map[int]int // by key
 }
 
 type call struct {
@@ -49,10 +50,11 @@ type ticket struct {
 	cost     int64
 	decision weir.Decision
 	grant    model.Grant
+	resets   int // of the key, before the grant
 }
 
 func newPair(t *testing.T, limit model.Limit, start time.Time) *pair {
-	p := &pair{t: t, limit: limit, clock: &clock{start}, start: start, now: start}
+	p := &pair{t: t, limit: limit, clock: &clock{start}, start: start, now: start, resets: map[int]int{}}
 	p.note("New", limit, start.UnixNano())
 	var err error
 	p.limiter, err = weir.New[string](realLimit(limit), weir.WithClock(p.clock))
@@ -158,7 +160,7 @@ func (p *pair) reserve(key int, cost int64, maxWait time.Duration) *ticket {
 }
 
 func (p *pair) follow(key int, cost int64, d weir.Decision) *ticket {
-	t := &ticket{key: key, cost: cost, decision: d}
+	t := &ticket{key: key, cost: cost, decision: d, resets: p.resets[key]}
 	if d.Allowed {
 		t.grant = p.models[key].Book(p.now, cost, d.Delay)
 	}
@@ -211,6 +213,9 @@ func (p *pair) charge(key int, cost int64) {
 func (p *pair) settle(t *ticket, actual int64) {
 	p.note("Settle", t.key, t.cost, answer(t.decision), actual)
 	p.refused(actual, p.limiter.Settle(keys[t.key], &t.decision, actual))
+	if actual >= 0 && t.resets < p.resets[t.key] {
+		actual = max(actual, t.cost) // A Reset has voided the refund.
+	}
 	p.models[t.key].Settle(p.now, &t.grant, actual)
 }
 
@@ -228,6 +233,7 @@ func (p *pair) reset(key int) {
 	p.note("Reset", key)
 	p.limiter.Reset(keys[key])
 	p.models[key].Reset(p.now)
+	p.resets[key]++
 }
 
 // sweep also checks that exactly the keys in use stay.

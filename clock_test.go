@@ -102,3 +102,17 @@ func TestCoarseClockLeavesNoGoroutine(t *testing.T) {
 		}
 	})
 }
+
+func TestAClockThatReadsZeroAtNew(t *testing.T) {
+	_, err := weir.New[string](weir.FixedWindow(1, sec), weir.WithClock(&manualClock{}))
+	require.ErrorContains(t, err, "reads the zero time")
+
+	eachAlgorithm(t, 1, time.Minute, func(t *testing.T, limit weir.Limit) {
+		l, clock := newKeyed[string](t, limit)
+		for _, at := range []time.Duration{57 * year, 57*year + time.Hour, 90 * year} {
+			clock.set(at)
+			assert.True(t, l.Allow("k"), "Unix time 0 is followed by real times")
+			assert.False(t, l.Allow("k"))
+		}
+	})
+}

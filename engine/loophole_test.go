@@ -82,7 +82,7 @@ func TestCalendarsAndSnapshotsFollowTheWallClock(t *testing.T) {
 	s.left(0, 80)
 
 	clock.awake, clock.slept = time.Minute, 0
-	s.deny(acme(1), "day", 23*time.Hour-time.Minute)
+	s.deny(acme(1), "day", 47*time.Hour-time.Minute)
 
 	clock.slept = day
 	require.NoError(t, s.Close())

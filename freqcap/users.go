@@ -43,7 +43,13 @@ func (u *users) init(o options) {
 // second returns the one that holds a time of the clock's.
 func (u *users) second(now int64) seconds {
 	wall := u.clock.Wall()
-	return originSecond + seconds((now+wall.Ahead(now)+int64(wall.Origin().Nanosecond()))/1e9)
+	return originSecond + seconds((wall.Furthest(now)+int64(wall.Origin().Nanosecond()))/1e9)
+}
+
+// timeAt returns the time that second goes by. It never moves back.
+func (u *users) timeAt(now int64) time.Time {
+	wall := u.clock.Wall()
+	return wall.Origin().Round(0).Add(time.Duration(wall.Furthest(now)))
 }
 
 // unixZero is the Unix time of second 0.
@@ -127,7 +133,7 @@ func (u *users) take(user string, id uint64) (i Impression, ok bool) {
 		if n == 0 || t.blocks(c, n) {
 			return true
 		}
-		at := u.clock.Wall().Time(now)
+		at := u.timeAt(now)
 		if ok = u.add(sh, k, c, second, 0, newStamp(u.roundUp(at), n)); ok {
 			i = Impression{id, at}
 		}
@@ -146,7 +152,7 @@ func (u *users) record(user string, i Impression) (err error) {
 		case n == 0:
 			err = fmt.Errorf("%w: there is no item %d", weir.ErrInvalid, i.ID)
 		case i.At.IsZero() && at == 1 || at > second+maxAhead:
-			err = fmt.Errorf("%w: the impression's time is %v, and the clock's %v", weir.ErrInvalid, i.At, u.clock.Wall().Time(now))
+			err = fmt.Errorf("%w: the impression's time is %v, and the clock's %v", weir.ErrInvalid, i.At, u.timeAt(now))
 		case !u.add(sh, k, c, second, 0, newStamp(at, n)):
 			err = fmt.Errorf("there is no room for another user, or for more of this one's impressions: %w", weir.ErrTableFull)
 			return false

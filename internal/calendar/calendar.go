@@ -36,33 +36,37 @@ const (
 	secondsPerDay = 24 * 60 * 60
 	// first is the number of the period that holds the origin.
 	first = 2
-	// A cached edge is | period: 16 bits | seconds since the origin's second |.
-	secondBits = 48
 )
 
 // Calendar divides time into periods that start when the wall clock first shows
-// their first day. They never move back, even if the wall clock does. It
-// implements state.Windows.
+// their first day. Their numbers never move back, even if the wall clock does: see
+// numbering. It implements state.Windows, and takes no lock.
 type Calendar struct {
 	unit       Unit
 	zone       *time.Location
 	billingDay int
 	wall       *clock.Wall
-	nanos      int64 // of the origin, within its second
-	shift      int64 // from a period's ordinal to its number
+	latest     atomic.Pointer[period]
+}
 
-	// The edges of the latest period asked for. They are a pair if their numbers
-	// are consecutive.
-	from, to atomic.Int64
+// period is the latest period that has been asked for. It is immutable.
+type period struct {
+	from, to int64 // on the wall clock, in nanoseconds since the origin
+	number   int64
+	ahead    int64 // what the Wall said when this was worked out
+	numbering
 }
 
 // New returns a Calendar for times counted from wall's origin. Months start on
 // billingDay, or on their last day if they are shorter.
 func New(unit Unit, zone *time.Location, billingDay int, wall *clock.Wall) *Calendar {
-	origin := wall.Origin()
-	c := &Calendar{unit: unit, zone: zone, billingDay: billingDay, wall: wall, nanos: int64(origin.Nanosecond())}
-	c.shift = first - c.ordinal(origin)
+	c := &Calendar{unit: unit, zone: zone, billingDay: billingDay, wall: wall}
+	c.latest.Store(c.newPeriod(first, 0, plainNumbering(c.ordinalAt(0), first)))
 	return c
+}
+
+func (c *Calendar) newPeriod(number, ahead int64, n numbering) *period {
+	return &period{from: c.edge(n, number), to: c.edge(n, number+1), number: number, ahead: ahead, numbering: n}
 }
 
 // Zone returns the name of the time zone.
@@ -82,12 +86,12 @@ func (c *Calendar) Count() uint64 { return uint64(state.Horizon/int64(24*time.Ho
 
 // Cached is Index for a t in the latest period asked for, and otherwise 0.
 func (c *Calendar) Cached(t int64) uint64 {
-	from, to := c.from.Load(), c.to.Load()
+	p := c.latest.Load()
 	ahead, fresh := c.wall.Cached(t)
-	if t += c.nanos + ahead; !fresh || to>>secondBits-from>>secondBits != 1 || t < sinceSecond(from) || t >= sinceSecond(to) {
+	if !fresh || t+ahead < p.from || t+ahead >= p.to {
 		return 0
 	}
-	return uint64(from >> secondBits)
+	return uint64(p.number)
 }
 
 // Index returns the number of the period that holds t, or 0 for the distant past.
@@ -95,32 +99,46 @@ func (c *Calendar) Index(t int64) uint64 {
 	if number := c.Cached(t); number != 0 {
 		return number
 	}
-	i := c.ordinal(c.wall.Time(t))
-	if i+c.shift < first {
-		return uint64(max(i+c.shift, 0))
+	for {
+		// Load the period first. An Ahead that is older than it would look like a step.
+		p := c.latest.Load()
+		if ahead := c.wall.Ahead(t); ahead != p.ahead {
+			ordinal := c.ordinalAt(max(t, c.wall.SteppedAt()) + ahead)
+			n := p.afterStep(p.number, ordinal)
+			c.latest.CompareAndSwap(p, c.newPeriod(n.numberOf(ordinal), ahead, n))
+			continue
+		}
+		number := p.numberOf(c.ordinalAt(t + p.ahead))
+		if number > p.number && !c.latest.CompareAndSwap(p, c.newPeriod(number, p.ahead, p.numbering)) {
+			continue
+		}
+		if t >= 0 {
+			number = max(number, first)
+		}
+		return min(uint64(max(number, 0)), c.Count()-1)
 	}
-	c.from.Store(c.edge(i))
-	c.to.Store(c.edge(i + 1))
-	return uint64(i + c.shift)
 }
 
 // Start returns the first instant of a period.
 func (c *Calendar) Start(number uint64) int64 {
+	p := c.latest.Load()
 	ahead, _ := c.wall.Cached(0)
-	for _, edge := range [...]int64{c.to.Load(), c.from.Load()} {
-		if edge != 0 && uint64(edge>>secondBits) == number {
-			return sinceSecond(edge) - c.nanos - ahead
-		}
+	switch int64(number) {
+	case p.number:
+		return p.from - ahead
+	case p.number + 1:
+		return p.to - ahead
 	}
-	return sinceSecond(c.edge(int64(number)-c.shift)) - c.nanos - ahead
+	return c.edge(p.numbering, int64(number)) - ahead
 }
 
-func (c *Calendar) edge(ordinal int64) int64 {
-	return (ordinal+c.shift)<<secondBits | (c.start(ordinal)-c.wall.Origin().Unix())&(1<<secondBits-1)
+// edge returns when a period starts on the wall clock, in nanoseconds since the origin.
+func (c *Calendar) edge(n numbering, number int64) int64 {
+	return int64(time.Unix(c.start(n.firstOrdinal(number)), 0).Sub(c.wall.Origin()))
 }
 
-// sinceSecond returns an edge in nanoseconds since the origin's second.
-func sinceSecond(edge int64) int64 { return edge << (64 - secondBits) >> (64 - secondBits) * 1e9 }
+// ordinalAt is ordinal for a time on the wall clock, in nanoseconds since the origin.
+func (c *Calendar) ordinalAt(t int64) int64 { return c.ordinal(c.wall.Origin().Add(time.Duration(t))) }
 
 // ordinal counts the periods from 1970, or for months from year 0, up to t.
 func (c *Calendar) ordinal(t time.Time) int64 {

@@ -3,6 +3,7 @@ package clock
 
 import (
 	"errors"
+	"math"
 	"reflect"
 	"sync/atomic"
 	"time"
@@ -36,14 +37,20 @@ type Source struct {
 	coarse *Coarse // set if custom is a Coarse
 	offset int64   // coarse's reading at the origin
 	latest atomic.Int64
-	wall   Wall
+	// unset marks a custom clock that read Unix time 0 at the origin, and may be set later.
+	unset   bool
+	skipped atomic.Int64 // from 1970 to the week in which it was set
+	wall    Wall
 }
 
 // New returns a Source whose origin is c's present time. A nil c is the system's clock.
 func New(c Clock) *Source {
 	s := newSource(c)
-	switch s.wall.origin = s.origin; {
+	s.wall.origin = s.origin
+	switch {
 	case s.origin == s.origin.Round(0): //nolint:staticcheck // only == sees a monotonic reading
+		s.wall.due.Store(math.MaxInt64)
+		s.unset = s.origin.Equal(time.Unix(0, 0))
 	case s.custom == nil || s.coarse != nil:
 		s.wall.read = time.Now
 	default:
@@ -78,7 +85,15 @@ func (s *Source) Now() int64 {
 	if s.coarse != nil {
 		return min(max(s.coarse.elapsed()-s.offset, 0), state.Horizon)
 	}
-	now := min(int64(s.custom.Now().Sub(s.origin)), state.Horizon)
+	return s.customNow()
+}
+
+func (s *Source) customNow() int64 {
+	now := int64(s.custom.Now().Sub(s.origin))
+	if s.unset && now > state.Horizon {
+		now = s.sinceSet(now)
+	}
+	now = min(now, state.Horizon)
 	for {
 		latest := s.latest.Load()
 		if now <= latest {
@@ -88,6 +103,19 @@ func (s *Source) Now() int64 {
 			return now
 		}
 	}
+}
+
+// sinceSet handles a reading past the Horizon from a clock that began at Unix time 0. If it is
+// the clock's first move, the clock has just been set, and the years between are skipped.
+// Whole weeks are skipped, so that windows which divide a week keep their edges.
+func (s *Source) sinceSet(reading int64) int64 {
+	const week = int64(7 * 24 * time.Hour)
+	if s.latest.Load() == 0 && reading < int64(maxGap) {
+		s.skipped.CompareAndSwap(0, reading-reading%week)
+		skipped := s.skipped.Load()
+		s.wall.skip(skipped, reading-skipped)
+	}
+	return reading - s.skipped.Load()
 }
 
 // Reading is one instant by a Source, and by the wall clock, which also counts a machine's sleep.

@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"reflect"
+	"sync"
 	"time"
 
 	"github.com/weir/weir/internal/spec"
 	"github.com/weir/weir/internal/state"
+	"github.com/weir/weir/internal/table"
 	"github.com/weir/weir/internal/view"
 )
 
@@ -41,7 +43,7 @@ func New[K Key](limit Limit, opts ...Option) (*Limiter[K], error) {
 		return nil, err
 	}
 	l := &Limiter[K]{text: reflect.TypeFor[K]().Kind() == reflect.String}
-	l.shards.hasReset = true
+	l.shards.resetting = new([table.Shards]sync.RWMutex)
 	if err := l.shards.init(limit, cfg); err != nil {
 		return nil, err
 	}

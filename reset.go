@@ -16,6 +16,8 @@ func (s *shards) reset(key string) {
 		return
 	}
 	k := s.table.Key(key)
+	s.resetting[k.Shard()].Lock()
+	defer s.resetting[k.Shard()].Unlock()
 	defer s.table.Lock(k).Unlock(k)
 	// The balance may miss a grant: one that comes just before the drop, or one that other
 	// refunds have covered. It can be refunded for at most twice the time that refills the limit.

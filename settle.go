@@ -52,14 +52,14 @@ func (s *shards) settle(key string, d *Decision, actual int64) error {
 // turn that stays booked.
 func (s *shards) refund(key string, granted resets.Stamp, r state.Refund) bool {
 	k := s.table.Key(key)
-	if s.hasReset {
+	if s.resetting != nil {
 		// The lock keeps a Reset from coming between the check and the refund. The refund's
 		// CAS would not notice one, if new grants brought the head back to the same value.
-		defer s.table.Lock(k).Unlock(k)
+		s.resetting[k.Shard()].RLock()
+		defer s.resetting[k.Shard()].RUnlock()
 		if s.wasReset(key, granted) {
 			return true
 		}
-		r.Exclusive = true
 	}
 	return s.table.Refund(k, r, func() table.Word {
 		slot := s.table.Find(k)

@@ -24,8 +24,8 @@ type shards struct {
 	table         *table.Table
 	clock         *clock.Source
 	allowWhenFull bool
-	hasReset      bool         // a Single has not
-	seed          maphash.Seed // of fingerprints
+	resetting     *[table.Shards]sync.RWMutex // keeps refunds out of a Reset. A Single has none.
+	seed          maphash.Seed                // of fingerprints
 
 	limit    atomic.Pointer[Limit]
 	vacant   atomic.Pointer[[table.Shards]vacancies]   // nil until a waiter gives up

@@ -112,6 +112,31 @@ func (m *Mutex) Unlock() {
 	}
 }
 
+// RWMutex is sync.RWMutex.
+type RWMutex struct{ readers int32 } // -1 for a writer
+
+// RLock spins until m has no writer.
+func (m *RWMutex) RLock() {
+	for n := Load(&m.readers); n < 0 || !CompareAndSwap(&m.readers, n, n+1); n = Load(&m.readers) {
+		if n < 0 {
+			Gosched()
+		}
+	}
+}
+
+// RUnlock ends a reader's hold.
+func (m *RWMutex) RUnlock() { Add(&m.readers, -1) }
+
+// Lock spins until m is free.
+func (m *RWMutex) Lock() {
+	for Load(&m.readers) != 0 || !CompareAndSwap(&m.readers, 0, -1) {
+		Gosched()
+	}
+}
+
+// Unlock ends a writer's hold.
+func (m *RWMutex) Unlock() { Store(&m.readers, 0) }
+
 // Gosched marks a turn of a spin loop. The thread rests until another has
 // written something that the turn read, since until then it would only repeat.
 func Gosched() { step(spin, nil).done("spin", false) }

@@ -72,7 +72,8 @@ func tighten(a *pace.Advice, available int64, window, gap time.Duration) {
 	if a.Window == 0 || available < a.Available {
 		a.Available, a.Window = available, window
 	}
-	if a.Gap = max(a.Gap, gap); available == 0 {
+	a.Gap = max(a.Gap, gap)
+	if available == 0 {
 		a.Hold = max(a.Hold, window)
 	}
 }

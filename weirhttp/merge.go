@@ -36,35 +36,35 @@ func (f *fields) merge(h http.Header, p precedence) {
 func (f *fields) mergeItems(h http.Header, p precedence) {
 	own, policy := f[rateLimitField], f[policyField]
 	name := itemName(own)
-	rival := func(item string) bool { return strings.EqualFold(itemName(item), name) }
+	sameName := func(item string) bool { return strings.EqualFold(itemName(item), name) }
 	items, policies := splitItems(h[fieldNames[rateLimitField]]), splitItems(h[fieldNames[policyField]])
 
 	best := own
 	for _, item := range items {
-		if item != own && rival(item) && p.prefers(itemStanding(item), itemStanding(best)) {
+		if item != own && sameName(item) && p.prefers(itemStanding(item), itemStanding(best)) {
 			best = item
 		}
 	}
 	if best != own {
 		for _, item := range policies {
-			if item != f[policyField] && rival(item) {
+			if item != f[policyField] && sameName(item) {
 				policy = item
 			}
 		}
 	}
-	h[fieldNames[rateLimitField]] = keepOnly(items, best, rival)
-	h[fieldNames[policyField]] = keepOnly(policies, policy, rival)
+	h[fieldNames[rateLimitField]] = keepOnly(items, best, sameName)
+	h[fieldNames[policyField]] = keepOnly(policies, policy, sameName)
 }
 
-// keepOnly returns items with keep as the only rival, in its place if it had one.
-func keepOnly(items []string, keep string, rival func(string) bool) []string {
+// keepOnly returns items with keep as the only one of its name, in its place if it had one.
+func keepOnly(items []string, keep string, sameName func(string) bool) []string {
 	found := false
 	items = slices.DeleteFunc(items, func(item string) bool {
 		if item == keep && !found {
 			found = true
 			return false
 		}
-		return rival(item)
+		return sameName(item)
 	})
 	if !found {
 		items = append(items, keep)
@@ -74,11 +74,13 @@ func keepOnly(items []string, keep string, rival func(string) bool) []string {
 
 // mergeLegacy takes the nth values of the three fields to be of one limit.
 func (f *fields) mergeLegacy(h http.Header, p precedence) {
-	limits, lefts, resets := h[fieldNames[xLimitField]], h[fieldNames[xRemainingField]], h[fieldNames[xResetField]]
+	limits := h[fieldNames[xLimitField]]
+	remainings := h[fieldNames[xRemainingField]]
+	resets := h[fieldNames[xResetField]]
 	best := f
-	for i := range min(len(limits), len(lefts)) {
-		other := &fields{xLimitField: limits[i], xRemainingField: lefts[i]}
-		if len(resets) == len(lefts) {
+	for i := range min(len(limits), len(remainings)) {
+		other := &fields{xLimitField: limits[i], xRemainingField: remainings[i]}
+		if len(resets) == len(remainings) {
 			other[xResetField] = resets[i]
 		}
 		if p.prefers(other.legacyStanding(), best.legacyStanding()) {

@@ -28,7 +28,9 @@ type refusal struct {
 func (f *refusal) write(w http.ResponseWriter, status int, body []byte) {
 	h := w.Header()
 	f.fixed = [...]string{"application/problem+json", "no-store", "nosniff"}
-	h["Content-Type"], h["Cache-Control"], h["X-Content-Type-Options"] = f.fixed[0:1:1], f.fixed[1:2:2], f.fixed[2:3:3]
+	h["Content-Type"] = f.fixed[0:1:1]
+	h["Cache-Control"] = f.fixed[1:2:2]
+	h["X-Content-Type-Options"] = f.fixed[2:3:3]
 	w.WriteHeader(status)
 	_, _ = w.Write(body) // it fails only if the client has gone
 }

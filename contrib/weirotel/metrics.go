@@ -25,7 +25,8 @@ func Register(e *engine.Engine, provider metric.MeterProvider, attrs ...attribut
 	var failed error
 	counter := func(name, description string) metric.Int64Observable {
 		c, err := meter.Int64ObservableCounter("weir."+name, metric.WithDescription(description), metric.WithUnit("{request}"))
-		all, failed = append(all, c), errors.Join(failed, err)
+		all = append(all, c)
+		failed = errors.Join(failed, err)
 		return c
 	}
 	var (
@@ -58,7 +59,8 @@ func Register(e *engine.Engine, provider metric.MeterProvider, attrs ...attribut
 			count(requests, p.Allowed, plan, attribute.String("verdict", "allowed"))
 			count(requests, p.Denied, plan, attribute.String("verdict", "denied"))
 			for _, l := range p.Limits {
-				if limit := attribute.String("limit", l.Name); l.Shadow {
+				limit := attribute.String("limit", l.Name)
+				if l.Shadow {
 					count(shadowDenials, l.ShadowDenied, plan, limit)
 				} else {
 					count(denials, l.Denied, plan, limit)

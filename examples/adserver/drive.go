@@ -49,10 +49,13 @@ func (d *driver) prepare() (err error) {
 	if d.duration < time.Millisecond || d.users < 1 || d.users > 5_000_000 {
 		return fmt.Errorf("-for must be 1ms or more and -users from 1 to 5000000, got %v and %d", d.duration, d.users)
 	}
-	if d.server, err = newServer(d, ""); err != nil {
+	d.server, err = newServer(d, "")
+	if err != nil {
 		return err
 	}
-	d.statuses, d.known, d.ads = map[int]int{}, map[uint64]bool{}, tally{}
+	d.statuses = map[int]int{}
+	d.known = map[uint64]bool{}
+	d.ads = tally{}
 	d.server.observe = func(took time.Duration) {
 		d.mu.Lock()
 		defer d.mu.Unlock()
@@ -94,18 +97,22 @@ func (d *driver) run(ctx context.Context, w io.Writer) error {
 
 // auction asks for one bid. One in twenty comes from the small bidder, and one bid in two wins.
 func (d *driver) auction(site *httptest.Server, r *rand.Rand, user uint64) error {
-	bidder, wins, from := "north", r.IntN(2) == 0, d.elapsed()
+	bidder := "north"
+	wins := r.IntN(2) == 0
+	from := d.elapsed()
 	if r.IntN(20) == 0 {
 		bidder = "south"
 	}
 	var b bid
 	status, err := post(site, fmt.Sprintf("/bid?bidder=%s&user=%d", bidder, user), &b)
-	when, notice := span{from, d.elapsed()}, "/loss?id="+b.ID
+	when := span{from, d.elapsed()}
+	notice := "/loss?id=" + b.ID
 	if err != nil {
 		return err
 	}
 	d.mu.Lock()
-	if d.statuses[status]++; !d.known[user] {
+	d.statuses[status]++
+	if !d.known[user] {
 		d.known[user] = true
 		for _, a := range d.server.segments[user%segmentCount].ads[:history] {
 			d.ads.add(user, a, span{})
@@ -128,7 +135,8 @@ func post(site *httptest.Server, path string, answer any) (status int, err error
 		return 0, err
 	}
 	body, err := io.ReadAll(resp.Body)
-	if err = errors.Join(err, resp.Body.Close()); err == nil && resp.StatusCode == http.StatusOK {
+	err = errors.Join(err, resp.Body.Close())
+	if err == nil && resp.StatusCode == http.StatusOK {
 		err = json.Unmarshal(body, answer)
 	} else if resp.StatusCode >= 300 && resp.StatusCode != http.StatusTooManyRequests {
 		err = fmt.Errorf("%s: %s: %s", path, resp.Status, body)

@@ -58,10 +58,12 @@ func newServer(clock weir.Clock, dir string) (*server, error) {
 	if err != nil {
 		return nil, err
 	}
-	if s.bidders, err = s.newEngine("bidders", bidderPolicy); err != nil {
+	s.bidders, err = s.newEngine("bidders", bidderPolicy)
+	if err != nil {
 		return nil, err
 	}
-	if s.budgets, err = s.newEngine("budgets", budgetPolicy, budgetClock, snapshot); err != nil {
+	s.budgets, err = s.newEngine("budgets", budgetPolicy, budgetClock, snapshot)
+	if err != nil {
 		return nil, err
 	}
 	latency := prometheus.NewHistogram(prometheus.HistogramOpts{

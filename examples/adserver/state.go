@@ -19,7 +19,8 @@ func (s *server) loadCaps() error {
 	} else if err != nil {
 		return err
 	}
-	if _, err = s.caps.ReadFrom(f); err != nil {
+	_, err = s.caps.ReadFrom(f)
+	if err != nil {
 		err = fmt.Errorf("%s: %w", f.Name(), err)
 	}
 	return errors.Join(err, f.Close())

@@ -85,8 +85,8 @@ func (g *Gate) Wait(ctx context.Context, key string) (*Call, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	l := g.lane(key)
-	defer g.rest(l)
-	if err := g.foresee(ctx, l); err != nil {
+	defer g.markIdle(l)
+	if err := g.checkDeadline(ctx, l); err != nil {
 		return nil, err
 	}
 	wake := make(chan struct{}, 1)
@@ -104,23 +104,25 @@ func (g *Gate) Wait(ctx context.Context, key string) (*Call, error) {
 		case due > 0 && l.stalled.read(now)-before > g.MaxWait-due:
 			return nil, fmt.Errorf("%w: the server would delay the call by more than %v", g.ErrLimited, g.MaxWait)
 		case l.line.Front() != place:
-			g.doze(ctx, wake, math.MaxInt64)
+			g.sleepUnlocked(ctx, wake, math.MaxInt64)
 		case l.opens().After(now):
 			l.stalled.start(now)
-			g.doze(ctx, wake, l.opens().Sub(now))
+			g.sleepUnlocked(ctx, wake, l.opens().Sub(now))
 			l.stalled.stop(time.Now())
 		default:
-			if paid, err := g.pay(ctx, l); err != nil {
+			paid, err := g.pay(ctx, l)
+			if err != nil {
 				return nil, err
-			} else if paid {
+			}
+			if paid {
 				return &Call{g, l.key, l, l.send(time.Now())}, nil
 			}
 		}
 	}
 }
 
-// foresee fails a newcomer whose turn, at the present pace, comes after its deadline.
-func (g *Gate) foresee(ctx context.Context, l *lane) error {
+// checkDeadline fails a newcomer whose turn, at the present pace, comes after its deadline.
+func (g *Gate) checkDeadline(ctx context.Context, l *lane) error {
 	ahead := int64(l.line.Len())
 	if ahead == 0 {
 		return nil
@@ -154,8 +156,8 @@ func (g *Gate) pay(ctx context.Context, l *lane) (bool, error) {
 	return err == nil, err
 }
 
-// doze sleeps, unlocked, for d at most.
-func (g *Gate) doze(ctx context.Context, wake <-chan struct{}, d time.Duration) {
+// sleepUnlocked releases the lock, and sleeps for d at most.
+func (g *Gate) sleepUnlocked(ctx context.Context, wake <-chan struct{}, d time.Duration) {
 	g.mu.Unlock()
 	defer g.mu.Lock()
 	timer := time.NewTimer(d)
@@ -170,7 +172,9 @@ func (g *Gate) doze(ctx context.Context, wake <-chan struct{}, d time.Duration) 
 // Done takes the server's answer. If it is called again, as at the end of a stream, only a Hold counts.
 func (c *Call) Done(a Advice) {
 	g, now := c.gate, time.Now()
-	a.Hold, a.Gap, a.Window = min(a.Hold, g.MaxWait), min(a.Gap, g.MaxWait), min(a.Window, g.MaxWait)
+	a.Hold = min(a.Hold, g.MaxWait)
+	a.Gap = min(a.Gap, g.MaxWait)
+	a.Window = min(a.Window, g.MaxWait)
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	l := c.lane
@@ -188,14 +192,15 @@ func (c *Call) Done(a Advice) {
 	}
 	// A hold may outlast the deadline of anyone in the line. Other news is for its head.
 	for e := l.line.Front(); e != nil; e = e.Next() {
-		if rouse(e); a.Hold <= 0 {
+		wakeCaller(e)
+		if a.Hold <= 0 {
 			break
 		}
 	}
-	g.rest(l)
+	g.markIdle(l)
 }
 
-// lane returns key's lane, which is not dropped until it is given to rest.
+// lane returns key's lane, which is not dropped until it is given to markIdle.
 func (g *Gate) lane(key string) *lane {
 	l := g.lanes[key]
 	if l == nil {
@@ -209,27 +214,30 @@ func (g *Gate) lane(key string) *lane {
 	return l
 }
 
-// rest files l as idle if it is, and drops the oldest idle lane if there are too many.
-func (g *Gate) rest(l *lane) {
+// markIdle lists l as idle if it is, and drops the oldest idle lane if there are too many.
+func (g *Gate) markIdle(l *lane) {
 	if l.line.Len() > 0 || l.sent > l.answered {
 		return
 	}
-	if l.idleIn = &g.idleOpen; l.heldUntil.After(time.Now()) {
+	l.idleIn = &g.idleOpen
+	if l.heldUntil.After(time.Now()) {
 		l.idleIn = &g.idleHeld
 	}
-	if l.idleAt = l.idleIn.PushBack(l.key); l.idleIn.Len() > maxIdle {
+	l.idleAt = l.idleIn.PushBack(l.key)
+	if l.idleIn.Len() > maxIdle {
 		delete(g.lanes, l.idleIn.Remove(l.idleIn.Front()).(string))
 	}
 }
 
 func (l *lane) leave(place *list.Element) {
 	wasHead := l.line.Front() == place
-	if l.line.Remove(place); wasHead && l.line.Len() > 0 {
-		rouse(l.line.Front())
+	l.line.Remove(place)
+	if wasHead && l.line.Len() > 0 {
+		wakeCaller(l.line.Front())
 	}
 }
 
-func rouse(place *list.Element) {
+func wakeCaller(place *list.Element) {
 	select {
 	case place.Value.(chan struct{}) <- struct{}{}:
 	default:

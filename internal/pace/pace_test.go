@@ -40,7 +40,7 @@ func TestMemoryIsBoundedAndHoldsOutliveOtherKeys(t *testing.T) {
 	})
 }
 
-func TestASlowScoutDelaysOthersOnce(t *testing.T) {
+func TestASlowFirstCallDelaysOthersOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g, start := newGate(0), time.Now()
 		for range 10 {
@@ -53,12 +53,12 @@ func TestASlowScoutDelaysOthersOnce(t *testing.T) {
 func TestAHoldFailsThoseInLineAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g, start := newGate(0), time.Now()
-		scout := begin(t, g, "k")
+		first := begin(t, g, "k")
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
 		go func() { _, _ = g.Wait(t.Context(), "k") }()
 		synctest.Wait()
-		go func() { synctest.Wait(); scout.Done(Advice{Hold: 2 * time.Minute}) }()
+		go func() { synctest.Wait(); first.Done(Advice{Hold: 2 * time.Minute}) }()
 		_, err := g.Wait(ctx, "k")
 		assert.ErrorIs(t, err, context.DeadlineExceeded)
 		assert.Zero(t, time.Since(start))

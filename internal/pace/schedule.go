@@ -68,7 +68,7 @@ func (s *schedule) opens() time.Time {
 
 func (s *schedule) send(now time.Time) stamp {
 	if s.unheard && s.sent > s.answered {
-		s.counted = false // the scout is slow, and nothing says that there is a limit
+		s.counted = false // the first call is slow, and nothing says that there is a limit
 	}
 	if due := s.due(); s.gap > 0 && !s.strict() && now.Sub(due) < timerSlack {
 		s.last = due
@@ -81,8 +81,11 @@ func (s *schedule) send(now time.Time) stamp {
 }
 
 func (s *schedule) hold(until time.Time) {
-	s.heldUntil, s.heldAfter = later(s.heldUntil, until), s.sent
-	s.counted, s.unheard, s.credit = true, false, 0
+	s.heldUntil = later(s.heldUntil, until)
+	s.heldAfter = s.sent
+	s.counted = true
+	s.unheard = false
+	s.credit = 0
 }
 
 // answer takes all of a but its Hold. queued says whether callers are waiting.
@@ -106,13 +109,17 @@ func (s *schedule) answer(now time.Time, c stamp, a Advice, queued bool) {
 		// The server may have counted none of the calls that overlapped this one, or all.
 		overlapped := s.sent - c.answered - 1
 		s.credit = min(max(s.credit, a.Available-overlapped), a.Available)
-		s.counted, s.gap, s.expires = true, a.Gap, now.Add(a.Window)
+		s.counted = true
+		s.gap = a.Gap
+		s.expires = now.Add(a.Window)
 	case s.unheard:
 		s.counted = false
 	case a.Served && !now.Before(s.expires):
 		// With no advice, each round trip doubles the calls, until nobody waits.
-		s.counted, s.gap = s.counted && queued, 0
-		if s.credit += 2; !s.counted {
+		s.counted = s.counted && queued
+		s.gap = 0
+		s.credit += 2
+		if !s.counted {
 			s.credit = 0
 		}
 	}

@@ -58,7 +58,7 @@ func (v *Verdict) heldToPace() bool { return v.Algorithm == paced && v.Available
 // LongestWait stands in for the Peek of NeedsPeek, after a grant of this cost.
 func (v *Verdict) LongestWait(cost int64) time.Duration {
 	if v.heldToPace() {
-		return min(v.worth(cost), v.ResetAfter)
+		return min(v.timeFor(cost), v.ResetAfter)
 	}
 	return v.ResetAfter
 }
@@ -85,7 +85,7 @@ func (v *Verdict) wait() time.Duration {
 	case v.NeedsPeek():
 		return v.RetryAfter
 	case v.Algorithm == TokenBucket && !v.ByFallback:
-		return v.ResetAfter - v.Window + v.worth(1)
+		return v.ResetAfter - v.Window + v.timeFor(1)
 	}
 	return v.ResetAfter
 }
@@ -122,7 +122,8 @@ func (v *Verdict) advise() advice {
 
 	var units, span int64 // the rate, if the limit is too quick for whole seconds
 	if v.tooQuick() {
-		if units, span = v.rate(); units > v.Quota {
+		units, span = v.rate()
+		if units > v.Quota {
 			a.quota, a.quotaWindow = units, span
 		}
 	}
@@ -142,13 +143,13 @@ func (v *Verdict) advise() advice {
 	case paced:
 		if v.heldToPace() && left > 0 {
 			// More units come all the time: the available ones need not last to the end of the period.
-			a.window = min(a.window, seconds(v.worth(left+1)))
+			a.window = min(a.window, seconds(v.timeFor(left+1)))
 		}
 	case fixedWindow:
 		// Rounding the window up would leave units unspent at its end.
-		if v.Window < shortWindow && (left > 0 || v.ResetAfter <= v.worth(1)) {
+		if v.Window < shortWindow && (left > 0 || v.ResetAfter <= v.timeFor(1)) {
 			a.window = max(a.window, span)
-			a.available = max(left, min(fit(a.window, left+1, v.ResetAfter), fit(a.window, v.Quota, v.Window))-1)
+			a.available = max(left, min(unitsIn(a.window, left+1, v.ResetAfter), unitsIn(a.window, v.Quota, v.Window))-1)
 		}
 	case slidingWindow, slidingLog:
 		switch {
@@ -156,12 +157,12 @@ func (v *Verdict) advise() advice {
 			a.available, a.window = max(left, units-1), span
 		case units > 0 && (v.Quota == 1 || v.RetryAfter <= v.Window*3/4):
 			// The client has spread its requests, or the next unit would be further off.
-			if n := min(units, fit(span, 1, v.RetryAfter)); n > 1 {
+			if n := min(units, unitsIn(span, 1, v.RetryAfter)); n > 1 {
 				a.available, a.window = n-1, span
 			}
 		case left > 0:
 			// resetAfter starts anew with each grant: pacing by it gets half the rate.
-			a.window = max(int64(v.worth(left+1)/time.Second), 1)
+			a.window = max(int64(v.timeFor(left+1)/time.Second), 1)
 		}
 	}
 	return a
@@ -174,9 +175,9 @@ const shortWindow = 10 * time.Second
 func (v *Verdict) tooQuick() bool {
 	switch v.Algorithm {
 	case LeakyBucket:
-		return v.worth(1) < shortWindow
+		return v.timeFor(1) < shortWindow
 	case TokenBucket:
-		return v.worth(1) < shortWindow && v.worth(v.Quota-1) < time.Second*9/10
+		return v.timeFor(1) < shortWindow && v.timeFor(v.Quota-1) < time.Second*9/10
 	}
 	return v.Window < time.Second
 }
@@ -185,22 +186,22 @@ func (v *Verdict) tooQuick() bool {
 // under a tenth of it. It takes at most ten steps.
 func (v *Verdict) rate() (units, span int64) {
 	for {
-		span = seconds(v.worth(units + 1))
-		units = max(fit(span, v.Quota, v.Window), units+1)
-		if units >= 10 || v.worth(units) > time.Duration(span)*time.Second*9/10 {
+		span = seconds(v.timeFor(units + 1))
+		units = max(unitsIn(span, v.Quota, v.Window), units+1)
+		if units >= 10 || v.timeFor(units) > time.Duration(span)*time.Second*9/10 {
 			return units, span
 		}
 	}
 }
 
-// worth returns the time in which the limit grants n units.
-func (v *Verdict) worth(n int64) time.Duration {
+// timeFor returns the time in which the limit grants n units.
+func (v *Verdict) timeFor(n int64) time.Duration {
 	return time.Duration(min(ratio.Ceil(uint64(n), uint64(v.Window), uint64(v.Quota)), uint64(Never)))
 }
 
-// fit returns the whole units in span seconds, at n in every d. It allows for d
+// unitsIn returns the whole units in span seconds, at n in every d. It allows for d
 // having been rounded up to a nanosecond, so that 3/s gives 3.
-func fit(span, n int64, d time.Duration) int64 {
+func unitsIn(span, n int64, d time.Duration) int64 {
 	return int64(min(ratio.Ceil(uint64(span)*uint64(time.Second), uint64(n), uint64(max(d-1, 1))), MaxInteger+1)) - 1
 }
 

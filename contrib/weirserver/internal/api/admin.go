@@ -68,7 +68,8 @@ func (a *API) listTenants(w http.ResponseWriter, _ *http.Request) {
 	out, separator := json.NewEncoder(w), ""
 	for id, t := range a.engine.Tenants() {
 		_, _ = io.WriteString(w, separator) // Encode fails too if this does
-		if separator = ","; out.Encode(tenantEntry{identify(id), t}) != nil {
+		separator = ","
+		if out.Encode(tenantEntry{identify(id), t}) != nil {
 			return
 		}
 	}

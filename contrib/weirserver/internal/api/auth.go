@@ -78,7 +78,9 @@ func (id *identity) of(r *http.Request) (req engine.Request, err error) {
 		}
 		return ""
 	}
-	req.Tenant, req.Subject, req.Method = only(id.tenant), only(id.subject), only("X-Forwarded-Method")
+	req.Tenant = only(id.tenant)
+	req.Subject = only(id.subject)
+	req.Method = only("X-Forwarded-Method")
 	if req.Tenant == "" {
 		req.Tenant = id.address(r)
 	}

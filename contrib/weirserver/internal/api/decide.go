@@ -94,10 +94,13 @@ func (a *API) takeAndHold(w http.ResponseWriter, r *http.Request, req engine.Req
 	var id string
 	if err != nil || !res.Allowed {
 		a.holds.release(place)
-	} else if id = a.holds.keep(place, &res, d); id == "" {
-		warn(a.engine.Cancel(r.Context(), &res))
-		refuseHold(w, errClosed)
-		return
+	} else {
+		id = a.holds.keep(place, &res, d)
+		if id == "" {
+			warn(a.engine.Cancel(r.Context(), &res))
+			refuseHold(w, errClosed)
+			return
+		}
 	}
 	if err != nil {
 		fail(w, err)

@@ -89,7 +89,8 @@ func (h *holds) release(p place) {
 
 func (h *holds) vacate(p place) {
 	*p.pool--
-	if h.byTenant[p.tenant]--; h.byTenant[p.tenant] == 0 {
+	h.byTenant[p.tenant]--
+	if h.byTenant[p.tenant] == 0 {
 		delete(h.byTenant, p.tenant)
 	}
 }

@@ -69,7 +69,8 @@ func (n *node) match(domain string, d *commonv3.RateLimitDescriptor) (r *rule, k
 	for _, e := range d.GetEntries() {
 		value := e.GetValue()
 		if override == nil {
-			if n = n.child(e.GetKey(), value); n == nil {
+			n = n.child(e.GetKey(), value)
+			if n == nil {
 				return nil, ""
 			}
 			if n.shared {
@@ -78,7 +79,8 @@ func (n *node) match(domain string, d *commonv3.RateLimitDescriptor) (r *rule, k
 		}
 		b = appendField(appendField(b, e.GetKey()), value)
 	}
-	if r = n.rule; override != nil {
+	r = n.rule
+	if override != nil {
 		r = &rule{perUnit: override.GetRequestsPerUnit(), unit: unit(override.GetUnit())}
 	}
 	if len(b) > maxKey {

@@ -74,7 +74,8 @@ func (s *Service) charge(ctx context.Context, c *counter, cost int64) (left int6
 	default:
 		left = s.leftOfShare(ctx, allowed, res.Remaining)
 	}
-	if reset = res.ResetAfter; reset <= 0 {
+	reset = res.ResetAfter
+	if reset <= 0 {
 		window := windows[c.rule.unit]
 		reset = window - time.Duration(time.Now().UnixNano())%window
 	}

@@ -133,7 +133,8 @@ func (p *parser) file(f watch.File) error {
 // check walks y with its aliases written out, so it bounds whatever reads y later. Inside
 // metadata, which is free, any key and any type will do.
 func (p *parser) check(y *yaml.Node, depth int, free bool) error {
-	switch p.expanded += nodeSize + len(y.Value); {
+	p.expanded += nodeSize + len(y.Value)
+	switch {
 	case p.expanded > maxExpanded:
 		return errorAt(y, "the configuration is too large once its aliases are written out")
 	case depth > maxNesting:
@@ -202,7 +203,8 @@ func (n *node) add(list []yaml.Node) error {
 		}
 		n.children[label] = c
 		var err error
-		if c.rule, err = d.rule(); err != nil {
+		c.rule, err = d.rule()
+		if err != nil {
 			return err
 		}
 		if err := c.add(d.Descriptors); err != nil {

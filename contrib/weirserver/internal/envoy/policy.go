@@ -159,7 +159,8 @@ func clamp(n int64) uint32 { return uint32(min(max(n, 0), math.MaxUint32)) }
 // and by an hour when the clocks change.
 func unitOf(window time.Duration) unit {
 	if days := window.Round(day); days > 0 && (window-days).Abs() <= time.Hour {
-		if window = days; days >= 28*day && days <= 31*day {
+		window = days
+		if days >= 28*day && days <= 31*day {
 			return rlsv3.RateLimitResponse_RateLimit_MONTH
 		}
 	}

@@ -12,17 +12,22 @@ import (
 )
 
 var (
-	errTwice = errors.New("is given twice")
+	errTwice     = errors.New("is given twice")
+	errNotObject = errors.New("the body must be a JSON object")
 
-	strict = json.JoinOptions(json.RejectUnknownMembers(true), json.WithUnmarshalers(json.UnmarshalFromFunc(rejectNull)))
+	strict = json.JoinOptions(json.RejectUnknownMembers(true), json.WithUnmarshalers(json.JoinUnmarshalers(
+		json.UnmarshalFromFunc(rejectNull[string]), json.UnmarshalFromFunc(rejectNull[int64]))))
 )
 
 // decode reads a JSON object into the struct that into points to. It refuses a name that is
 // repeated or in another letter case, and text that is not Unicode. By each of those, a body
 // could name one tenant to a gateway and another here.
 func decode(data []byte, into any) error {
-	if len(bytes.TrimSpace(data)) == 0 {
+	switch string(bytes.TrimSpace(data)) {
+	case "":
 		return errors.New("the body is empty: it must be a JSON object")
+	case "null":
+		return errNotObject
 	}
 	if err := json.Unmarshal(data, into, strict); err != nil {
 		return explain(err, reflect.TypeOf(into).Elem())
@@ -32,9 +37,9 @@ func decode(data []byte, into any) error {
 
 // rejectNull allows null only for a field, which is then absent. In a map of costs it would
 // read as 0, which refunds everything.
-func rejectNull(d *jsontext.Decoder, into any) error {
-	if d.StackDepth() != 1 && d.PeekKind() == 'n' {
-		return &json.SemanticError{GoType: reflect.TypeOf(into)}
+func rejectNull[T any](d *jsontext.Decoder, _ *T) error {
+	if d.StackDepth() > 1 && d.PeekKind() == 'n' {
+		return &json.SemanticError{GoType: reflect.TypeFor[T]()}
 	}
 	return errors.ErrUnsupported // decode it as usual
 }
@@ -71,7 +76,7 @@ func explain(err error, body reflect.Type) error {
 	case reflect.Map:
 		return fmt.Errorf("%s must be an object", where)
 	}
-	return errors.New("the body must be a JSON object")
+	return errNotObject
 }
 
 // quoteNames gives a place in the body, such as "costs" "tokens".

@@ -31,14 +31,17 @@ func (s *shards) allow(k table.Key) state.Status {
 	// In an array too large for the cache, read the clock while the slot is on its
 	// way. A time older than the head leaves less room than there is, so it can
 	// justify a grant, though not a denial.
-	r, early := a.Words(), int64(-1)
+	r := a.Words()
+	early := int64(-1)
 	if a.Large() {
 		a.Prefetch(k)
 		if !r.Locked {
 			early = s.clock.Now()
 		}
 	}
-	slot, status, now := a.Find(k), state.Retry, early
+	slot := a.Find(k)
+	status := state.Retry
+	now := early
 	switch g := r.Gate; {
 	case slot.Array != a:
 	case !slot.Live():
@@ -64,7 +67,8 @@ func (s *shards) allow(k table.Key) state.Status {
 		now = s.clock.Now()
 		status = pass(slot, g, g.GridFloor(now))
 	}
-	if s.table.Tend(now); status >= state.Retry {
+	s.table.Tend(now)
+	if status >= state.Retry {
 		return s.brief(k, state.Take)
 	}
 	return status

@@ -19,7 +19,9 @@ func (s *shards) batch(keys []string, mode state.Mode, statuses *[batchSize]stat
 		}
 		k := s.table.Key(data)
 		a := s.table.Array(k)
-		if hashed[i], slots[i].Array = k, a; a != nil && a.Large() {
+		hashed[i] = k
+		slots[i].Array = a
+		if a != nil && a.Large() {
 			a.Prefetch(k)
 		}
 	}
@@ -30,18 +32,21 @@ func (s *shards) batch(keys []string, mode state.Mode, statuses *[batchSize]stat
 	}
 
 	now := s.clock.Now()
-	var unused unusedAnswer
+	var newKey newKeyAnswer
 	for i := 0; ; i++ {
-		if i += passAll(slots[i:len(keys)], now, mode, statuses[i:]); i == len(keys) {
+		i += passAll(slots[i:len(keys)], now, mode, statuses[i:])
+		if i == len(keys) {
 			s.table.Tend(now)
 			return
 		}
 		// Most candidates of an auction have no usage, and need no second lookup.
 		if slot := slots[i]; slot.Array != nil && !slot.Live() && !s.bound.Full(0) {
-			if r := slot.Array.Words(); mode == state.Peek {
-				statuses[i] = unused.under(r)
+			r := slot.Array.Words()
+			if mode == state.Peek {
+				statuses[i] = newKey.under(r)
 				continue
-			} else if r.Gate != nil && s.add(hashed[i], r, now) {
+			}
+			if r.Gate != nil && s.add(hashed[i], r, now) {
 				statuses[i] = state.Granted
 				continue
 			}
@@ -54,13 +59,13 @@ func (s *shards) batch(keys []string, mode state.Mode, statuses *[batchSize]stat
 	}
 }
 
-// unusedAnswer remembers what a rule says to a peek at a key with no usage.
-type unusedAnswer struct {
+// newKeyAnswer remembers what a rule says to a peek at a key with no usage.
+type newKeyAnswer struct {
 	rule   *table.Words
 	status state.Status
 }
 
-func (u *unusedAnswer) under(r *table.Words) state.Status {
+func (u *newKeyAnswer) under(r *table.Words) state.Status {
 	if u.rule != r {
 		out, _ := r.Take(state.State{}, state.Empty, 0, state.Op{Cost: 1, Mode: state.Peek, Brief: true})
 		u.rule, u.status = r, out.Status
@@ -79,7 +84,8 @@ func passAll(slots []table.Slot, now int64, mode state.Mode, statuses []state.St
 		r := slots[i].Array.Words()
 		gate := r.Gate
 		if gate == nil {
-			if statuses[i] = takeOne(r, slots[i], now, mode); statuses[i] >= state.Retry {
+			statuses[i] = takeOne(r, slots[i], now, mode)
+			if statuses[i] >= state.Retry {
 				return i
 			}
 			i++
@@ -93,7 +99,8 @@ func passAll(slots []table.Slot, now int64, mode state.Mode, statuses []state.St
 			} else if _, ok := gate.Pass(slots[i].Seen, floor); ok {
 				status = state.Granted
 			}
-			if statuses[i] = status; status == state.Retry {
+			statuses[i] = status
+			if status == state.Retry {
 				return i
 			}
 		}

@@ -82,12 +82,18 @@ func (s *shards) do(k table.Key, op state.Op) (out state.Outcome, receipt state.
 			w := slot.Word(&r.Rule)
 			// The clock is read after the head, on every attempt.
 			now := s.clock.Now()
-			if out, receipt = w.Take(now, op); out.Status == state.NeedsCells {
+			out, receipt = w.Take(now, op)
+			if out.Status == state.NeedsCells {
 				out, receipt = s.insert(k, r, op)
 			}
 			s.table.Tend(now)
-		} else if r = s.wordsFor(k, slot); r != nil {
-			if out, receipt = s.absent(k, r, op); out.Status == state.Granted && op.Writes() {
+		} else {
+			r = s.wordsFor(k, slot)
+			if r == nil {
+				continue
+			}
+			out, receipt = s.absent(k, r, op)
+			if out.Status == state.Granted && op.Writes() {
 				s.table.Tend(receipt.At)
 			}
 		}

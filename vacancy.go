@@ -125,7 +125,8 @@ func (s *shards) rebook(key string, n int64, maxWait time.Duration, d *Decision)
 			break
 		}
 		if turn.To <= free.To {
-			if v.turns[i].From = turn.To; turn.To == free.To {
+			v.turns[i].From = turn.To
+			if turn.To == free.To {
 				v.turns = slices.Delete(v.turns, i, i+1)
 			}
 			*d = Decision{

@@ -53,6 +53,8 @@ func (s *shards) awaitTurn(ctx context.Context, key string, d Decision) (Decisio
 	}
 	// The balance at booking is stale: the queue has drained, and others may have joined it.
 	balance := s.decide(key, state.Op{Mode: state.Peek})
-	d.Remaining, d.ResetAfter, d.Delay = balance.Remaining, balance.ResetAfter, 0
+	d.Remaining = balance.Remaining
+	d.ResetAfter = balance.ResetAfter
+	d.Delay = 0
 	return d, nil
 }

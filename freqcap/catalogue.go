@@ -147,7 +147,9 @@ func newCatalogue(items []Item, numbers *numbering) *catalogue {
 		l, own := &c.links[all[i]], &c.items[all[i]]
 		own.id, l.parent = it.ID, numbers.byID[it.Parent]
 		for j, limit := range it.Caps {
-			if own.n[j], own.per[j] = uint16(limit.N), seconds(limit.Per/time.Second); limit.Per == 0 {
+			own.n[j] = uint16(limit.N)
+			own.per[j] = seconds(limit.Per / time.Second)
+			if limit.Per == 0 {
 				own.per[j] = forever
 			}
 			if j == 0 || own.n[j] < l.least {

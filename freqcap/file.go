@@ -71,7 +71,8 @@ func (u *users) save(out *frame.Writer) error {
 		})
 		items = append(items, make([]listed, len(c.items)-len(items))...)
 		for _, s := range slots {
-			if r = u.counting(r[:0], recordOf(s), c, base); len(r) == 0 {
+			r = u.counting(r[:0], recordOf(s), c, base)
+			if len(r) == 0 {
 				continue
 			}
 			for _, stamp := range r {
@@ -125,11 +126,14 @@ func (u *users) load(data []byte, keySize int) error {
 	if u.bound.Len() > 0 {
 		return errNotEmpty
 	}
-	c, now, count := u.catalogue.Load(), u.second(u.clock.Now()), int64(0)
+	c := u.catalogue.Load()
+	now := u.second(u.clock.Now())
+	var count int64
 	var kept record
 	var census table.Census
 	err := u.parse(data, keySize, now, func(key []byte, r record) {
-		if kept = u.counting(kept[:0], r, c, now); len(kept) > 0 {
+		kept = u.counting(kept[:0], r, c, now)
+		if len(kept) > 0 {
 			census.Count(u.table.Key(view.String(key)), len(kept)+spareFor(kept))
 			count++
 		}
@@ -155,7 +159,8 @@ func (u *users) parse(data []byte, keySize int, now seconds, each func(key []byt
 	if err != nil {
 		return err
 	}
-	if size := in.Number("the size of a user", 0, 16); size != keySize && in.Err() == nil {
+	size := in.Number("the size of a user", 0, 16)
+	if size != keySize && in.Err() == nil {
 		return fmt.Errorf("the file's users are of another type: they have %d bytes and this Capper's %d, where 0 is a string", size, keySize)
 	}
 	const farthest = 1 << 50 // keeps sums in range
@@ -169,10 +174,14 @@ func (u *users) parse(data []byte, keySize int, now seconds, each func(key []byt
 		case tagItem:
 			numbers = append(numbers, c.number(in.Unsigned()))
 		case tagUser:
-			key, r = append(key[:0], in.Take(in.Number("a user's length", keySize, cmp.Or(keySize, table.MaxKeyLen)))...), r[:0]
+			length := in.Number("a user's length", keySize, cmp.Or(keySize, table.MaxKeyLen))
+			key = append(key[:0], in.Take(length)...)
+			r = r[:0]
 			for at, left := base, in.Number("a count of impressions", 1, maxImpressions); left > 0 && in.Err() == nil; left-- {
-				n, step := numbers[in.Number("an item's number", 0, len(numbers)-1)], in.Signed()
-				if at = bounded(at + bounded(step)); step < 0 && len(r) > 0 {
+				n := numbers[in.Number("an item's number", 0, len(numbers)-1)]
+				step := in.Signed()
+				at = bounded(at + bounded(step))
+				if step < 0 && len(r) > 0 {
 					in.Fail(frame.Damaged("a user's impressions are out of order"))
 				}
 				r = append(r, newStamp(seconds(min(max(at, 1), int64(now)+maxAhead)), n))

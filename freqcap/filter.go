@@ -13,7 +13,8 @@ const batchSize = 256
 
 // filter looks candidates up while the user's slot, and then its record, are on their way from memory.
 func (u *users) filter(user string, candidates []uint64, ok []bool) {
-	if ok = ok[:len(candidates)]; len(user) > table.MaxKeyLen {
+	ok = ok[:len(candidates)]
+	if len(user) > table.MaxKeyLen {
 		clear(ok)
 		return
 	}

@@ -89,7 +89,8 @@ func (x *index) fill(entries []entry, numbers []number) bool {
 	var places []int
 	for _, bucket := range buckets {
 		for shift := 0; len(bucket) > 0; shift++ {
-			if places = places[:0]; shift > math.MaxUint16 {
+			places = places[:0]
+			if shift > math.MaxUint16 {
 				return false
 			}
 			for _, i := range bucket {

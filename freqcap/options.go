@@ -45,7 +45,8 @@ func WithClock(c weir.Clock) Option {
 // bound, a new user is refused every item that has a cap on it or above it.
 func WithMaxUsers(n int) Option {
 	return func(o *options) error {
-		if o.maxUsers = n; n < 1 {
+		o.maxUsers = n
+		if n < 1 {
 			return fmt.Errorf("WithMaxUsers needs at least 1 user, got %d", n)
 		}
 		return nil

@@ -111,10 +111,12 @@ func (u *users) add(sh *table.Shard, k table.Key, c *catalogue, now seconds, spa
 	}
 	var room, kept [64]stamp
 	r := append(append(room[:0], u.retained(old, now)...), more...)
-	if byTime := func(a, b stamp) int { return cmp.Compare(a.at(), b.at()) }; !slices.IsSortedFunc(r, byTime) {
+	byTime := func(a, b stamp) int { return cmp.Compare(a.at(), b.at()) }
+	if !slices.IsSortedFunc(r, byTime) {
 		slices.SortStableFunc(r, byTime)
 	}
-	switch r = u.counting(kept[:0], r, c, now); {
+	r = u.counting(kept[:0], r, c, now)
+	switch {
 	case len(r) > maxImpressions:
 		return false
 	case s.Live():
@@ -141,7 +143,8 @@ func (u *users) Sweep(p table.Piece, now int64) {
 	kept := room[:0]
 	for s := range p.Slots() {
 		r := recordOf(s)
-		if kept = u.counting(kept[:0], r, c, second); len(kept)*4 <= len(r)*3 || !slices.Equal(kept, r) && slices.ContainsFunc(r, gone) {
+		kept = u.counting(kept[:0], r, c, second)
+		if len(kept)*4 <= len(r)*3 || !slices.Equal(kept, r) && slices.ContainsFunc(r, gone) {
 			u.rewrite(s, kept)
 		}
 	}

@@ -49,8 +49,12 @@ func (c *catalogue) tally(r record, now seconds, room *tallyRoom) (t tally, larg
 				continue
 			}
 			own := t.find(n)
-			if own.item, own.n = n, min(own.n+1, maxN+1); own.n >= least && !own.capped && c.items[n].reached(own.n, r[i].at(), now) {
-				own.capped, t.suspects[tagOf(n)], t.suspects[moreTags] = true, 1, 1
+			own.item = n
+			own.n = min(own.n+1, maxN+1)
+			if own.n >= least && !own.capped && c.items[n].reached(own.n, r[i].at(), now) {
+				own.capped = true
+				t.suspects[tagOf(n)] = 1
+				t.suspects[moreTags] = 1
 				t.capped++
 			}
 		}

@@ -35,7 +35,9 @@ type users struct {
 }
 
 func (u *users) init(o options) {
-	u.clock, u.retention, u.numbers.byID = clock.New(o.clock), o.retention, map[uint64]number{}
+	u.clock = clock.New(o.clock)
+	u.retention = o.retention
+	u.numbers.byID = map[uint64]number{}
 	u.table = table.New(u.clock, table.Shards)
 	u.bound.Init(o.maxUsers)
 }
@@ -134,7 +136,8 @@ func (u *users) take(user string, id uint64) (i Impression, ok bool) {
 			return true
 		}
 		at := u.timeAt(now)
-		if ok = u.add(sh, k, c, second, 0, newStamp(u.roundUp(at), n)); ok {
+		ok = u.add(sh, k, c, second, 0, newStamp(u.roundUp(at), n))
+		if ok {
 			i = Impression{id, at}
 		}
 		return ok
@@ -148,7 +151,10 @@ func (u *users) record(user string, i Impression) (err error) {
 	}
 	k := u.table.Key(user)
 	u.write(k, func(sh *table.Shard, c *catalogue, now int64) bool {
-		switch n, second, at := c.number(i.ID), u.second(now), u.roundUp(i.At); {
+		n := c.number(i.ID)
+		second := u.second(now)
+		at := u.roundUp(i.At)
+		switch {
 		case n == 0:
 			err = fmt.Errorf("%w: there is no item %d", weir.ErrInvalid, i.ID)
 		case i.At.IsZero() && at == 1 || at > second+maxAhead:

@@ -40,7 +40,7 @@ func (r *reader[K]) Read(p []byte) (int, error) {
 		return 0, err
 	}
 	// Take nothing from r that is sure to end in an error.
-	if err := r.hopeless(r.limiter.Peek(r.key, 1)); err != nil {
+	if err := r.cannotWait(r.limiter.Peek(r.key, 1)); err != nil {
 		return 0, err
 	}
 	n, err := r.r.Read(p[:r.piece(len(p))])
@@ -73,7 +73,8 @@ func (w *writer[K]) Write(p []byte) (written int, err error) {
 			return written, waitErr
 		}
 		var n int
-		if n, err = w.w.Write(p[written : written+size]); n < size {
+		n, err = w.w.Write(p[written : written+size])
+		if n < size {
 			_ = w.limiter.Settle(w.key, &grant, int64(n)) // a refund cannot fail
 			if err == nil {
 				err = io.ErrShortWrite
@@ -115,7 +116,8 @@ func (m *meter[K]) take(n int) (int, weir.Decision, error) {
 		}
 		// A full queue is no reason to break a stream.
 		d = m.limiter.Peek(m.key, int64(size))
-		if err = m.hopeless(d); err == nil {
+		err = m.cannotWait(d)
+		if err == nil {
 			err = sleep.For(m.ctx, d.RetryAfter)
 		}
 		if err != nil {
@@ -124,8 +126,8 @@ func (m *meter[K]) take(n int) (int, weir.Decision, error) {
 	}
 }
 
-// hopeless returns an error if d is a denial that cannot be waited out.
-func (m *meter[K]) hopeless(d weir.Decision) error {
+// cannotWait returns an error if d is a denial that cannot be waited out.
+func (m *meter[K]) cannotWait(d weir.Decision) error {
 	if !errors.Is(d.Err(), weir.ErrLimited) || d.RetryAfter == weir.Never {
 		return d.Err()
 	}

@@ -22,7 +22,9 @@ type Coarse struct {
 // Start starts refreshing c, which owner embeds, at the given positive interval.
 func Start(c *Coarse, owner Clock, every time.Duration) {
 	c.owner = owner
-	c.start, c.stop, c.done = time.Now(), make(chan struct{}), make(chan struct{})
+	c.start = time.Now()
+	c.stop = make(chan struct{})
+	c.done = make(chan struct{})
 	go func() {
 		defer close(c.done)
 		ticker := time.NewTicker(every)

@@ -31,7 +31,8 @@ func newConfig(opts []Option) (config, error) {
 // WithClock sets the source of time. The default is the wall time at New plus
 // the monotonic time since. After a Clock steps back, time stands still until
 // it has caught up. Time ends 40 years after what the Clock says at New, so a Clock
-// that reads the zero time.Time is an error.
+// that reads the zero time.Time is an error. One that reads Unix time 0 may be set
+// to the present later.
 func WithClock(c Clock) Option {
 	return func(cfg *config) error {
 		if err := clock.Check(c); err != nil {

@@ -59,6 +59,8 @@ var protocols = []scenario{
 		setup: ops{take(0, 1)}, threads: []ops{{setLimit(3), setLimit(4)}, {take(0, 1)}}},
 	{name: "SetLimit against a refund", algorithms: all, n: 3, maxKeys: 1, collides: true,
 		setup: ops{take(0, 2)}, threads: []ops{{setLimit(4)}, {refund()}, {tick(1)}}},
+	{name: "Reset against a refund", algorithms: all, n: 2, maxKeys: 1,
+		setup: ops{take(0, 2)}, threads: []ops{{refund()}, {reset(0), take(0, 2), take(0, 1)}}},
 	{name: "growth against grants", algorithms: all, n: 2, collides: true,
 		setup: crowd, threads: []ops{{take(6, 1)}, {take(0, 1), take(0, 1)}}},
 	{name: "growth against an idle key", algorithms: all, n: 2, collides: true,

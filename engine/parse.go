@@ -64,13 +64,15 @@ func parsePolicy(data []byte) (*Policy, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = checkCounts(p); err == nil {
+	err = checkCounts(p)
+	if err == nil {
 		_, _, err = compile(new(plan.Catalog), p, nil)
 	}
+	var mistake *plan.Mistake
+	if errors.As(err, &mistake) {
+		return nil, policyfile.OnLine(top.Find(mistake.Path).Line, err)
+	}
 	if err != nil {
-		if m := (*plan.Mistake)(nil); errors.As(err, &m) {
-			err = policyfile.OnLine(top.Find(m.Path).Line, err)
-		}
 		return nil, err
 	}
 	return p, nil

@@ -150,7 +150,8 @@ func (p *poller) load() error {
 		paths = append(paths, v.path)
 	}
 	files, err := Read(paths, p.MaxBytes)
-	if same := err == nil && slices.EqualFunc(p.seen, files, version.matches); !same {
+	same := err == nil && slices.EqualFunc(p.seen, files, version.matches)
+	if !same {
 		return nil
 	}
 	p.handled = true

@@ -18,15 +18,15 @@ type Field struct {
 
 // Into returns the Field whose value is read into *to.
 func Into[T any](name string, to *T, read func(Value) (T, error)) Field {
-	return Field{name, func(e Value) (err error) {
-		*to, err = read(e)
+	return Field{name, func(v Value) (err error) {
+		*to, err = read(v)
 		return err
 	}}
 }
 
 // Read reads a mapping that may have these fields, and no others.
-func (e Value) Read(fields ...Field) error {
-	entries, err := e.entries()
+func (v Value) Read(fields ...Field) error {
+	entries, err := v.entries()
 	for i := 0; i < len(entries) && err == nil; i++ {
 		which := slices.IndexFunc(fields, func(f Field) bool { return f.name == entries[i].Key })
 		if which < 0 {
@@ -37,27 +37,28 @@ func (e Value) Read(fields ...Field) error {
 	return err
 }
 
-func (e Value) unknown(fields []Field) error {
+func (v Value) unknown(fields []Field) error {
 	var names []string
 	for _, f := range fields {
 		names = append(names, f.name)
 	}
 	last := len(names) - 1
 	cause := "unknown field: want " + strings.Join(names[:last], ", ") + " or " + names[last]
-	if _, edits := nearest.Name(e.Key, names); edits <= len(e.Key)/2 {
-		cause += nearest.Hint(e.Key, names)
+	if _, edits := nearest.Name(v.Key, names); edits <= len(v.Key)/2 {
+		cause += nearest.Hint(v.Key, names)
 	}
-	return e.Mistake(cause)
+	return v.Mistake(cause)
 }
 
 // List reads each item of a list. want describes it, for an error.
-func List[T any](e Value, want string, read func(Value) (T, error)) (list []T, err error) {
-	if e.node.Kind != yaml.SequenceNode {
-		return nil, e.Want(want)
+func List[T any](v Value, want string, read func(Value) (T, error)) (list []T, err error) {
+	if v.node.Kind != yaml.SequenceNode {
+		return nil, v.Want(want)
 	}
-	list = make([]T, len(e.node.Content))
-	for i, item := range e.items() {
-		if list[i], err = read(item); err != nil {
+	list = make([]T, len(v.node.Content))
+	for i, item := range v.items() {
+		list[i], err = read(item)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -66,8 +67,8 @@ func List[T any](e Value, want string, read func(Value) (T, error)) (list []T, e
 
 // MapOf returns a reader of a mapping whose values read takes.
 func MapOf[T any](read func(Value) (T, error)) func(Value) (map[string]T, error) {
-	return func(e Value) (map[string]T, error) {
-		entries, err := e.entries()
+	return func(v Value) (map[string]T, error) {
+		entries, err := v.entries()
 		m := make(map[string]T, len(entries))
 		for i := 0; i < len(entries) && err == nil; i++ {
 			m[entries[i].Key], err = read(entries[i])
@@ -77,29 +78,29 @@ func MapOf[T any](read func(Value) (T, error)) func(Value) (map[string]T, error)
 }
 
 // Text returns a scalar as it was written, whatever YAML would take it for.
-func Text(e Value) (string, error) {
-	if e.node.Kind != yaml.ScalarNode || isNullNode(e.node) {
-		return "", e.Want("text")
+func Text(v Value) (string, error) {
+	if v.node.Kind != yaml.ScalarNode || isNullNode(v.node) {
+		return "", v.Want("text")
 	}
-	return e.node.Value, nil
+	return v.node.Value, nil
 }
 
 // Boolean reads a switch as YAML 1.1 or 1.2 spells it, in quotes or not.
-func Boolean(e Value) (bool, error) {
-	switch strings.ToLower(e.node.Value) {
+func Boolean(v Value) (bool, error) {
+	switch strings.ToLower(v.node.Value) {
 	case "true", "yes", "on":
 		return true, nil
 	case "false", "no", "off":
 		return false, nil
 	}
-	return false, e.Want("true or false")
+	return false, v.Want("true or false")
 }
 
 // Integer reads decimal digits, in quotes or not, where YAML would take 010 for 8.
-func (e Value) Integer() (n int, ok bool) {
-	n, err := strconv.Atoi(strings.TrimSuffix(e.node.Value, ".0"))
+func (v Value) Integer() (n int, ok bool) {
+	n, err := strconv.Atoi(strings.TrimSuffix(v.node.Value, ".0"))
 	return n, err == nil
 }
 
-// IsJSONNull reports whether e is null in JSON, which is how Go writes a nil slice.
-func (e Value) IsJSONNull() bool { return e.node.Tag == jsonNullTag }
+// IsJSONNull reports whether v is null in JSON, which is how Go writes a nil slice.
+func (v Value) IsJSONNull() bool { return v.node.Tag == jsonNullTag }

@@ -11,8 +11,8 @@ const maxEntries = 1_650_000
 // not know quotes, and so can only count too many.
 func checkEntries(text []byte) error {
 	entries := 0
-	begun := false     // a bracket or comma has counted the next key
-	commented := false // comments with no entry between them are kept as one
+	keyCounted := false // a bracket or comma has counted the next key
+	inComments := false // comments with no entry between them are kept as one
 	for i, c := range text {
 		next := byte('\n')
 		if i+1 < len(text) {
@@ -21,18 +21,20 @@ func checkEntries(text []byte) error {
 		blank := next <= ' ' || next > '~' // some line breaks are not ASCII
 		switch {
 		case c == ',', c == '[' && next != ']', c == '{' && next != '}':
-			begun, commented = true, false
-		case c == ':' && blank && begun:
-			begun = false
+			keyCounted = true
+			inComments = false
+		case c == ':' && blank && keyCounted:
+			keyCounted = false
 			continue
 		case c == '?', (c == ':' || c == '-') && blank:
-			commented = false
-		case c == '#' && !commented:
-			commented = true
+			inComments = false
+		case c == '#' && !inComments:
+			inComments = true
 		default:
 			continue
 		}
-		if entries++; entries > maxEntries {
+		entries++
+		if entries > maxEntries {
 			return OnLine(1+countNewlines(text[:i]), fmt.Errorf("there are more than %d keys, list items and comments: set more tenants from Go instead", maxEntries))
 		}
 	}

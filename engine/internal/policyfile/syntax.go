@@ -86,9 +86,11 @@ func countNewlines(text []byte) int { return bytes.Count(text, []byte{'\n'}) }
 func yamlDocuments(r io.Reader) (docs []*yaml.Node, err error) {
 	for d := yaml.NewDecoder(r); len(docs) < 2; {
 		doc := new(yaml.Node)
-		if err := d.Decode(doc); errors.Is(err, io.EOF) {
+		err := d.Decode(doc)
+		if errors.Is(err, io.EOF) {
 			break
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
 		}
 		if root := doc.Content[0]; !isNullNode(root) || root.Value != "" {
@@ -118,7 +120,8 @@ func (f *lineFeeder) Read(p []byte) (int, error) {
 // began. The true one is the first at which the text, cut short, fails the same way.
 func syntaxMistake(text []byte, read int, err error) error {
 	if jsonOpening.Match(text) {
-		if bad := (*json.SyntaxError)(nil); errors.As(json.Unmarshal(text, new(struct{})), &bad) {
+		var bad *json.SyntaxError
+		if errors.As(json.Unmarshal(text, new(struct{})), &bad) {
 			return OnLine(1+countNewlines(text[:max(bad.Offset-1, 0)]), fmt.Errorf("bad JSON: %w", bad))
 		}
 	}
@@ -171,7 +174,9 @@ func (r *jsonReader) node() (*yaml.Node, error) {
 	n := &yaml.Node{Kind: yaml.ScalarNode, Line: r.line}
 	switch token := token.(type) {
 	case string:
-		n.Tag, n.Value, n.Style = "!!str", token, yaml.DoubleQuotedStyle
+		n.Tag = "!!str"
+		n.Value = token
+		n.Style = yaml.DoubleQuotedStyle
 	case json.Number:
 		n.Tag, n.Value = "!!float", token.String()
 	case bool:
@@ -179,7 +184,8 @@ func (r *jsonReader) node() (*yaml.Node, error) {
 	case nil:
 		n.Tag, n.Value = jsonNullTag, "null"
 	case json.Delim:
-		if n.Kind = yaml.SequenceNode; token == '{' {
+		n.Kind = yaml.SequenceNode
+		if token == '{' {
 			n.Kind = yaml.MappingNode
 		}
 		for r.More() {

@@ -40,7 +40,8 @@ func (c *treeChecker) size(n *yaml.Node) (int, error) {
 		if !ended {
 			return 0, OnLine(n.Line, fmt.Errorf("the alias *%.60s is inside its own anchor", n.Value))
 		}
-		if c.added += size; c.added > maxAliasBytes {
+		c.added += size
+		if c.added > maxAliasBytes {
 			return 0, OnLine(n.Line, fmt.Errorf("aliases expand to more than %d MiB", maxAliasBytes>>20))
 		}
 		return size, nil
@@ -71,8 +72,8 @@ type Value struct {
 	Line   int    // of the key, if it has one
 }
 
-func (e *Value) child(key string, line int, n *yaml.Node) Value {
-	return Value{followAlias(n), e, key, line}
+func (v *Value) child(key string, line int, n *yaml.Node) Value {
+	return Value{followAlias(n), v, key, line}
 }
 
 func followAlias(n *yaml.Node) *yaml.Node {
@@ -84,49 +85,49 @@ func followAlias(n *yaml.Node) *yaml.Node {
 
 func isNullNode(n *yaml.Node) bool { return n.Tag == "!!null" || n.Tag == jsonNullTag }
 
-// Mistake returns an error at e's place.
-func (e Value) Mistake(cause string) error {
+// Mistake returns an error at v's place.
+func (v Value) Mistake(cause string) error {
 	var path []string
-	for step := &e; step.parent != nil; step = step.parent {
+	for step := &v; step.parent != nil; step = step.parent {
 		path = append(path, step.Key)
 	}
 	if path == nil {
-		return OnLine(e.Line, errors.New(cause))
+		return OnLine(v.Line, errors.New(cause))
 	}
 	slices.Reverse(path)
-	return OnLine(e.Line, &plan.Mistake{Path: path, Cause: errors.New(cause)})
+	return OnLine(v.Line, &plan.Mistake{Path: path, Cause: errors.New(cause)})
 }
 
 // Want is the Mistake of a value that is not what it should be.
-func (e Value) Want(what string) error {
-	got := fmt.Sprintf("%.60q", e.node.Value)
+func (v Value) Want(what string) error {
+	got := fmt.Sprintf("%.60q", v.node.Value)
 	switch {
-	case e.node.Kind == yaml.MappingNode:
+	case v.node.Kind == yaml.MappingNode:
 		got = "a mapping"
-	case e.node.Kind == yaml.SequenceNode:
+	case v.node.Kind == yaml.SequenceNode:
 		got = "a list"
-	case isNullNode(e.node) && e.node.Value == "":
+	case isNullNode(v.node) && v.node.Value == "":
 		got = "nothing"
-	case isNullNode(e.node):
-		got = e.node.Value + ", which is no value unless it is in quotes"
-	case e.node.Style&(yaml.SingleQuotedStyle|yaml.DoubleQuotedStyle) != 0:
+	case isNullNode(v.node):
+		got = v.node.Value + ", which is no value unless it is in quotes"
+	case v.node.Style&(yaml.SingleQuotedStyle|yaml.DoubleQuotedStyle) != 0:
 		got = "the quoted text " + got
 	}
-	return e.Mistake("want " + what + ", got " + got)
+	return v.Mistake("want " + what + ", got " + got)
 }
 
 // entries returns a mapping's own entries, and then those that it merges with <<.
 // The first to have a key wins.
-func (e Value) entries() ([]Value, error) {
-	if e.node.Kind != yaml.MappingNode {
-		return nil, e.Want("a mapping, such as {key: value} or {}")
+func (v Value) entries() ([]Value, error) {
+	if v.node.Kind != yaml.MappingNode {
+		return nil, v.Want("a mapping, such as {key: value} or {}")
 	}
-	entries := make([]Value, 0, len(e.node.Content)/2)
+	entries := make([]Value, 0, len(v.node.Content)/2)
 	type origin struct {
 		mapping, line int
 	}
-	seen := make(map[string]origin, len(e.node.Content)/2)
-	pending := []Value{e}
+	seen := make(map[string]origin, len(v.node.Content)/2)
+	pending := []Value{v}
 	for mapping := 0; len(pending) > 0; mapping++ {
 		from := pending[len(pending)-1]
 		pending = pending[:len(pending)-1]
@@ -135,17 +136,19 @@ func (e Value) entries() ([]Value, error) {
 		}
 		merged := false
 		for pair := range slices.Chunk(from.node.Content, 2) {
-			key := e.child("?", pair[0].Line, pair[0])
+			key := v.child("?", pair[0].Line, pair[0])
 			if key.node.Kind != yaml.ScalarNode || key.node.Value == "" && isNullNode(key.node) {
 				return nil, key.Want("text as a key")
 			}
-			entry := e.child(key.node.Value, key.Line, pair[1])
+			entry := v.child(key.node.Value, key.Line, pair[1])
 			before, repeats := seen[entry.Key]
-			switch merges := key.node.Tag == "!!merge"; {
+			merges := key.node.Tag == "!!merge"
+			switch {
 			case merges && merged:
 				return nil, entry.Mistake("the key is repeated: merge several as <<: [*a, *b]")
 			case merges:
-				merged, pending = true, append(pending, entry.mergeSources()...)
+				merged = true
+				pending = append(pending, entry.mergeSources()...)
 			case repeats && before.mapping == mapping:
 				return nil, entry.Mistake("the key is repeated from line " + strconv.Itoa(before.line))
 			default:
@@ -160,35 +163,35 @@ func (e Value) entries() ([]Value, error) {
 }
 
 // mergeSources returns what a << key merges, last first.
-func (e Value) mergeSources() []Value {
-	if e.node.Kind != yaml.SequenceNode {
-		return []Value{e}
+func (v Value) mergeSources() []Value {
+	if v.node.Kind != yaml.SequenceNode {
+		return []Value{v}
 	}
-	sources := e.items()
+	sources := v.items()
 	slices.Reverse(sources)
 	return sources
 }
 
-func (e Value) items() []Value {
-	items := make([]Value, len(e.node.Content))
-	for i, n := range e.node.Content {
-		items[i] = e.child(strconv.Itoa(i), n.Line, n)
+func (v Value) items() []Value {
+	items := make([]Value, len(v.node.Content))
+	for i, n := range v.node.Content {
+		items[i] = v.child(strconv.Itoa(i), n.Line, n)
 	}
 	return items
 }
 
 // Find returns the Value at path, or the last one on the way that exists.
-func (e Value) Find(path []string) Value {
+func (v Value) Find(path []string) Value {
 	for _, step := range path {
-		children, err := e.entries()
+		children, err := v.entries()
 		if err != nil {
-			children = e.items()
+			children = v.items()
 		}
 		i := slices.IndexFunc(children, func(c Value) bool { return c.Key == step })
 		if i < 0 {
 			break
 		}
-		e = children[i]
+		v = children[i]
 	}
-	return e
+	return v
 }

@@ -52,7 +52,8 @@ func describePolicy(p *engine.Policy) string {
 	listed, overriding := map[string]int{}, map[string]int{}
 	for _, t := range p.Tenants {
 		plan := cmp.Or(t.Plan, p.DefaultPlan)
-		if listed[plan]++; len(t.Overrides) > 0 {
+		listed[plan]++
+		if len(t.Overrides) > 0 {
 			overriding[plan]++
 		}
 	}
@@ -145,7 +146,8 @@ func perWords(r *engine.Rule) []string {
 func joined(words []string, sep string) string {
 	shown := make([]string, len(words))
 	for i, word := range words {
-		if shown[i] = safe.Text(word); strings.ContainsAny(word, " ,") {
+		shown[i] = safe.Text(word)
+		if strings.ContainsAny(word, " ,") {
 			shown[i] = strconv.Quote(word)
 		}
 	}

@@ -22,7 +22,8 @@ func replayCommand(args []string, stdin io.Reader, stdout io.Writer, status *sta
 		return err
 	}
 	if f.columns.Policy {
-		if f.config.Policy, err = engine.LoadPolicy(f.config.PolicyName); err != nil {
+		f.config.Policy, err = engine.LoadPolicy(f.config.PolicyName)
+		if err != nil {
 			return err
 		}
 		if err := f.fitPolicy(); err != nil {

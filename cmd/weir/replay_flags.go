@@ -42,13 +42,15 @@ type replayFlags struct {
 // parseReplayFlags returns flag.ErrHelp if it has written the help.
 func parseReplayFlags(args []string, stdout io.Writer) (f replayFlags, err error) {
 	set := f.flagSet()
-	if f.files, err = parseAnywhere(set, args); errors.Is(err, flag.ErrHelp) {
+	f.files, err = parseAnywhere(set, args)
+	if errors.Is(err, flag.ErrHelp) {
 		_, _ = io.WriteString(stdout, replayUsage)
 		set.SetOutput(stdout)
 		set.PrintDefaults()
 		return f, err
 	}
-	if f.columns.Policy = f.config.PolicyName != ""; err == nil {
+	f.columns.Policy = f.config.PolicyName != ""
+	if err == nil {
 		err = cmp.Or(f.checkJudges(), f.checkInput(), f.checkReport())
 	}
 	if err != nil {
@@ -114,7 +116,8 @@ func (f *replayFlags) addTrusted(list string) error {
 
 func (f *replayFlags) setTimeUnit(name string) error {
 	units := map[string]time.Duration{"s": time.Second, "ms": time.Millisecond, "us": time.Microsecond, "µs": time.Microsecond, "ns": time.Nanosecond}
-	if f.columns.TimeUnit = units[strings.ToLower(name)]; f.columns.TimeUnit == 0 {
+	f.columns.TimeUnit = units[strings.ToLower(name)]
+	if f.columns.TimeUnit == 0 {
 		return errors.New("want s, ms, us or ns")
 	}
 	return nil

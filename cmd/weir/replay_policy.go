@@ -19,7 +19,8 @@ const maxLabels, maxCosts = 8, 4
 func addNamed(list *[]input.Named) func(string) error {
 	return func(text string) error {
 		name, column, ok := strings.Cut(text, "=")
-		if name = strings.TrimSpace(name); !ok || name == "" {
+		name = strings.TrimSpace(name)
+		if !ok || name == "" {
 			return errors.New("want NAME=COLUMN")
 		}
 		if slices.ContainsFunc(*list, func(n input.Named) bool { return n.Name == name }) {
@@ -66,7 +67,8 @@ func fitNames(given *[]input.Named, flag, kind string, declared, used []string, 
 	if len(missing) > 0 {
 		return fmt.Errorf("the policy uses a %s that no flag supplies: add %s (leave COLUMN empty to replay without it)", kind, strings.Join(missing, " "))
 	}
-	if *given = slices.DeleteFunc(*given, func(n input.Named) bool { return n.Column == "" }); len(*given) > most {
+	*given = slices.DeleteFunc(*given, func(n input.Named) bool { return n.Column == "" })
+	if len(*given) > most {
 		return fmt.Errorf("%s names %d columns, and a request has at most %d", flag, len(*given), most)
 	}
 	return nil

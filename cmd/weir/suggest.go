@@ -37,7 +37,8 @@ type suggestFlags struct {
 func suggestCommand(args []string, stdin io.Reader, stdout io.Writer, status *statusLine) (err error) {
 	f := suggestFlags{share: 99 * suggest.Percent, period: time.Minute}
 	set := f.flagSet()
-	if f.files, err = parseAnywhere(set, args); errors.Is(err, flag.ErrHelp) {
+	f.files, err = parseAnywhere(set, args)
+	if errors.Is(err, flag.ErrHelp) {
 		_, _ = io.WriteString(stdout, suggestUsage)
 		set.SetOutput(stdout)
 		set.PrintDefaults()

@@ -49,7 +49,8 @@ func isServerLog(text []byte, key string) bool {
 	for range maxPreamble {
 		n := lineLen(text)
 		line := bytes.TrimSpace(text[:n])
-		if text = afterEnding(text[n:]); !bytes.HasPrefix(line, []byte("{")) || !json.Valid(line) {
+		text = afterEnding(text[n:])
+		if !bytes.HasPrefix(line, []byte("{")) || !json.Valid(line) {
 			continue
 		}
 		o.read(line)
@@ -66,7 +67,8 @@ func (l *accessLog) Next() (Row, error) {
 		at, line, err := l.nextLine()
 		if err != nil {
 			if errors.Is(err, io.EOF) {
-				if err = l.joiner.unfinished(); err == nil {
+				err = l.joiner.unfinished()
+				if err == nil {
 					err = l.end()
 				}
 			}
@@ -128,7 +130,8 @@ func (l *accessLog) read(at Position, line []byte, cause error, unwrapped bool) 
 		}
 		return Row{}, errNoRow
 	case l.fields != nil:
-		if cause = l.splitFields(line); cause == nil {
+		cause = l.splitFields(line)
+		if cause == nil {
 			return l.textRow(at)
 		}
 		fallthrough
@@ -150,7 +153,8 @@ func (l *accessLog) textRow(at Position) (Row, error) {
 
 // splitFields reads a line of a W3C log: CloudFront's has tabs, and IIS's spaces.
 func (l *accessLog) splitFields(line []byte) error {
-	if l.cells.splitPlain(line, '\t'); len(l.cells) == 1 {
+	l.cells.splitPlain(line, '\t')
+	if len(l.cells) == 1 {
 		l.cells = append(l.cells[:0], bytes.Fields(line)...)
 	}
 	if len(l.cells) != len(l.fields) {

@@ -32,8 +32,11 @@ type seen struct {
 // watch notes a row of a file that has had one client so far.
 func (r *rows) watch(row *Row) {
 	s := &r.seen
-	if s.rows++; s.rows == 1 {
-		s.key, s.subject, s.header = bytes.Clone(row.Key), bytes.Clone(row.Subject), r.header
+	s.rows++
+	if s.rows == 1 {
+		s.key = bytes.Clone(row.Key)
+		s.subject = bytes.Clone(row.Subject)
+		s.header = r.header
 	}
 	s.several = !bytes.Equal(s.key, row.Key) || !bytes.Equal(s.subject, row.Subject)
 	if s.several || s.proxy.IsValid() || !r.header.uses(keyColumn, "ip", "network") {

@@ -22,16 +22,19 @@ func (r *record) split(text []byte, end int, sep byte) (int, error) {
 		var cell []byte
 		if at < end && text[at] == '"' {
 			var n int
-			if cell, n = unquote(text[at:min(len(text), maxLine)]); n == 0 {
+			cell, n = unquote(text[at:min(len(text), maxLine)])
+			if n == 0 {
 				return 0, errQuote
 			}
-			if at += n; at > end {
+			at += n
+			if at > end {
 				end = at + lineLen(text[at:])
 			}
 			if end > maxLine {
 				return 0, errLongLine
 			}
-			if at = skipPadding(text[:end], at, sep); at < end && text[at] != sep {
+			at = skipPadding(text[:end], at, sep)
+			if at < end && text[at] != sep {
 				return 0, errQuote
 			}
 		} else {
@@ -81,12 +84,14 @@ func unquote(b []byte) (cell []byte, n int) {
 		if i < 0 {
 			return nil, 0
 		}
-		if n += i + 1; n == len(b) || b[n] != '"' {
+		n += i + 1
+		if n == len(b) || b[n] != '"' {
 			break
 		}
 		doubled = true
 	}
-	if cell = b[1 : n-1]; doubled {
+	cell = b[1 : n-1]
+	if doubled {
 		cell = bytes.ReplaceAll(cell, []byte(`""`), []byte(`"`))
 	}
 	return cell, n

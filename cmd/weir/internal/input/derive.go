@@ -121,7 +121,8 @@ func (r *rows) client(network bool) []byte {
 		return []byte(peer)
 	}
 	r.seen.forwarded = r.seen.forwarded || forwarded != ""
-	if addr = r.proxies.Client(addr, []string{forwarded}); network {
+	addr = r.proxies.Client(addr, []string{forwarded})
+	if network {
 		return []byte(clientip.Key(addr))
 	}
 	return addr.AppendTo(nil)

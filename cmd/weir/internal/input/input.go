@@ -84,7 +84,8 @@ type Options struct {
 
 // forLog returns o with an access log's defaults.
 func (o Options) forLog() Options {
-	if o.Key = cmp.Or(o.Key, "ip"); o.Policy {
+	o.Key = cmp.Or(o.Key, "ip")
+	if o.Policy {
 		o.Route = cmp.Or(o.Route, "path")
 	}
 	if o.Methods {
@@ -136,7 +137,8 @@ func Open(r io.Reader, name string, format Format, opts Options) (Source, error)
 func open(r io.Reader, name string, format Format, opts Options) (_ Source, err error) {
 	plain, packed := strings.CutSuffix(strings.ToLower(name), ".gz")
 	if packed {
-		if r, err = gzip.NewReader(r); errors.Is(err, io.EOF) {
+		r, err = gzip.NewReader(r)
+		if errors.Is(err, io.EOF) {
 			return nil, errors.New("the file is empty, which no gzip file is")
 		} else if err != nil {
 			return nil, err

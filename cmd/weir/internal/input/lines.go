@@ -53,7 +53,8 @@ func (l *lines) peek() (text []byte, n int, err error) {
 	if l.err != nil && (len(l.rest) == 0 || !errors.Is(l.err, io.EOF)) {
 		return nil, 0, l.err
 	}
-	if n = lineLen(l.rest); n <= maxLine {
+	n = lineLen(l.rest)
+	if n <= maxLine {
 		return l.rest, n, nil
 	}
 	for n > 0 {

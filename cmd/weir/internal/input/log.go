@@ -37,17 +37,22 @@ func (l *accessLog) split(line []byte) error {
 	}
 	l.cells.resize(networkCell)
 	c := l.cells
-	c[ipCell], c[userCell], c[timeCell] = ip, unescape(user), head[open+len(" ["):]
+	c[ipCell] = ip
+	c[userCell] = unescape(user)
+	c[timeCell] = head[open+len(" ["):]
 
 	method, target := cutWord(rest[:end])
-	if c[methodCell] = unescape(method); l.wantsPath {
+	c[methodCell] = unescape(method)
+	if l.wantsPath {
 		c[pathCell] = pathOf(unescape(target))
 	}
 	c[statusCell], rest = cutWord(bytes.TrimPrefix(rest[end+1:], []byte(" ")))
-	if c[bytesCell], rest = cutWord(rest); string(c[bytesCell]) == "-" {
+	c[bytesCell], rest = cutWord(rest)
+	if string(c[bytesCell]) == "-" {
 		c[bytesCell] = []byte("0")
 	}
-	if c[forwardedCell] = nil; l.wantsForwarded || !l.seen.several {
+	c[forwardedCell] = nil
+	if l.wantsForwarded || !l.seen.several {
 		c[forwardedCell] = thirdQuoted(rest)
 	}
 	return nil

@@ -28,13 +28,15 @@ func (o *object) read(text []byte) {
 
 func (o *object) add(prefix, text []byte, depth int) {
 	for text = text[1:]; ; {
-		if text = bytes.TrimLeft(text, ", \t"); text[0] == '}' {
+		text = bytes.TrimLeft(text, ", \t")
+		if text[0] == '}' {
 			return
 		}
 		var name, value []byte
 		name, text = cutValue(text)
 		value, text = cutValue(bytes.TrimLeft(text, ": \t"))
-		if name = textOf(name); prefix != nil {
+		name = textOf(name)
+		if prefix != nil {
 			name = slices.Concat(prefix, name)
 		}
 		if value[0] == '{' && depth < maxDepth && len(name) < maxPrefix {

@@ -32,7 +32,8 @@ type rows struct {
 // peek is lines.peek, with errors as Source.Next gives them.
 func (r *rows) peek() (at Position, text []byte, end int, err error) {
 	at = Position{File: r.name, Line: r.lines.line}
-	switch text, end, err = r.lines.peek(); {
+	text, end, err = r.lines.peek()
+	switch {
 	case err == nil, errors.Is(err, io.EOF):
 		return at, text, end, err
 	case errors.Is(err, errLongLine):
@@ -85,11 +86,13 @@ func (r *rows) row(at Position) (row Row, err error) {
 	if !h.plainPaths && len(row.Route) > 0 {
 		row.Route = routeOf(row.Route)
 	}
-	if row.Time, err = r.times.parse(r.cell(timeColumn), h.sep); err != nil {
+	row.Time, err = r.times.parse(r.cell(timeColumn), h.sep)
+	if err != nil {
 		return row, badValue(at, "time", r.cell(timeColumn), err)
 	}
 	if h.index[costColumn] != absent {
-		if row.Cost, err = parseCost(r.cell(costColumn), h.sep); err != nil {
+		row.Cost, err = parseCost(r.cell(costColumn), h.sep)
+		if err != nil {
 			return row, badValue(at, "cost", r.cell(costColumn), err)
 		}
 	}
@@ -108,7 +111,9 @@ func (r *rows) row(at Position) (row Row, err error) {
 // readExtras takes an empty label as a value like any other, and an empty cost as 0.
 func (r *rows) readExtras(at Position) (err error) {
 	x, c := &r.extras, namedColumns
-	x.Method, x.Labels, x.Costs = r.cell(methodColumn), x.Labels[:0], x.Costs[:0]
+	x.Method = r.cell(methodColumn)
+	x.Labels = x.Labels[:0]
+	x.Costs = x.Costs[:0]
 	for _, label := range r.opts.Labels {
 		if n := len(r.cell(c)); n > maxKey {
 			return &RowError{at, fmt.Errorf("the label %s has %d bytes, and the most is %d", safe.Excerpt(label.Name), n, maxKey)}
@@ -118,7 +123,8 @@ func (r *rows) readExtras(at Position) (err error) {
 	for _, cost := range r.opts.Costs {
 		var n int64
 		if cell := r.cell(c); len(cell) > 0 {
-			if n, err = parseCost(cell, r.header.sep); err != nil {
+			n, err = parseCost(cell, r.header.sep)
+			if err != nil {
 				return badValue(at, safe.Text(cost.Name)+" cost", cell, err)
 			}
 		}

@@ -30,7 +30,8 @@ func (t *table) Next() (Row, error) {
 			err = &RowError{at, fmt.Errorf("the row has %d cells and the header %d", width, len(t.header.names))}
 		} else {
 			var row Row
-			if row, err = t.row(at); err == nil || errors.Is(err, errAmbiguous) {
+			row, err = t.row(at)
+			if err == nil || errors.Is(err, errAmbiguous) {
 				return row, err
 			}
 		}

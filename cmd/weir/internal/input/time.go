@@ -40,7 +40,8 @@ func newTimeParser(opts Options) timeParser {
 	for unit := time.Second; opts.TimeUnit > 0 && unit > opts.TimeUnit; unit /= 10 {
 		p.shift--
 	}
-	if p.layouts = []layout{{text: opts.TimeLayout}}; !p.custom {
+	p.layouts = []layout{{text: opts.TimeLayout}}
+	if !p.custom {
 		p.layouts = commonLayouts()
 	}
 	p.last = p.layouts[0]
@@ -103,7 +104,8 @@ func (p *timeParser) date(s string) (int64, error) {
 	// Parsing in UTC keeps the machine's own zone out of the result.
 	t, err := time.ParseInLocation(p.last.text, s, time.UTC)
 	for i := 0; err != nil && i < len(p.layouts); i++ {
-		if t, err = time.ParseInLocation(p.layouts[i].text, s, time.UTC); err == nil {
+		t, err = time.ParseInLocation(p.layouts[i].text, s, time.UTC)
+		if err == nil {
 			p.last = p.layouts[i]
 		}
 	}

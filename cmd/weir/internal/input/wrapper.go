@@ -25,7 +25,8 @@ var streams = []string{"stdout", "stderr"}
 func criPiece(line []byte) (p piece, ok bool) {
 	stamp, rest := cutWord(line)
 	stream, rest := cutWord(rest)
-	if p.stream = slices.Index(streams, string(stream)); p.stream < 0 {
+	p.stream = slices.Index(streams, string(stream))
+	if p.stream < 0 {
 		return p, false
 	}
 	tag, text := cutWord(rest)
@@ -64,10 +65,12 @@ func (j *joiner) add(at Position, p piece) (Position, []byte, error) {
 		return at, nil, nil
 	}
 	line := held.text
-	if held.text = line[:0]; len(line) > maxLine {
+	held.text = line[:0]
+	if len(line) > maxLine {
 		return held.at, nil, errLongLine
 	}
-	if line = bytes.TrimSpace(line); lineLen(line) < len(line) {
+	line = bytes.TrimSpace(line)
+	if lineLen(line) < len(line) {
 		return held.at, nil, errNotLog
 	}
 	return held.at, line, nil

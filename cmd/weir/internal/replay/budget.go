@@ -94,7 +94,8 @@ func (b *budgets) note(e *engine.Engine, plan, tenant string, now time.Time, all
 	}
 	for _, accounts := range [...][]*account{b.global, own} {
 		for _, a := range accounts {
-			if a.requests++; !now.Before(a.present.End) {
+			a.requests++
+			if !now.Before(a.present.End) {
 				a.turn(now)
 			}
 			if i := slices.IndexFunc(usage, func(u engine.Usage) bool { return u.Name == a.limit }); i >= 0 {
@@ -165,10 +166,14 @@ func (b *budgets) describe(o *PolicyOutcome, end time.Time) {
 		}
 		sum := &o.Budgets[i]
 		toCome := max(last.End.Sub(end), 0).Seconds() / last.End.Sub(last.Start).Seconds()
-		sum.Budget, sum.Spent, sum.Due = sum.Budget+a.budget, sum.Spent+a.spent, sum.Due+a.budget-toCome*float64(last.Budget)
+		sum.Budget += a.budget
+		sum.Spent += a.spent
+		sum.Due = sum.Due + a.budget - toCome*float64(last.Budget)
 		sum.Percent = 100 * sum.Spent / max(sum.Budget, 1)
 		if s := a.busiest; len(o.Spending) < maxPlotted && s.Budget > 0 {
-			s.Tenant, s.Name, s.until = shown(a.tenant), sum.Name, end
+			s.Tenant = shown(a.tenant)
+			s.Name = sum.Name
+			s.until = end
 			o.Spending = append(o.Spending, s)
 		}
 	}

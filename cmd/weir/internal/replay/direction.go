@@ -39,11 +39,16 @@ type trend struct {
 }
 
 func (t *trend) add(at int64) {
-	if t.rows++; t.rows == 1 {
-		t.last, t.oldest, t.newest = at, at, at
+	t.rows++
+	if t.rows == 1 {
+		t.last = at
+		t.oldest = at
+		t.newest = at
 	}
 	t.rose, t.fell = t.rose || at > t.last, t.fell || at < t.last
-	t.last, t.oldest, t.newest = at, min(t.oldest, at), max(t.newest, at)
+	t.last = at
+	t.oldest = min(t.oldest, at)
+	t.newest = max(t.newest, at)
 	if t.newest-at > t.reorder {
 		t.lateForward++
 	}
@@ -66,14 +71,16 @@ func (o *oldestFirst) Next() (row input.Row, err error) {
 		}
 	}
 	if len(o.block) == 0 {
-		if o.block = nil; len(o.spool.blocks) == 0 {
+		o.block = nil
+		if len(o.spool.blocks) == 0 {
 			if o.ended {
 				return row, io.EOF
 			}
 			o.passing = true
 			return o.Source.Next()
 		}
-		if o.block, err = o.spool.take(o.reversed); err != nil {
+		o.block, err = o.spool.take(o.reversed)
+		if err != nil {
 			return row, err
 		}
 	}
@@ -89,7 +96,9 @@ func (o *oldestFirst) readAhead() error {
 	row, err := o.Source.Next()
 	spooling := len(o.spool.blocks) > 0
 	if errors.Is(err, io.EOF) {
-		o.decided, o.ended, o.reversed = true, true, o.trend.newestFirst()
+		o.decided = true
+		o.ended = true
+		o.reversed = o.trend.newestFirst()
 		if spooling && !o.reversed {
 			return o.flush()
 		}
@@ -126,7 +135,9 @@ func (o *oldestFirst) keep(row input.Row) {
 		o.size += len(b)
 		return bytes.Clone(b)
 	}
-	row.Key, row.Subject, row.Route = clone(row.Key), clone(row.Subject), clone(row.Route)
+	row.Key = clone(row.Key)
+	row.Subject = clone(row.Subject)
+	row.Route = clone(row.Route)
 	if x := row.Extras; x != nil {
 		row.Extras = &input.Extras{Method: clone(x.Method), Costs: slices.Clone(x.Costs)}
 		for _, label := range x.Labels {

@@ -75,8 +75,13 @@ func (j *limitJudge) trackPeak(g grant) {
 
 func (j *limitJudge) describe(o *Outcome) {
 	limit := j.limiter.Limit()
-	o.Limit, o.N, o.Period, o.Peak = limit.String(), limit.N(), limit.Period(), &j.peak
-	o.TooCostly, o.TableFull, o.Queue = j.tooCostly, j.tableFull, j.queue
+	o.Limit = limit.String()
+	o.N = limit.N()
+	o.Period = limit.Period()
+	o.Peak = &j.peak
+	o.TooCostly = j.tooCostly
+	o.TableFull = j.tableFull
+	o.Queue = j.queue
 	if q := j.queue; q != nil && q.Delayed > 0 {
 		q.MeanDelay = j.waited / float64(q.Delayed)
 	}

@@ -137,9 +137,12 @@ func (m *merger) read() error {
 		return m.noRow(f, err)
 	}
 	res.Requests++
-	f.name, f.newest, f.readable = row.File, max(f.newest, row.Time), true
+	f.name = row.File
+	f.newest = max(f.newest, row.Time)
+	f.readable = true
 	if late := time.Duration(f.newest - row.Time); late > m.Reorder {
-		if res.Late++; late > m.worst.by {
+		res.Late++
+		if late > m.worst.by {
 			m.worst.by, m.worst.at = late, row.Position
 		}
 	}
@@ -162,7 +165,8 @@ func (m *merger) noRow(f *file, err error) error {
 		if f.firstBad == nil {
 			f.firstBad = bad
 		}
-		if m.result.Skipped++; m.result.Skipped <= maxNamed {
+		m.result.Skipped++
+		if m.result.Skipped <= maxNamed {
 			m.Warn(fmt.Sprintf("%v: skipped: %v", bad.Position, bad.Cause))
 		}
 	case !errors.Is(err, io.EOF):
@@ -177,7 +181,9 @@ func (m *merger) noRow(f *file, err error) error {
 			m.noForwarded.add(f.name, d.NoForwarded)
 		}
 		f.ordered.spool.close()
-		f.Source, f.ordered, f.newest = nil, nil, math.MaxInt64
+		f.Source = nil
+		f.ordered = nil
+		f.newest = math.MaxInt64
 	}
 	return nil
 }

@@ -85,7 +85,9 @@ func Run(sources []input.Source, cfg Config) (*Result, error) {
 		return nil, err
 	}
 	res.names = *known
-	res.Keys, res.From, res.To = int64(len(*known)), time.Unix(0, first.time).UTC(), now.Now().UTC()
+	res.Keys = int64(len(*known))
+	res.From = time.Unix(0, first.time).UTC()
+	res.To = now.Now().UTC()
 	for _, t := range trials {
 		o := t.outcome()
 		res.Limits = append(res.Limits, o)

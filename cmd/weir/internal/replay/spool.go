@@ -20,8 +20,10 @@ type spool struct {
 
 // add writes rows, which must not be empty, and spoils them.
 func (s *spool) add(rows []input.Row) (err error) {
-	if s.name = rows[0].File; s.file == nil {
-		if s.file, err = os.CreateTemp("", "weir-replay-"); err != nil {
+	s.name = rows[0].File
+	if s.file == nil {
+		s.file, err = os.CreateTemp("", "weir-replay-")
+		if err != nil {
 			return s.failed(err)
 		}
 		// Where an open file can be removed, not even a kill leaves users' keys behind.

@@ -48,7 +48,9 @@ func (t *timeline) widen() {
 	for i, v := range t.steps {
 		entry(&joined, int((t.first+int64(i))/factor-t.first/factor)).add(v)
 	}
-	t.width, t.first, t.steps = t.width*factor, t.first/factor, joined
+	t.width = t.width * factor
+	t.first = t.first / factor
+	t.steps = joined
 }
 
 func (t *timeline) finish() Timeline {

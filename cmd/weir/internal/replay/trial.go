@@ -65,7 +65,8 @@ func (t *trial) outcome() Outcome {
 	t.judge.describe(&out)
 	var denied []int
 	for id, v := range t.byKey {
-		if out.add(v); v.Denied > 0 {
+		out.add(v)
+		if v.Denied > 0 {
 			denied = append(denied, id)
 		}
 	}

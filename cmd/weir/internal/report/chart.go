@@ -58,7 +58,9 @@ func newChart(t replay.Timeline) chart {
 		c.Columns = append(c.Columns, column{x, width, fmt.Sprintf("%s: %d offered, %d allowed, %d denied", when, v.Offered(), v.Allowed, v.Denied)})
 	}
 	start, end := fmt.Sprintf("M0 %d", plotHeight), fmt.Sprintf("V%d", plotHeight)
-	c.Offered, c.Allowed, c.Denied = start+offered.String()+end, start+allowed.String()+end+"Z", denied.String()
+	c.Offered = start + offered.String() + end
+	c.Allowed = start + allowed.String() + end + "Z"
+	c.Denied = denied.String()
 
 	for n := int64(0); n <= top; n += unit {
 		c.Levels = append(c.Levels, tick{y(n), short(n)})

@@ -25,7 +25,8 @@ func Text(w io.Writer, r *replay.Result) error {
 	for _, o := range r.Limits {
 		peak := "-"
 		if o.Peak != nil {
-			if peak = fmt.Sprint(*o.Peak); verdicts.Len() == 0 {
+			peak = fmt.Sprint(*o.Peak)
+			if verdicts.Len() == 0 {
 				remarks.WriteString("Peak is the most that one key was granted in any span of the limit's period.\n")
 			}
 		}

@@ -84,7 +84,8 @@ func (s search) tightest(a algorithm) (limit weir.Limit, err error) {
 	if err != nil {
 		return limit, err
 	}
-	if limit = a.withRate(n, s.per); !valid(limit) {
+	limit = a.withRate(n, s.per)
+	if !valid(limit) {
 		return limit, fmt.Errorf("it would take more than %d a period, the most that this algorithm can hold", n-1)
 	}
 	if a.withSize == nil {
@@ -103,7 +104,9 @@ func valid(limit weir.Limit) bool {
 // large to be valid. It doubles x and then halves the range. A client that gets the same
 // verdict all over the range is not tried again, so most are tried only a few times.
 func (s search) least(enough int64, limitOf func(x int64) weir.Limit) (int64, error) {
-	settled, skip, spare := make([]bool, len(s.clients)), make([]bool, len(s.clients)), s.spare
+	settled := make([]bool, len(s.clients))
+	skip := make([]bool, len(s.clients))
+	spare := s.spare
 	for tooFew := int64(0); enough-tooFew > 1; {
 		x := tooFew + min(max(tooFew, 1), (enough-tooFew)/2)
 		limit := limitOf(x)
@@ -149,7 +152,9 @@ func (t *Traffic) describe(out *Suggestion, limit weir.Limit, read *replay.Resul
 	out.Limit, out.Untouched = limit.String(), int64(len(t.clients)-len(touched))
 	for number, c := range touched {
 		c.Key, c.Requests = read.Key(int(number)), t.clients[number].requests
-		out.Denied, out.Delayed, out.Touched = out.Denied+c.Denied, out.Delayed+c.Delayed, append(out.Touched, c)
+		out.Denied += c.Denied
+		out.Delayed += c.Delayed
+		out.Touched = append(out.Touched, c)
 	}
 	slices.SortFunc(out.Touched, func(a, b Client) int {
 		return cmp.Or(cmp.Compare(b.Denied, a.Denied), cmp.Compare(b.Delayed, a.Delayed), strings.Compare(a.Key, b.Key))

@@ -40,7 +40,8 @@ func (t *Traffic) Add(now int64, number int32, cost int64) {
 		t.clients = append(t.clients, make([]client, more)...)
 	}
 	c := &t.clients[number]
-	if c.requests++; cost > 0 {
+	c.requests++
+	if cost > 0 {
 		c.doubled, c.last = c.doubled || c.last == now+1, now+1
 	}
 	t.maxCost, t.subSecond = max(t.maxCost, cost), t.subSecond || now%int64(time.Second) != 0

@@ -61,7 +61,7 @@ func suggestCommand(args []string, stdin io.Reader, stdout io.Writer, status *st
 		status.warn(fmt.Sprintf("the times are whole seconds, too coarse for a period of %v: the limits are looser than they need be", f.period))
 	}
 	result := traffic.Suggest(read, f.share, f.period)
-	result.Command = f.confirmation(result)
+	result.Command = f.replayToConfirm(result)
 	if f.json {
 		return result.JSON(stdout)
 	}
@@ -103,8 +103,8 @@ func (f *suggestFlags) setPeriod(text string) error {
 	return nil
 }
 
-// confirmation returns the replay of every limit in r, or nothing if it has none.
-func (f *suggestFlags) confirmation(r *suggest.Result) string {
+// replayToConfirm returns the replay of every limit in r, or nothing if it has none.
+func (f *suggestFlags) replayToConfirm(r *suggest.Result) string {
 	var limits []string
 	for _, s := range r.Suggestions {
 		if s.Limit != "" {

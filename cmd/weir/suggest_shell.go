@@ -19,7 +19,7 @@ func shellLine(words []string) string {
 
 func shellWord(word string) string {
 	switch {
-	case word != "" && !strings.ContainsFunc(word, special):
+	case word != "" && !strings.ContainsFunc(word, needsQuoting):
 		return word
 	case safe.Message(word) == word:
 		return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
@@ -27,7 +27,7 @@ func shellWord(word string) string {
 	// Quotes are escaped by number too, so the word stays inert in a shell that lacks $'...'.
 	var b strings.Builder
 	for _, c := range []byte(word) {
-		if special(rune(c)) {
+		if needsQuoting(rune(c)) {
 			fmt.Fprintf(&b, `\%03o`, c)
 		} else {
 			b.WriteByte(c)
@@ -36,6 +36,6 @@ func shellWord(word string) string {
 	return "$'" + b.String() + "'"
 }
 
-func special(r rune) bool {
+func needsQuoting(r rune) bool {
 	return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && !strings.ContainsRune("_-./:", r)
 }

@@ -56,7 +56,7 @@ func isServerLog(text []byte, key string) bool {
 		o.read(line)
 		names := o.nameList()
 		if _, wrapped := o.dockerPiece(); wrapped || jsonDialect(names) != nil {
-			return key == "" || !slices.ContainsFunc(names, func(name string) bool { return squeeze(name) == squeeze(key) })
+			return key == "" || !slices.ContainsFunc(names, func(name string) bool { return normalName(name) == normalName(key) })
 		}
 	}
 	return false

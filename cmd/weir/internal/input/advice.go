@@ -46,13 +46,13 @@ func (r *rows) watch(row *Row) {
 	if addr, ok := clientip.Parse(peer); ok && forwarded != "" {
 		lines := []string{forwarded}
 		addr = r.proxies.Client(addr, lines)
-		if slices.Concat(r.proxies, clientip.Proxies{only(addr)}).Client(addr, lines) != addr {
+		if slices.Concat(r.proxies, clientip.Proxies{prefixOf(addr)}).Client(addr, lines) != addr {
 			s.proxy = addr
 		}
 	}
 }
 
-func only(a netip.Addr) netip.Prefix { return netip.PrefixFrom(a, a.BitLen()) }
+func prefixOf(a netip.Addr) netip.Prefix { return netip.PrefixFrom(a, a.BitLen()) }
 
 // Doubts is for after the last row.
 func (r *rows) Doubts() (d Doubts) {
@@ -70,7 +70,7 @@ func (r *rows) Doubts() (d Doubts) {
 	}
 	switch likely := h.likelyKey(); {
 	case s.proxy.IsValid():
-		d.OneClient += fmt.Sprintf(": it forwards for others, so if it is your proxy, give -trusted %v", only(s.proxy))
+		d.OneClient += fmt.Sprintf(": it forwards for others, so if it is your proxy, give -trusted %v", prefixOf(s.proxy))
 	case h.uses(keyColumn, "ip", "network"):
 		d.OneClient += fmt.Sprintf(": if that is a proxy, log X-Forwarded-For and give -trusted, or give %s another of the columns %s", flag, list(h.columns()))
 	case likely != "":
@@ -92,7 +92,7 @@ func (h *header) likelyKey() string {
 	for _, word := range []string{"client", "tenant", "customer", "account", "user", "apikey", "key", "org", "host", "ip"} {
 		for i, name := range h.names {
 			last := cmp.Or(name[strings.LastIndexByte(name, '.')+1:], name)
-			if strings.TrimSuffix(squeeze(last), "id") == word && !slices.Contains(h.index, i) {
+			if strings.TrimSuffix(normalName(last), "id") == word && !slices.Contains(h.index, i) {
 				return name
 			}
 		}

@@ -52,7 +52,7 @@ func makeHeader(names []string, sep byte, opts Options, sparse bool, d *dialect)
 	add := func(flag string, names ...string) {
 		// An unknown file's own columns come first, unless its ip may be a proxy's.
 		i := absent
-		if d != &unknown || len(opts.Trusted) > 0 && squeeze(names[0]) == "ip" {
+		if d != &unknown || len(opts.Trusted) > 0 && normalName(names[0]) == "ip" {
 			i = h.findDerived(names[0])
 		}
 		if i == absent {
@@ -92,8 +92,8 @@ func (h *header) origins() *origins {
 
 // findDerived returns the access log's column of that name, if the dialect gives it.
 func (h *header) findDerived(name string) int {
-	c := slices.Index(logNames[:], squeeze(name))
-	if c < 0 || !h.origins().gives(c) {
+	c := slices.Index(logNames[:], normalName(name))
+	if c < 0 || !h.origins().canMake(c) {
 		return absent
 	}
 	h.found++
@@ -118,7 +118,7 @@ func (h *header) uses(c column, names ...string) bool {
 func (h *header) columns() []string {
 	var derived []string
 	for c, name := range logNames {
-		if h.dialect != nil && h.origins().gives(c) && !slices.Contains(h.names, name) {
+		if h.dialect != nil && h.origins().canMake(c) && !slices.Contains(h.names, name) {
 			derived = append(derived, name)
 		}
 	}
@@ -139,7 +139,7 @@ func (h *header) find(flag string, names ...string) int {
 	if names[0] == "" {
 		return absent
 	}
-	for _, fold := range []func(string) string{strings.TrimSpace, strings.ToLower, squeeze} {
+	for _, fold := range []func(string) string{strings.TrimSpace, strings.ToLower, normalName} {
 		var matches []int
 		for i, have := range h.names {
 			for _, want := range names {
@@ -160,8 +160,8 @@ func (h *header) find(flag string, names ...string) int {
 	return absent
 }
 
-// squeeze makes "Client IP", "client_ip" and "ClientIP" the same.
-func squeeze(name string) string {
+// normalName makes "Client IP", "client_ip" and "ClientIP" the same.
+func normalName(name string) string {
 	return strings.Map(func(r rune) rune {
 		if unicode.IsSpace(r) || strings.ContainsRune("_-@#\uFEFF", r) {
 			return -1

@@ -24,7 +24,7 @@ func (d *dialect) locate(names []string) *origins {
 	}
 	same := strings.EqualFold
 	if d == &unknown {
-		same = func(a, b string) bool { return squeeze(a) == squeeze(b) }
+		same = func(a, b string) bool { return normalName(a) == normalName(b) }
 	}
 	for c, fields := range d.fields {
 		o.of[c] = absent
@@ -35,8 +35,8 @@ func (d *dialect) locate(names []string) *origins {
 	return o
 }
 
-// gives reports whether the access log's column c can be made.
-func (o *origins) gives(c int) bool {
+// canMake reports whether the access log's column c can be made.
+func (o *origins) canMake(c int) bool {
 	switch {
 	case c == ipCell || c == networkCell:
 		return o.of[ipCell] != absent || o.dialect == &captured
@@ -46,8 +46,8 @@ func (o *origins) gives(c int) bool {
 	return o.of[c] != absent || o.sparse || c == userCell || c == forwardedCell
 }
 
-// own returns one of the line's own cells, or nil.
-func (r *rows) own(i int) []byte {
+// ownCell returns one of the line's own cells, or nil.
+func (r *rows) ownCell(i int) []byte {
 	if i == absent || i >= len(r.cells) {
 		return nil
 	}
@@ -60,11 +60,11 @@ func (r *rows) derive(c int) []byte {
 	if c == ipCell || c == networkCell {
 		return r.client(c == networkCell)
 	}
-	switch cell := r.own(o.of[c]); {
+	switch cell := r.ownCell(o.of[c]); {
 	case c == pathCell:
 		return pathOf(cell)
 	case c == timeCell && o.date != absent:
-		return slices.Concat(r.own(o.date), []byte(" "), cell)
+		return slices.Concat(r.ownCell(o.date), []byte(" "), cell)
 	case c == timeCell:
 		// Ten digits are seconds until 2286, so a longer count shows its own unit.
 		whole := bytes.TrimSuffix(cell, []byte(".0"))
@@ -86,7 +86,7 @@ func (r *rows) derive(c int) []byte {
 // forwarded returns the line's X-Forwarded-For as one list.
 func (r *rows) forwarded() string {
 	o := r.header.origins()
-	cell := r.own(o.of[forwardedCell])
+	cell := r.ownCell(o.of[forwardedCell])
 	list := string(cell)
 	var lines []string
 	if bytes.HasPrefix(cell, []byte("[")) && json.Unmarshal(cell, &lines) == nil {
@@ -105,7 +105,7 @@ func (r *rows) forwarded() string {
 func (r *rows) peer() (peer, forwarded string) {
 	forwarded = r.forwarded()
 	if i := r.header.origins().of[ipCell]; i != absent {
-		return string(r.own(i)), forwarded
+		return string(r.ownCell(i)), forwarded
 	}
 	// Envoy logs its peer only by adding it to the list.
 	comma := strings.LastIndexByte(forwarded, ',')

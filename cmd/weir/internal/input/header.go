@@ -36,7 +36,7 @@ func (t *table) findHeader() error {
 				t.consume(text, n, size)
 				return nil
 			}
-			if h.beats(best) {
+			if h.fitsBetterThan(best) {
 				best = h
 			}
 		}
@@ -65,14 +65,14 @@ func readHeader(text []byte, end int, opts Options) (best header, size int) {
 		for i, cell := range cells {
 			names[i] = string(cell)
 		}
-		if h := newHeader(names, sep, opts); h.beats(best) {
+		if h := newHeader(names, sep, opts); h.fitsBetterThan(best) {
 			best, size = h, n
 		}
 	}
 	return best, size
 }
 
-func (h *header) beats(other header) bool {
+func (h *header) fitsBetterThan(other header) bool {
 	if h.found != other.found {
 		return h.found > other.found
 	}

@@ -64,7 +64,7 @@ func (r *rows) cell(c column) []byte {
 	if n := len(r.header.names); i >= n {
 		return r.derived[i-n]
 	}
-	return r.own(i)
+	return r.ownCell(i)
 }
 
 // row reads the cells. A subject and a route may be empty.

@@ -96,17 +96,17 @@ func (b *budgets) note(e *engine.Engine, plan, tenant string, now time.Time, all
 		for _, a := range accounts {
 			a.requests++
 			if !now.Before(a.present.End) {
-				a.turn(now)
+				a.startPeriod(now)
 			}
 			if i := slices.IndexFunc(usage, func(u engine.Usage) bool { return u.Name == a.limit }); i >= 0 {
-				a.present.reach(now, usage[i].Used)
+				a.present.noteUsage(now, usage[i].Used)
 			}
 		}
 	}
 }
 
-// turn closes the present period, if there is one, and opens the one that holds now.
-func (a *account) turn(now time.Time) {
+// startPeriod closes the present period, if there is one, and opens the one that holds now.
+func (a *account) startPeriod(now time.Time) {
 	p := a.present
 	if !p.End.IsZero() {
 		a.budget, a.spent = a.budget+float64(p.Budget), a.spent+float64(p.Spent())
@@ -118,7 +118,7 @@ func (a *account) turn(now time.Time) {
 	a.present.Start, a.present.End = a.calendar.Bounds(now)
 }
 
-func (s *Spending) reach(now time.Time, used int64) {
+func (s *Spending) noteUsage(now time.Time, used int64) {
 	step := int(now.Sub(s.Start) * spendingSteps / s.End.Sub(s.Start))
 	if last := len(s.points) - 1; last >= 0 && s.points[last].step == step {
 		s.points = s.points[:last]
@@ -158,7 +158,7 @@ func (b *budgets) describe(o *PolicyOutcome, end time.Time) {
 			break
 		}
 		last := a.present
-		a.turn(end)
+		a.startPeriod(end)
 		i, ok := index[a.planLimit]
 		if !ok {
 			i, index[a.planLimit] = len(o.Budgets), len(o.Budgets)

@@ -113,15 +113,15 @@ func (o *oldestFirst) readAhead() error {
 	case !full, !spooling && !o.trend.rose && !o.trend.fell:
 		// Rows of one time show no direction, and the merger would hold them all anyway.
 		return nil
-	case spooling || falls(o.block):
+	case spooling || runsBackwards(o.block):
 		return o.flush()
 	}
 	o.decided = true
 	return nil
 }
 
-// falls reports whether the second half of rows is older than the first, on average.
-func falls(rows []input.Row) bool {
+// runsBackwards reports whether the second half of rows is older than the first, on average.
+func runsBackwards(rows []input.Row) bool {
 	var sum float64
 	for i := range len(rows) / 2 {
 		sum += float64(rows[len(rows)-1-i].Time - rows[i].Time)

@@ -39,16 +39,16 @@ type merger struct {
 		by time.Duration
 		at input.Position
 	}
-	oneClient, noForwarded doubt
+	oneClient, noForwarded sharedWarning
 }
 
-// doubt is one warning for all the files that earn it.
-type doubt struct {
+// sharedWarning is one warning for all the files that earn it.
+type sharedWarning struct {
 	first string
 	more  int64
 }
 
-func (d *doubt) add(file, text string) {
+func (d *sharedWarning) add(file, text string) {
 	switch {
 	case text == "":
 	case d.first == "":
@@ -58,7 +58,7 @@ func (d *doubt) add(file, text string) {
 	}
 }
 
-func (d *doubt) tell(warn func(string)) {
+func (d *sharedWarning) report(warn func(string)) {
 	if d.more > 0 {
 		warn(fmt.Sprintf("%s (likewise in %s)", d.first, Count(d.more, "more file")))
 	} else if d.first != "" {
@@ -200,8 +200,8 @@ func (m *merger) finish() error {
 		m.Warn(fmt.Sprintf("%s came more than %v late, and had to be judged at the replay's current time; the worst is %v: sort the file, or give -reorder %v",
 			Count(res.Late, "row"), m.Reorder, m.worst.at, m.worst.by))
 	}
-	m.oneClient.tell(m.Warn)
-	m.noForwarded.tell(m.Warn)
+	m.oneClient.report(m.Warn)
+	m.noForwarded.report(m.Warn)
 	if a, b, found := m.keys.lookAlikes(); found {
 		m.Warn(fmt.Sprintf("keys such as %+.60q and %+.60q look alike, and are counted apart, as a limiter would count them", a, b))
 	}

@@ -64,7 +64,7 @@ func Run(sources []input.Source, cfg Config) (*Result, error) {
 	}
 	go func() {
 		defer close(full)
-		err = feed(m, first, empty, full)
+		err = sendRequests(m, first, empty, full)
 	}()
 	for b := range full {
 		*known = b.names
@@ -105,8 +105,8 @@ type batch struct {
 	names    names // safe to share, since the merger only appends to its own
 }
 
-// feed sends first and the rest of m's requests, and returns why they ended.
-func feed(m *merger, first request, empty <-chan []request, full chan<- batch) (err error) {
+// sendRequests sends first and the rest of m's requests, and returns why they ended.
+func sendRequests(m *merger, first request, empty <-chan []request, full chan<- batch) (err error) {
 	for req := first; err == nil; {
 		requests := <-empty
 		for ; err == nil && len(requests) < batchSize; req, err = m.next() {

@@ -14,8 +14,8 @@ type timeline struct {
 	subSecond bool // some time was not a whole second
 }
 
-// wider returns the next round width, which is a multiple of width.
-func wider(width time.Duration) time.Duration {
+// nextWidth returns the next round width, which is a multiple of width.
+func nextWidth(width time.Duration) time.Duration {
 	const day = 24 * time.Hour
 	for _, next := range [...]time.Duration{
 		5 * time.Millisecond, 10 * time.Millisecond, 50 * time.Millisecond, 100 * time.Millisecond, 500 * time.Millisecond,
@@ -43,7 +43,7 @@ func (t *timeline) at(now int64) *Verdicts {
 }
 
 func (t *timeline) widen() {
-	factor := int64(wider(time.Duration(t.width))) / t.width
+	factor := int64(nextWidth(time.Duration(t.width))) / t.width
 	var joined []Verdicts
 	for i, v := range t.steps {
 		entry(&joined, int((t.first+int64(i))/factor-t.first/factor)).add(v)

@@ -63,7 +63,7 @@ func newChart(t replay.Timeline) chart {
 	c.Denied = denied.String()
 
 	for n := int64(0); n <= top; n += unit {
-		c.Levels = append(c.Levels, tick{y(n), short(n)})
+		c.Levels = append(c.Levels, tick{y(n), shortNumber(n)})
 	}
 	layout := timeLayout(t)
 	for i := 0; i < len(t.Steps); i += (len(t.Steps) + 3) / 4 {
@@ -110,7 +110,7 @@ func roundUp(n int64) int64 {
 	}
 }
 
-func short(n int64) string {
+func shortNumber(n int64) string {
 	switch {
 	case n >= 1e6:
 		return fmt.Sprint(float64(n)/1e6, "M")

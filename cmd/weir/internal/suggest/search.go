@@ -34,7 +34,7 @@ type algorithm struct {
 func (t *Traffic) Suggest(read *replay.Result, share Share, per time.Duration) *Result {
 	res := &Result{
 		Requests: read.Requests, Keys: read.Keys, Skipped: read.Skipped, Late: read.Late,
-		Share: share.percent(), Needed: share.of(read.Keys),
+		Share: share.percent(), Needed: share.countOf(read.Keys),
 	}
 	s := search{t, per, int(res.Keys - res.Needed)}
 	for _, a := range []algorithm{
@@ -80,7 +80,7 @@ func (s search) tightest(a algorithm) (limit weir.Limit, err error) {
 				"if they may wait, give it the token bucket's numbers", replay.Count(doubled, "client"))
 		}
 	}
-	n, err := s.least(math.MaxInt64, func(n int64) weir.Limit { return a.withRate(n, s.per) })
+	n, err := s.leastThatFits(math.MaxInt64, func(n int64) weir.Limit { return a.withRate(n, s.per) })
 	if err != nil {
 		return limit, err
 	}
@@ -91,7 +91,7 @@ func (s search) tightest(a algorithm) (limit weir.Limit, err error) {
 	if a.withSize == nil {
 		return limit, nil
 	}
-	size, err := s.least(limit.Burst(), func(size int64) weir.Limit { return a.withSize(n, s.per, size) })
+	size, err := s.leastThatFits(limit.Burst(), func(size int64) weir.Limit { return a.withSize(n, s.per, size) })
 	return a.withSize(n, s.per, size), err
 }
 
@@ -100,10 +100,10 @@ func valid(limit weir.Limit) bool {
 	return err == nil
 }
 
-// least returns the least x from 1 to enough whose limit spares enough clients or is too
+// leastThatFits returns the least x from 1 to enough whose limit spares enough clients or is too
 // large to be valid. It doubles x and then halves the range. A client that gets the same
 // verdict all over the range is not tried again, so most are tried only a few times.
-func (s search) least(enough int64, limitOf func(x int64) weir.Limit) (int64, error) {
+func (s search) leastThatFits(enough int64, limitOf func(x int64) weir.Limit) (int64, error) {
 	settled := make([]bool, len(s.clients))
 	skip := make([]bool, len(s.clients))
 	spare := s.spare

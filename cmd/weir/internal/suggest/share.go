@@ -34,8 +34,8 @@ func ParseShare(text string) (Share, error) {
 	return s, nil
 }
 
-// of rounds up.
-func (s Share) of(clients int64) int64 {
+// countOf rounds up.
+func (s Share) countOf(clients int64) int64 {
 	return int64(ratio.Ceil(uint64(clients), uint64(s), uint64(100*Percent)))
 }
 

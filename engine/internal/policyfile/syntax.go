@@ -21,9 +21,10 @@ import (
 const jsonNullTag = "!json-null"
 
 var (
-	jsonOpening = regexp.MustCompile(`^\s*\{\s*"`)
+	jsonOpening = regexp.MustCompile(`^\s*(\{\s*"|(\{\s*)?/[/*])`)
 	yamlVersion = regexp.MustCompile(`^%YAML[ \t]+1\.[12][ \t]*([ \t]#|\r|\n|$)`)
 	yamlPrefix  = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
+	oddRoute    = regexp.MustCompile(`/[\w:]*[[?]|\*[./*]`)
 )
 
 // Parse returns the root of data's tree, which is safe to walk.
@@ -122,7 +123,11 @@ func syntaxMistake(text []byte, read int, err error) error {
 	if jsonOpening.Match(text) {
 		var bad *json.SyntaxError
 		if errors.As(json.Unmarshal(text, new(struct{})), &bad) {
-			return OnLine(1+countNewlines(text[:max(bad.Offset-1, 0)]), fmt.Errorf("bad JSON: %w", bad))
+			at, hint := max(bad.Offset-1, 0), ""
+			if text[at] == '/' {
+				hint = " (JSON has no comments)"
+			}
+			return OnLine(1+countNewlines(text[:at]), fmt.Errorf("bad JSON: %w%s", bad, hint))
 		}
 	}
 	message := err.Error()
@@ -152,6 +157,8 @@ func syntaxMistake(text []byte, read int, err error) error {
 		cause += " (indent with spaces, not tabs)"
 	} else if bytes.Contains(source, []byte("/{")) {
 		cause += " (put a route with braces in quotes)"
+	} else if oddRoute.Match(source) {
+		cause += " (put a route with [ or ?, or that starts with *, in quotes)"
 	}
 	return OnLine(line, fmt.Errorf("bad YAML: %.200s, in %.80q", cause, bytes.TrimSuffix(source, []byte{'\r'})))
 }

@@ -8,7 +8,7 @@ import (
 
 func TestSlip(t *testing.T) {
 	for want, slips := range map[string][]string{
-		"model":  {"Model", "MODEL", "models", "xmodel", "modl", "odel", "mode", "modal", "omdel", "modle", "MODLE", "Models"},
+		"model":  {"Model", "MODEL", "models", "xmodel", "modl", "odel", "mode", "modal", "omdel", "mdoel", "MDOEL", "Models"},
 		"région": {"RÉGION", "region", "érgion", "rgion"},
 		"a":      {"", "b", "ab"},
 	} {
@@ -21,5 +21,5 @@ func TestSlip(t *testing.T) {
 		assert.False(t, Slip(got, "model"), got)
 		assert.False(t, Slip("model", got), got)
 	}
-	assert.Zero(t, testing.AllocsPerRun(10, func() { Slip("MODLE", "model") }))
+	assert.Zero(t, testing.AllocsPerRun(10, func() { Slip("MDOEL", "model") }))
 }

@@ -56,11 +56,12 @@ func (r *renames) readEvents(whole map[string]bool) {
 			_ = binary.Read(events, binary.NativeEndian, &event) // the kernel gives whole events
 			name := bytes.TrimRight(events.Next(int(event.NameLen)), "\x00")
 			path := filepath.Join(r.dirs[int(event.Watch)], string(name))
-			if event.Mask&syscall.IN_Q_OVERFLOW != 0 {
+			switch {
+			case event.Mask&syscall.IN_Q_OVERFLOW != 0:
 				clear(whole) // a write may be among the lost events
-			} else if event.Mask&syscall.IN_MOVED_TO != 0 {
+			case event.Mask&syscall.IN_MOVED_TO != 0:
 				whole[path] = true
-			} else {
+			default:
 				delete(whole, path)
 			}
 		}

@@ -153,11 +153,12 @@ func syntaxMistake(text []byte, read int, err error) error {
 	}
 	// Quoting the line shows a tab or a no-break space.
 	source, _, _ := bytes.Cut(text[ends[line-1]:], []byte{'\n'})
-	if bytes.HasPrefix(bytes.TrimLeft(source, " "), []byte{'\t'}) {
+	switch {
+	case bytes.HasPrefix(bytes.TrimLeft(source, " "), []byte{'\t'}):
 		cause += " (indent with spaces, not tabs)"
-	} else if bytes.Contains(source, []byte("/{")) {
+	case bytes.Contains(source, []byte("/{")):
 		cause += " (put a route with braces in quotes)"
-	} else if oddRoute.Match(source) {
+	case oddRoute.Match(source):
 		cause += " (put a route with [ or ?, or that starts with *, in quotes)"
 	}
 	return OnLine(line, fmt.Errorf("bad YAML: %.200s, in %.80q", cause, bytes.TrimSuffix(source, []byte{'\r'})))

@@ -48,8 +48,8 @@ func (t *timeline) widen() {
 	for i, v := range t.steps {
 		entry(&joined, int((t.first+int64(i))/factor-t.first/factor)).add(v)
 	}
-	t.width = t.width * factor
-	t.first = t.first / factor
+	t.width *= factor
+	t.first /= factor
 	t.steps = joined
 }
 

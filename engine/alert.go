@@ -1,21 +1,22 @@
 package engine
 
 import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
 	"strings"
-	"sync"
+	"time"
 
 	"github.com/weir/weir/engine/internal/plan"
 	"github.com/weir/weir/engine/internal/usage"
 	"github.com/weir/weir/internal/ratio"
+	"github.com/weir/weir/internal/state"
 )
 
-// maxAlerts bounds those that wait for a slow handler.
-const maxAlerts = 1 << 16
-
-// Alert says that a key has reached one of a limit's alert_at percentages. It comes once in a
-// period, from the replica whose call crossed it, and again only if a refund is followed by
-// another crossing.
+// Alert says that a key has reached one of a limit's alert_at percentages. It comes once for each
+// key, percentage and period, from the replica whose call crossed it. A Credit, a Reset or
+// another quota lets it come again.
 type Alert struct {
 	// Tenant and Subject are empty unless the limit is per them.
 	Tenant, Subject string
@@ -24,88 +25,84 @@ type Alert struct {
 	Used, Quota     int64
 	// Labels are those that the limit is per, as in "model=large,region=eu".
 	Labels string
+	// Start and End are those of the period, in UTC.
+	Start, End time.Time
 }
 
-// alerts hands Alerts to their handler, from a goroutine that lasts while there are any.
-type alerts struct {
-	*options
-	mu      sync.Mutex
-	waiting []Alert
-	dropped int
-	done    chan struct{} // nil unless the goroutine runs
-}
-
-// check sends an Alert for each percentage that a charge has crossed.
-func (a *alerts) check(who *usage.Caller, checks []usage.Check) {
-	for i := 0; i < len(checks) && a.onAlert != nil; i++ {
-		c := &checks[i]
-		for _, percent := range c.Limit.AlertAt {
-			if !c.Charged {
-				break
-			}
-			quota := c.Judge().Spec.N
-			if at := max(int64(ratio.Ceil(uint64(quota), uint64(percent), 100)), 1); c.Used >= at && c.Used-c.Cost < at {
-				a.send(alertOf(who, c, percent, quota))
-			}
+// observeMarks sends an Alert for each percentage that k's charge has crossed. A charge that was
+// undone may have hidden another's crossing, so it answers for all that are reached.
+func (e *Engine) observeMarks(ctx context.Context, c *usage.Call, k *usage.Check) {
+	before := k.Used - k.Cost
+	switch {
+	case c.Op >= usage.Reset:
+		e.rearm(ctx, c, k)
+		return
+	case c.Op == usage.Take && k.Returned:
+		before = 0
+	case !k.Charged:
+		return
+	}
+	quota := k.Judge().Spec.N
+	for _, percent := range k.AlertAt {
+		mark := max(int64(ratio.Ceil(uint64(quota), uint64(percent), 100)), 1)
+		if k.Used < mark || before >= mark {
+			continue
+		}
+		alert := e.alertOf(c, k, percent, quota)
+		// An Alert is remembered by a timer that outlasts its period. If that fails, it is sent.
+		who := alertKey(c, k, &alert)
+		timer, ok := e.aside(ctx, &who, usage.Take, e.records.Policy().Alerted, alert.End.Sub(e.wallTime()).Milliseconds()+alertMargin)
+		if !ok || timer.Passed() || timer.Out.Status == state.Full {
+			e.events.Send(func() { e.onAlert(alert) })
 		}
 	}
 }
 
-func alertOf(who *usage.Caller, c *usage.Check, percent int, quota int64) Alert {
-	g := c.Ledger.Group
-	alert := Alert{Name: c.Limit.Name, Percent: percent, Used: c.Used, Quota: quota}
+// alertMargin, in milliseconds, allows for replicas whose clocks differ.
+const alertMargin = 60_000
+
+// rearm forgets the Alerts of k's key in this period.
+func (e *Engine) rearm(ctx context.Context, c *usage.Call, k *usage.Check) {
+	for _, percent := range k.AlertAt {
+		alert := e.alertOf(c, k, percent, k.Meter.Spec.N)
+		who := alertKey(c, k, &alert)
+		e.aside(ctx, &who, usage.Reset, e.records.Policy().Alerted, 0)
+	}
+}
+
+func (e *Engine) wallTime() time.Time { return e.clock.Wall().Time(e.clock.Now()) }
+
+func (e *Engine) alertOf(c *usage.Call, k *usage.Check, percent int, quota int64) Alert {
+	g := k.Ledger.Group
+	alert := Alert{Name: k.Name, Percent: percent, Used: k.Used, Quota: quota}
 	if g.Scope >= plan.Tenant {
-		alert.Tenant = strings.Clone(who.Tenant)
+		alert.Tenant = strings.Clone(c.Tenant)
 	}
 	if g.Scope == plan.Subject {
-		alert.Subject = strings.Clone(who.Subject)
+		alert.Subject = strings.Clone(c.Subject)
 	}
 	var pairs []string
 	for _, label := range g.Labels {
-		pairs = append(pairs, label+"="+who.Extras.Label(label))
+		pairs = append(pairs, label+"="+c.Extras.Label(label))
 	}
 	alert.Labels = strings.Join(pairs, ",")
+
+	// The charge says when its period ends. Half a period before that is in it on every clock.
+	now := e.clock.Now()
+	within := e.clock.Wall().Time(now)
+	if k.Charged {
+		within = within.Add(time.Duration(k.ResetAfter(now)) - k.Meter.Window(now)/2)
+	}
+	alert.Start, alert.End = k.Meter.Period(within)
 	return alert
 }
 
-func (a *alerts) send(alert Alert) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if len(a.waiting) == maxAlerts {
-		a.dropped++
-		return
+// alertKey returns the caller whose key of Policy.Alerted stands for an Alert.
+func alertKey(c *usage.Call, k *usage.Check, a *Alert) usage.Caller {
+	var values []string
+	for _, label := range k.Ledger.Group.Labels {
+		values = append(values, c.Extras.Label(label))
 	}
-	if a.waiting = append(a.waiting, alert); a.done == nil {
-		a.done = make(chan struct{})
-		go a.deliver()
-	}
-}
-
-func (a *alerts) deliver() {
-	for {
-		a.mu.Lock()
-		batch, dropped := a.waiting, a.dropped
-		if a.waiting, a.dropped = nil, 0; batch == nil {
-			close(a.done)
-			a.done = nil
-			a.mu.Unlock()
-			return
-		}
-		a.mu.Unlock()
-		for _, alert := range batch {
-			a.onAlert(alert)
-		}
-		if dropped > 0 {
-			a.onError(fmt.Errorf("engine: %d alerts were dropped: their handler is too slow", dropped))
-		}
-	}
-}
-
-func (a *alerts) wait() {
-	a.mu.Lock()
-	done := a.done
-	a.mu.Unlock()
-	if done != nil {
-		<-done
-	}
+	id := sha256.Sum256(fmt.Appendf(nil, "%s %q %q %d %d %d", k.Ledger.ID, a.Subject, values, a.Percent, a.Quota, a.Start.UnixNano()))
+	return usage.Caller{Tenant: a.Tenant, Subject: hex.EncodeToString(id[:16]), Terms: c.Terms}
 }

@@ -29,11 +29,12 @@ func alerted(limit string) engine.Rule {
 }
 
 func TestAlertsFireInTheCallThatCrosses(t *testing.T) {
-	at := func(percent int, used int64) engine.Alert {
-		return engine.Alert{Tenant: "acme", Name: "n", Percent: percent, Used: used, Quota: 10}
-	}
 	for _, limit := range []string{"calendar 10/day", "fixed-window 10/24h"} {
 		s, news := alerting(t, onePlan(alerted(limit)))
+		at := func(percent int, used int64) engine.Alert {
+			today := s.Now().UTC()
+			return engine.Alert{Tenant: "acme", Name: "n", Percent: percent, Used: used, Quota: 10, Start: today, End: today.Add(day)}
+		}
 		ctx := t.Context()
 		s.allow(acme(7))
 		s.peek(acme(3))
@@ -44,7 +45,7 @@ func TestAlertsFireInTheCallThatCrosses(t *testing.T) {
 		require.NoError(t, s.Cancel(ctx, res))
 		assert.Empty(t, news())
 		res = s.allow(acme(2))
-		assert.Equal(t, []engine.Alert{at(80, 9)}, news())
+		assert.Empty(t, news(), "this mark has had its alert")
 		require.NoError(t, s.Settle(ctx, res, 5))
 		assert.Equal(t, []engine.Alert{at(100, 12)}, news())
 		must(s.Charge(ctx, acme(5)))
@@ -65,7 +66,7 @@ func TestAnAlertNamesItsKey(t *testing.T) {
 	p.Labels, p.Costs = []string{"model"}, []string{"out"}
 	s, news := alerting(t, p)
 	require.NoError(t, s.SettleCost(t.Context(), s.allow(user("u").With("model", "large")), "out", 6))
-	assert.Equal(t, []engine.Alert{{Tenant: "acme", Subject: "u", Labels: "model=large", Name: "out", Percent: 50, Used: 6, Quota: 10}}, news())
+	assert.Equal(t, []engine.Alert{{Tenant: "acme", Subject: "u", Labels: "model=large", Name: "out", Percent: 50, Used: 6, Quota: 10, Start: s.Now().UTC(), End: s.Now().UTC().Add(day)}}, news())
 }
 
 func TestAnAlertFiresOnceAmongManyCallers(t *testing.T) {

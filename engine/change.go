@@ -12,24 +12,22 @@ import (
 
 // Reload replaces the policy. A limit with the same name keeps the units used, unless its
 // algorithm or window has changed. Usage that no limit reads any more is kept until it
-// would have stopped counting, so reloading the old policy finds it again. The tenants set
-// by SetTenant stay, unless p lists them, and it is an error for p to drop their plan.
-// After an error nothing has changed.
+// would have stopped counting, so reloading the old policy finds it again.
+//
+// A tenant that was set or deleted stays so, unless its own entry in the policy has changed. It is
+// an error for p to drop the plan of a tenant that stays set. After an error nothing has changed.
 //
 // Reload visits every key. Callers are not held up, but adding a key may be.
-func (e *Engine) Reload(p *Policy) error { return e.reload(p, false) }
-
-// reload is Reload. If asRestart, a tenant that was set or deleted stays so unless its entry has changed.
-func (e *Engine) reload(p *Policy, asRestart bool) error {
+func (e *Engine) Reload(p *Policy) error {
 	e.changing.Lock()
 	defer e.changing.Unlock()
 	next, listed, err := compile(&e.catalog, p, e.records.Policy())
 	var carried map[*plan.Terms]*plan.Terms
 	if err == nil {
-		carried, err = e.carry(next, listed, asRestart)
+		carried, err = e.carry(next, listed)
 	}
-	if err == nil {
-		err = e.askStore(maps.Values(next.Plans), maps.Values(listed), maps.Values(carried))
+	if err == nil && e.translator != nil {
+		err = e.translator.validate(allSteps(next, maps.Values(listed), maps.Values(carried)))
 	}
 	if err != nil {
 		return fmt.Errorf("engine: policy: %w", err)
@@ -37,6 +35,19 @@ func (e *Engine) reload(p *Policy, asRestart bool) error {
 	e.records.Reload(next, listed, carried)
 	e.lines.Changed(func(string) bool { return true })
 	return nil
+}
+
+// allSteps returns the steps of p's plans, and those that tenants override.
+func allSteps(p *plan.Policy, tenants ...iter.Seq[*plan.Terms]) (steps []plan.Step) {
+	for _, plan := range p.Plans {
+		steps = append(steps, plan.Steps...)
+	}
+	for _, some := range tenants {
+		for terms := range some {
+			steps = append(steps, terms.Overridden()...)
+		}
+	}
+	return steps
 }
 
 // compile checks p, and returns it with the terms of the tenants that it lists.
@@ -56,7 +67,8 @@ func compile(c *plan.Catalog, p *Policy, previous *plan.Policy) (*plan.Policy, m
 	listed, wrongID := make(map[string]*plan.Terms, len(p.Tenants)), ""
 	for id, t := range p.Tenants {
 		terms, wrong := next.Terms(id, plan.Settings(t), plan.ByPolicy, nil)
-		if listed[id] = terms; wrong != nil && (err == nil || id < wrongID) {
+		listed[id] = terms
+		if wrong != nil && (err == nil || id < wrongID) {
 			err, wrongID = wrong, id
 		}
 	}
@@ -71,15 +83,15 @@ func entries(rules []Rule) (all []plan.Entry) {
 }
 
 // carry returns the terms under next for those of the tenants that were set and are not listed.
-// If asRestart, it also puts in listed those that keep what they were set to.
-func (e *Engine) carry(next *plan.Policy, listed map[string]*plan.Terms, asRestart bool) (map[*plan.Terms]*plan.Terms, error) {
+// It also puts in listed those that keep what they were set to.
+func (e *Engine) carry(next *plan.Policy, listed map[string]*plan.Terms) (map[*plan.Terms]*plan.Terms, error) {
 	carried := map[*plan.Terms]*plan.Terms{}
 	for id, old := range e.records.Tenants {
 		var err error
 		switch listing := listed[id]; {
 		case listing == nil && old.Origin == plan.BySetTenant && carried[old] == nil:
 			carried[old], err = next.Terms(id, old.Settings(), plan.BySetTenant, nil)
-		case listing != nil && asRestart && old.Listing != nil && old.Listing.Settings().Equal(listing.Settings()):
+		case listing != nil && old.Listing != nil && old.Listing.Settings().Equal(listing.Settings()):
 			listed[id], err = next.Terms(id, old.Settings(), old.Origin, listing)
 		}
 		if err != nil {
@@ -89,13 +101,11 @@ func (e *Engine) carry(next *plan.Policy, listed map[string]*plan.Terms, asResta
 	return carried, nil
 }
 
-// SetTenant replaces a tenant's settings, and keeps its usage as Reload does. Its
-// limits per subject or label start afresh if its plan changes. If those have usage, and
-// change in any other way, SetTenant visits every such key.
+// SetTenant replaces a tenant's settings. Its usage and lockouts are kept as in a Reload, also
+// under another plan. It takes the same time however many keys there are.
 func (e *Engine) SetTenant(id string, t Tenant) error { return e.setTerms(id, t, plan.BySetTenant) }
 
-// DeleteTenant puts a tenant back on the default plan, keeping its usage. A Reload
-// of a policy that lists the tenant brings it back.
+// DeleteTenant puts a tenant back on the default plan, keeping its usage.
 func (e *Engine) DeleteTenant(id string) error {
 	if err := checkRequest(&Request{Tenant: id}); err != nil {
 		return err
@@ -107,8 +117,8 @@ func (e *Engine) setTerms(id string, t Tenant, origin plan.Origin) error {
 	e.changing.Lock()
 	defer e.changing.Unlock()
 	terms, err := e.records.Policy().Terms(id, plan.Settings(t), origin, e.records.Terms(id).Listed())
-	if err == nil {
-		err = e.askStore(nil, func(yield func(*plan.Terms) bool) { yield(terms) })
+	if err == nil && e.translator != nil {
+		err = e.translator.validate(terms.Overridden())
 	}
 	if err != nil {
 		return fmt.Errorf("engine: %w", err)

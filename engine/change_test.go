@@ -139,10 +139,6 @@ func TestBadPolicyChangesNothing(t *testing.T) {
 		"9223372036854775807/day": with(rule("x", "calendar 9223372036854775807/day")),
 		"want tenant or subject":  with(engine.Rule{Name: "x", Limit: "1/s", Per: "ip"}),
 		"regular expression":      with(engine.Rule{Name: "x", Limit: "1/s", Routes: []string{"/a$"}}),
-		"17 limits apply":         with(repeated(16, rule("x", "1/s"))...),
-		"9 of them weighted":      with(repeated(9, weighted("x", "1/s"))...),
-		`the route "/a/b"`: with(append(repeated(8, engine.Rule{Name: "x", Limit: "1/s", Routes: []string{"/a"}}),
-			repeated(8, engine.Rule{Name: "y", Limit: "1/s", Routes: []string{"/a/b"}})...)...),
 	}
 	start := onePlan(rule("n", "fixed-window 10/m"))
 	start.Global = rules{rule("site", "fixed-window 20/m")}

@@ -1,18 +1,19 @@
 package engine
 
 import (
-	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
-	"github.com/weir/weir"
-	"github.com/weir/weir/engine/internal/advance"
 	"github.com/weir/weir/engine/internal/count"
+	"github.com/weir/weir/engine/internal/events"
 	"github.com/weir/weir/engine/internal/line"
 	"github.com/weir/weir/engine/internal/plan"
+	"github.com/weir/weir/engine/internal/remote"
 	"github.com/weir/weir/engine/internal/usage"
 	"github.com/weir/weir/internal/clock"
 	"github.com/weir/weir/internal/reason"
+	"github.com/weir/weir/internal/table"
 )
 
 // Engine enforces a Policy. It is safe for concurrent use.
@@ -30,17 +31,18 @@ type Engine struct {
 	options
 	clock   *clock.Source
 	records *usage.Records
-	alerts  alerts
+	events  events.Queue
+	tickets sync.Pool // of *ticket
 	lines   line.Lines
 
 	// Set with a store.
-	features Feature
-	stocks   *advance.Stocks // and WithAdvance
-	owing    *weir.Limiter[uint64]
+	translator *translator
+	remote     *remote.Remote
 
 	denials            [reason.Count]count.Counter
 	storeErrors, local count.Counter
 	denied             *count.Top
+	fullReportDue      atomic.Int64
 
 	changing sync.Mutex // orders the changes of policy and tenants, and guards catalog
 	catalog  plan.Catalog
@@ -55,23 +57,19 @@ func New(p *Policy, opts ...Option) (*Engine, error) {
 		return nil, fmt.Errorf("engine: %w", err)
 	}
 	e := &Engine{options: o, clock: clock.New(o.customClock), denied: count.NewTop()}
-	e.records, e.alerts.options = usage.New(e.clock), &e.options
-	e.catalog.Rules.Wall, e.catalog.MaxKeys = e.clock.Wall(), o.maxKeys
-	if e.store != nil {
-		call := Call{Op: OpValidate}
-		if err := e.store.Do(context.Background(), &call); err != nil {
-			return nil, fmt.Errorf("engine: %w", err)
-		}
-		e.catalog.Rules.Replicas, e.features = int64(call.Replicas), call.Features
-		if e.owing, err = newOwing(&o); err != nil {
-			return nil, err
-		}
+	e.records = usage.New(e.clock)
+	e.events.Dropped = func(count int64) {
+		e.onError(fmt.Errorf("engine: %d alerts were dropped: their handler is too slow", count))
 	}
-	if e.hold > 0 {
-		if err := e.needs(FeatureDraw, "WithAdvance"); err != nil {
+	e.catalog.Meters.Wall = e.clock.Wall()
+	e.catalog.MaxKeys = o.maxKeys
+	if o.maxMemory > 0 {
+		e.catalog.Memory = table.NewMemory(o.maxMemory)
+	}
+	if e.store != nil {
+		if err := e.connect(); err != nil {
 			return nil, fmt.Errorf("engine: %w", err)
 		}
-		e.stocks = advance.New(e.clock, e.hold)
 	}
 	if err := e.Reload(p); err != nil {
 		return nil, err
@@ -84,17 +82,21 @@ func New(p *Policy, opts ...Option) (*Engine, error) {
 	return e, nil
 }
 
-// Close hands back what it can of its advances, waits for the alerts so far,
-// stops the timed saves and makes a last one, whose
-// error it returns. After an error it may be called again, and tries again.
+// Close hands back what it can of its advances, stops the timed saves, saves, and waits for
+// the alerts so far. It returns the save's error, and may then be called again.
 // The Engine goes on deciding afterwards, but saves and draws no more.
 func (e *Engine) Close() error {
-	if e.stocks != nil {
-		e.stocks.Close()
+	if e.remote != nil {
+		e.remote.Close()
 	}
-	if e.alerts.wait(); e.saver == nil {
-		return nil
+	save := func(bool) error { return nil }
+	if e.saver != nil {
+		e.saver.stop()
+		save = e.saver.save
 	}
-	e.saver.stop()
-	return e.saver.save(true)
+	if alerts := e.events.Pending(); alerts != nil {
+		_ = save(false) // the last one, which also has what the handler changes, gives the error
+		<-alerts
+	}
+	return save(true)
 }

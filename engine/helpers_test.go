@@ -1,6 +1,7 @@
 package engine_test
 
 import (
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -25,6 +26,9 @@ type scene struct {
 	*engine.Engine
 	t   *testing.T
 	now atomic.Int64
+	// open keeps the Results that take has returned, whose slots would otherwise come back
+	// when they are collected.
+	open sync.Map
 }
 
 func (s *scene) Now() time.Time       { return time.Unix(0, s.now.Load()) }
@@ -73,6 +77,10 @@ func (s *scene) take(r engine.Request) engine.Result {
 	s.t.Helper()
 	res, err := s.Take(s.t.Context(), r)
 	require.NoError(s.t, err)
+	if res.HoldsSlots() {
+		kept := res
+		s.open.Store(&kept, true)
+	}
 	return res
 }
 

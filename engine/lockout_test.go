@@ -100,15 +100,16 @@ func TestWaitStartsNoLockoutButObeysOne(t *testing.T) {
 	})
 }
 
-func TestOnlyResetLiftsALockout(t *testing.T) {
+func TestALockoutOutlastsChangesAndCredit(t *testing.T) {
 	p, snapshot, ctx := onePlan(locking("sliding-log 2/m")), saving(t), t.Context()
 	s := newScene(t, p, snapshot)
 	first, second := s.allow(guess(1)), s.allow(guess(1))
 	s.deny(guess(1), "login", 2*day)
 	for _, try := range []func(){
+		func() { require.NoError(t, s.Credit(ctx, guess(1), "login", 1<<40)) },
+		// The credit has left these nothing to refund.
 		func() { require.NoError(t, s.Cancel(ctx, first)) },
 		func() { require.NoError(t, s.Settle(ctx, second, 0)) },
-		func() { require.NoError(t, s.Credit(ctx, guess(1), "login", 1<<40)) },
 		func() { require.NoError(t, s.Reset(ctx, user("another"), "login")) },
 		func() { s.set(engine.Tenant{Overrides: limits{"login": "sliding-log 50/m"}}) },
 		func() { s.set(engine.Tenant{Overrides: limits{"login": "50/s"}}) },

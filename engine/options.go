@@ -5,9 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
+	"runtime/debug"
 	"time"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/internal/clock"
 )
 
 // Option configures an Engine.
@@ -16,6 +19,7 @@ type Option func(*options) error
 type options struct {
 	customClock  weir.Clock
 	maxKeys      int
+	maxMemory    int64 // 0 leaves each limit its own bound
 	snapshotPath string
 	saveEvery    time.Duration
 	store        Store
@@ -26,6 +30,9 @@ type options struct {
 
 func newOptions(opts []Option) (options, error) {
 	o := options{onError: func(err error) { slog.Error("weir: background work failed", "error", err) }}
+	if limit := debug.SetMemoryLimit(-1); limit < math.MaxInt64 {
+		o.maxMemory = limit / 2
+	}
 	for _, opt := range opts {
 		if opt == nil {
 			continue
@@ -47,20 +54,29 @@ func newOptions(opts []Option) (options, error) {
 // in place of its own.
 func WithClock(c weir.Clock) Option {
 	return func(o *options) error {
-		// Package weir knows which clocks it cannot use.
-		if _, err := weir.NewSingle(weir.FixedWindow(0, time.Second), weir.WithClock(c)); err != nil {
-			return errors.Unwrap(err)
-		}
 		o.customClock = c
+		return clock.Check(c)
+	}
+}
+
+// WithMaxMemory bounds the bytes that all of the Engine's keys hold together. The default is half
+// of GOMEMLIMIT if that is set, and otherwise about 2 GiB for each named limit.
+//
+// At the bound, a request that needs a new key is denied as Full, with a RetryAfter of 1 s. A
+// listed tenant's own keys are always let in. For their subjects and labels, listed tenants share
+// a reserve of an eighth more. One tenant can use about a third of it.
+func WithMaxMemory(bytes int64) Option {
+	return func(o *options) error {
+		if bytes < 1 {
+			return fmt.Errorf("WithMaxMemory needs at least 1 byte, got %d", bytes)
+		}
+		o.maxMemory = bytes
 		return nil
 	}
 }
 
-// WithMaxKeys bounds the keys that each named limit holds. The default is 1<<24
-// keys or about 2 GiB. At the bound, a request that needs a new key is denied with
-// a RetryAfter of 1 s. A listed tenant's own keys are always let in, so that
-// made-up tenants cannot shut it out. While it holds few subjects, they may pass the
-// bound by up to an eighth.
+// WithMaxKeys bounds the keys that each named limit holds, in place of its 2 GiB. The default is
+// 1<<24. The bound acts as WithMaxMemory's does.
 func WithMaxKeys(n int) Option {
 	return func(o *options) error {
 		if n < 1 {
@@ -107,7 +123,8 @@ func WithStore(s Store) Option {
 // and shadow limits, and those with a lockout or an alert.
 func WithAdvance(hold time.Duration) Option {
 	return func(o *options) error {
-		if o.hold = cmp.Or(hold, 100*time.Millisecond); o.hold < time.Millisecond || o.hold > time.Minute {
+		o.hold = cmp.Or(hold, 100*time.Millisecond)
+		if o.hold < time.Millisecond || o.hold > time.Minute {
 			return fmt.Errorf("WithAdvance needs a hold from 1ms to 1m, or 0 for 100ms, got %v", hold)
 		}
 		return nil
@@ -127,7 +144,8 @@ func WithAlerts(f func(Alert)) Option {
 }
 
 // WithErrorHandler sets what is told of a failure in the background, such as of a
-// timed save, and of a store's lasting errors, on the caller's goroutine. The default
+// timed save. It also hears of a full table and of a store's lasting errors, on the caller's
+// goroutine and at most once a minute. The default
 // logs it with log/slog. f must not call Close, which waits for it.
 func WithErrorHandler(f func(error)) Option {
 	return func(o *options) error {

@@ -231,7 +231,7 @@ func TestPacedAlertsAndShadow(t *testing.T) {
 	s.pass(6 * time.Hour)
 	assert.Empty(t, s.allow(acme(30)).Shadow)
 	require.NoError(t, s.Close())
-	assert.Equal(t, []engine.Alert{{Tenant: "acme", Name: "b", Percent: 50, Used: 55, Quota: 100}}, got)
+	assert.Equal(t, []engine.Alert{{Tenant: "acme", Name: "b", Percent: 50, Used: 55, Quota: 100, Start: utc(t, "2025-01-01 00:00"), End: utc(t, "2025-01-02 00:00")}}, got)
 }
 
 func TestPacedWait(t *testing.T) {

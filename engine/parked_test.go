@@ -114,6 +114,7 @@ func TestSixteenLimitsStayParked(t *testing.T) {
 			grants[i] = s.allow(atRoot)
 		}
 		require.NoError(t, s.DeleteTenant("acme"))
+		s.allow(atRoot) // a key is converted at its next use
 		for i := 18; i > 2; i-- {
 			s.set(window(i))
 			assert.Zero(t, s.peek(atRoot).Remaining, "%s: window %d has one of two left", place, i)

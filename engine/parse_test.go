@@ -287,7 +287,6 @@ func parseMistakes() []parseMistake {
 		{parseRule + "      limit: 9/s\n      alert_at: [80]", 7, "needs a calendar or a fixed window, and this is a token-bucket"},
 		{parseLimit + "      alert_at: [80]\ntenants:\n  t:\n    plan: free\n    overrides:\n      a: 9/s", 12, "overrides.a: alert_at needs a calendar"},
 		{parseLimit + "tenants:\n  t: {plan: free, overrides: {aa: 9/s}}", 8, `did you mean "a"?`},
-		{parseLimit + parseNumbered("    - {name: b%d, limit: 1/s, cost: input}\n", 9), 4, "9 of them weighted"},
 	}
 }
 

@@ -156,16 +156,10 @@ func TestChangesLoseNoCharge(t *testing.T) {
 		check := func(share int64) {
 			require.Equal(t, share*grants.Load(), raceUsed(t, e, "", "site"))
 			for tenant := range tenants {
-				// A subject's usage is with the plan that it was charged under.
 				var want, got [subjects]int64
-				for _, plan := range []string{"free", "pro"} {
-					require.NoError(t, e.SetTenant(name(tenant), engine.Tenant{Plan: plan}))
-					for subject := range subjects {
-						got[subject] += raceSubjectUsed(t, e, name(tenant), name(subject))
-					}
-				}
 				total := int64(0)
 				for subject := range subjects {
+					got[subject] = raceSubjectUsed(t, e, name(tenant), name(subject))
 					want[subject] = share * units[tenant][subject].Load()
 					total += want[subject]
 				}
@@ -198,9 +192,11 @@ func TestChangesExceedNoLimit(t *testing.T) {
 			}
 			e := raceEngine(t, policy(10), &raceClock{meanwhile: runtime.Gosched})
 			var grants [20]atomic.Int64
+			var open sync.Map // slots come back if their Result is collected
 			take := func(tenant int) {
-				if raceTake(t, e, engine.Request{Tenant: fmt.Sprint(tenant), Subject: "s"}).Allowed {
+				if res := raceTake(t, e, engine.Request{Tenant: fmt.Sprint(tenant), Subject: "s"}); res.Allowed {
 					grants[tenant].Add(1)
+					open.Store(&res, true)
 				}
 			}
 			raceWhile(16, func(int) {

@@ -5,7 +5,6 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/engine/internal/plan"
-	"github.com/weir/weir/engine/internal/usage"
 	"github.com/weir/weir/internal/table"
 )
 
@@ -28,6 +27,9 @@ type Request struct {
 // With returns r with a label, or with a new value for one. A ninth label, or one over
 // 4,096 bytes, makes every call with the Request return weir.ErrInvalid. Each new value
 // of a label that a limit is per is a new allowance, so pass only values that you have checked.
+//
+// A label that the policy does not declare is ignored. But one that is nearly a declared label
+// which r lacks, such as "IP" for "ip", is weir.ErrInvalid. The same goes for WithCost.
 func (r Request) With(label, value string) Request {
 	r.extras = r.extras.WithLabel(label, value)
 	return r
@@ -46,27 +48,14 @@ func (r *Request) valid() bool {
 
 func checkRequest(r *Request) error {
 	switch {
-	case r.valid():
-		return nil
 	case r.Cost < 0:
 		return fmt.Errorf("engine: the cost is %d: %w", r.Cost, weir.ErrInvalid)
 	case !r.extras.Valid():
 		return fmt.Errorf("engine: %w: %w", r.extras.Err(), weir.ErrInvalid)
+	case len(r.Tenant) > table.MaxKeyLen:
+		return fmt.Errorf("engine: the tenant has %d bytes, and the most is %d: %w", len(r.Tenant), table.MaxKeyLen, weir.ErrInvalid)
+	case len(r.Subject) > table.MaxKeyLen:
+		return fmt.Errorf("engine: the subject has %d bytes, and the most is %d: %w", len(r.Subject), table.MaxKeyLen, weir.ErrInvalid)
 	}
-	return fmt.Errorf("engine: the tenant has %d bytes and the subject %d: %w", len(r.Tenant), len(r.Subject), weir.ErrInvalid)
-}
-
-func (r *Request) fill(who *usage.Caller) {
-	who.Tenant, who.Subject, who.Cost, who.Extras = r.Tenant, r.Subject, r.Cost, r.extras
-}
-
-// limits returns those that apply to r, under terms that have a plan. It may use room.
-func (r *Request) limits(terms *plan.Terms, room []*plan.Limit) []*plan.Limit {
-	return terms.Plan.Select(r.Method, r.Route, r.extras, room)
-}
-
-// identify looks up the tenant of a valid request.
-func (e *Engine) identify(r *Request, who *usage.Caller) {
-	r.fill(who)
-	e.records.Identify(who)
+	return nil
 }

@@ -8,7 +8,6 @@ import (
 	"github.com/weir/weir"
 	"github.com/weir/weir/engine/internal/plan"
 	"github.com/weir/weir/engine/internal/usage"
-	"github.com/weir/weir/internal/state"
 )
 
 // Settle corrects what *res was charged for its Cost to the actual cost, as
@@ -24,16 +23,22 @@ func (e *Engine) Settle(ctx context.Context, res *Result, actual int64) error {
 }
 
 // SettleCost is Settle for a named cost, also one that the request did not give. It acts once
-// for each name, and ignores a name that the policy does not use.
+// for each name. A name that the policy does not declare is ignored, unless it is nearly one that
+// it does: that matches weir.ErrInvalid.
 func (e *Engine) SettleCost(ctx context.Context, res *Result, name string, actual int64) error {
-	if err := e.checkSettle(res, actual); err != nil || res.grant.open == 0 {
+	if err := e.checkSettle(res, actual); err != nil || res.grant.terms == nil {
 		return err
 	}
-	return e.correct(ctx, &res.grant, res.grant.terms.Plan.Costs[name], actual)
+	part, err := res.grant.terms.Plan.Names.Cost(name)
+	if err != nil {
+		return fmt.Errorf("engine: %w: %w", err, weir.ErrInvalid)
+	}
+	return e.correct(ctx, &res.grant, part, actual)
 }
 
-// Finish frees the in-flight slots that *res holds. It acts once on *res, and does
-// nothing for a denial or a Peek. It goes on when ctx is cancelled.
+// Finish frees the in-flight slots that *res holds. It acts once on *res and all its copies, and
+// does nothing for a denial or a Peek. It goes on when ctx is cancelled. The slots of a Result
+// that is dropped without it come back when that is garbage collected, and the error handler is told.
 func (e *Engine) Finish(ctx context.Context, res *Result) error {
 	if err := e.checkResult(res); err != nil {
 		return err
@@ -70,73 +75,26 @@ func (e *Engine) checkResult(res *Result) error {
 
 // correct makes actual the charge of those of parts that are open, which are Slots alone or not at all.
 func (e *Engine) correct(ctx context.Context, g *grant, parts plan.Part, actual int64) error {
-	if parts &= g.open; parts == 0 {
-		return nil
-	}
+	parts &= g.open
 	g.open &^= parts
-	var room [maxWithLocks]*plan.Limit
-	var who usage.Caller
-	var remote []usage.Check
-	var receipts []string
-	g.request.fill(&who)
-	who.Terms = g.terms
-	locks := 0
-	for i, l := range g.request.limits(g.terms, room[:0]) {
-		if l.IsLock {
-			locks++
-			continue
-		}
-		c := [1]usage.Check{{Limit: l, Column: g.terms.Column(l.Index), Cost: actual - l.CostOf(who.Cost, who.Extras)}}
-		mark := *g.mark(i - locks)
-		if l.PartUnder(c[0].Column)&parts == 0 || c[0].Cost == 0 || mark == uncharged {
-			continue
-		}
-		b := g.block(c[0].Ledger)
-		switch receipt, inStore := g.receipt(c[0].Ledger); {
-		case b != nil && b.Add(-c[0].Cost):
-		case inStore:
-			remote, receipts = append(remote, c[0]), append(receipts, receipt)
-			continue
-		case parts == plan.Slots:
-			e.records.Correct(&who, &c[0], state.Receipt{Mark: c[0].Rule.Gate.Floor(0)})
-		default:
-			e.records.Correct(&who, &c[0], state.Receipt{At: g.at, Mark: mark})
-		}
-		if c[0].Cost < 0 {
-			e.wake(c[0].Column, &who)
-		} else if e.store == nil {
-			e.alerts.check(&who, c[:])
-		}
-	}
-	if len(remote) == 0 {
+	if parts == 0 || parts == plan.Slots && g.ticket != nil && !g.returnTicket() {
 		return nil
 	}
-	return e.correctInStore(ctx, &who, remote, receipts, parts == plan.Slots)
-}
-
-func (e *Engine) correctInStore(ctx context.Context, who *usage.Caller, checks []usage.Check, receipts []string, finish bool) error {
-	// Sending a limit that has since changed would put the old rate back.
-	who.Terms = e.records.Terms(who.Tenant)
-	for i := range checks {
-		checks[i].Column, _ = who.Terms.Current(checks[i].Column)
+	op := usage.Settle
+	if parts == plan.Slots {
+		op = usage.Finish
 	}
-	call := e.callFor(OpSettle, who, checks)
-	for i := range call.Checks {
-		if call.Checks[i].Receipt = receipts[i]; finish {
-			call.Op, call.Checks[i].Cost = OpFinish, -checks[i].Cost
-		}
-	}
-	if err := e.store.Do(context.WithoutCancel(ctx), call); err != nil {
-		return fmt.Errorf("engine: %w", err)
-	}
-	for i := range checks {
-		c := &checks[i]
-		if c.Answer(state.Outcome{}); c.Cost < 0 {
-			e.wake(c.Column, who)
-		} else {
-			c.Charged, c.Used = true, call.Checks[i].Used
-		}
-	}
-	e.alerts.check(who, checks)
-	return nil
+	var c usage.Call
+	c.Terms = g.terms
+	c.Now = g.at
+	c.Stamp = g.stamp
+	_ = e.prepare(&c, op, &g.request) // it has passed once
+	defer c.End()
+	c.Keep(func(i int, k usage.Check) (usage.Check, bool) {
+		k.Receipt = g.receipt(i)
+		k.Purpose = usage.Spend
+		k.Cost = actual - k.CostOf(g.request.Cost, c.Extras)
+		return k, k.Part()&parts != 0 && k.Cost != 0 && k.Mark != uncharged
+	})
+	return e.run(ctx, &c)
 }

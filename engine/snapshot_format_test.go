@@ -202,7 +202,6 @@ func TestSnapshotKeepsParkedLabelsAndLockouts(t *testing.T) {
 		"no lockout": func(p *Policy) { p.Plans["free"][1].Lockout = "" },
 		"shadow":     func(p *Policy) { p.Plans["free"][1].Shadow = true },
 		"other per":  func(p *Policy) { p.Global[0].Per, p.Plans["free"][1].Per = "model: é", "ip" },
-		"other plan": func(p *Policy) { p.DefaultPlan, p.Plans["pro"] = "pro", p.Plans["free"] },
 	} {
 		t.Run(name, func(t *testing.T) {
 			path, other := snapPath(t), snapLabelled()
@@ -310,7 +309,7 @@ func snapLog(t *testing.T, id, limit string, add func(*snapshot.Writer)) []byte 
 }
 
 func TestSnapshotLies(t *testing.T) {
-	const log, user = "limit+4:sliding-log/60000000000:t", "user:fixed-window/3600000000000:s:free"
+	const log, user = "limit+4:sliding-log/60000000000:t", "user:fixed-window/3600000000000:s"
 	one := state.Entry{Num: 1, Den: 1}
 	key := func(id, limit, key string, usage ...state.Entry) []byte {
 		return snapLog(t, id, limit, func(w *snapshot.Writer) { w.Key([]byte(key), 1, usage) })

@@ -51,28 +51,34 @@ type TenantStats struct {
 	Denied int64
 }
 
-func (e *Engine) count(who *usage.Caller, checks []usage.Check, binds *usage.Check, res *Result) {
-	switch p := who.Terms.Plan; {
-	case res.Allowed:
+// count counts a request that has had its last answer. binds may be nil.
+func (e *Engine) count(c *usage.Call, binds *usage.Check, res *Result) {
+	p := c.Terms.Plan
+	if res.Allowed {
 		p.Counts.Allowed.Inc()
-	case p != nil:
-		p.Counts.Denied.Inc()
-	}
-	if res.local {
-		e.local.Inc()
-	}
-	if res.StoreErr != nil {
-		e.storeErrors.Inc()
-	}
-	if !res.Allowed {
-		e.denials[res.Reason()].Inc()
-		if e.denied.Add(who.Tenant); binds != nil {
-			binds.Limit.Counts.Denied.Inc()
+	} else {
+		e.denials[res.reason].Inc()
+		e.denied.Add(c.Tenant)
+		if p != nil {
+			p.Counts.Denied.Inc()
+		}
+		if binds != nil {
+			p.ByRule[binds.Index].Denied.Inc()
 		}
 	}
-	for i := 0; res.Shadow != "" && i < len(checks); i++ {
-		if c := &checks[i]; c.Limit.Shadow && !c.Passed() {
-			c.Limit.Counts.ShadowDenied.Inc()
+	if c.Local {
+		e.local.Inc()
+	}
+	if c.StoreErr != nil {
+		e.storeErrors.Inc()
+	}
+	if res.Shadow == "" {
+		return
+	}
+	checks := c.Checks()
+	for i := range checks {
+		if k := &checks[i]; k.Shadow && !k.Passed() {
+			p.ByRule[k.Index].ShadowDenied.Inc()
 		}
 	}
 }
@@ -89,10 +95,8 @@ func (e *Engine) Stats() Stats {
 	for _, name := range slices.Sorted(maps.Keys(plans)) {
 		p := plans[name]
 		ps := PlanStats{Name: name, Allowed: p.Counts.Allowed.Value(), Denied: p.Counts.Denied.Value()}
-		for _, l := range p.Limits {
-			if !l.IsLock {
-				ps.Limits = append(ps.Limits, LimitStats{l.Name, l.Shadow, l.Counts.Denied.Value(), l.Counts.ShadowDenied.Value()})
-			}
+		for i, step := range p.Steps {
+			ps.Limits = append(ps.Limits, LimitStats{step.Name, step.Shadow, p.ByRule[i].Denied.Value(), p.ByRule[i].ShadowDenied.Value()})
 		}
 		s.Plans = append(s.Plans, ps)
 	}

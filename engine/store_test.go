@@ -57,7 +57,7 @@ func (r *recorder) Do(ctx context.Context, call *engine.Call) error {
 }
 
 func TestStoreIsSentEveryLimit(t *testing.T) {
-	store := new(recorder)
+	store := &recorder{features: engine.FeatureUsed}
 	p := onePlan(perSubject("user", "sliding-window 8/m slots=4"), weighted("Month", "calendar 100/month"))
 	p.Global, p.Tenants = rules{rule("site", "5/s burst=50")}, tenants{"acme": {BillingDay: 15}}
 	s := newScene(t, p, engine.WithStore(store))
@@ -122,7 +122,7 @@ func TestStoreFallbacks(t *testing.T) {
 		engine.FallbackDeny:  {engine.Result{RetryAfter: time.Second}, 0},
 		engine.FallbackLocal: {engine.Result{Allowed: true, Name: "n", Remaining: 2, Window: time.Minute, ResetAfter: time.Minute}, 3},
 	} {
-		store := &recorder{down: true, fallback: fallback, replicas: 4}
+		store := &recorder{down: true, fallback: fallback, replicas: 4, features: engine.FeatureUsed}
 		s := newScene(t, onePlan(weighted("n", "fixed-window 12/m"), rule("busy", "in-flight 40")), engine.WithStore(store))
 		res := s.take(acme(1))
 		got := public(res)
@@ -150,7 +150,7 @@ func TestLocalFallbackDividesABucket(t *testing.T) {
 }
 
 func TestStoreMayRefuseALimit(t *testing.T) {
-	store, huge := engine.WithStore(new(recorder)), onePlan(rule("n", "1001/s"))
+	store, huge := engine.WithStore(&recorder{features: engine.FeatureUsed}), onePlan(rule("n", "1001/s"))
 	_, err := engine.New(huge, store)
 	require.ErrorIs(t, err, errInexact)
 	s := newScene(t, onePlan(rule("n", "10/s")), store)
@@ -178,7 +178,7 @@ func TestAStoreWithoutFeaturesRefusesPoliciesThatNeedThem(t *testing.T) {
 			s := newScene(t, onePlan(rule("old", "5/h")), store)
 			require.ErrorIs(t, s.Reload(p), errors.ErrUnsupported)
 			require.Error(t, s.SetTenant("acme", engine.Tenant{Plan: "unused"}))
-			s.left(5)
+			assert.Equal(t, "old", s.peek(acme(1)).Name)
 		}
 	}
 }
@@ -194,7 +194,8 @@ func TestAStoreWithoutFeaturesIsSentNothingNew(t *testing.T) {
 
 	second := func(_ any, err error) error { return err }
 	for _, err := range []error{
-		second(s.Charge(ctx, r)), second(s.Inspect(ctx, r)), s.Reset(ctx, r, "tokens"), s.Credit(ctx, r, "tokens", 1),
+		second(s.Charge(ctx, r)), second(s.Inspect(ctx, r)), second(s.Usage(ctx, "acme")),
+		s.Reset(ctx, r, "tokens"), s.Credit(ctx, r, "tokens", 1),
 		s.PeekBatch(ctx, []engine.Request{r}, make([]bool, 1)),
 	} {
 		require.ErrorIs(t, err, errors.ErrUnsupported)
@@ -202,7 +203,6 @@ func TestAStoreWithoutFeaturesIsSentNothingNew(t *testing.T) {
 	assert.Empty(t, store.calls)
 
 	s.peek(r)
-	s.left(100, 2, 9, 9)
 	res := must(s.Wait(ctx, r))
 	require.NoError(t, s.SettleCost(ctx, &res, "out", 9))
 	require.NoError(t, s.Settle(ctx, &res, 9))
@@ -215,5 +215,5 @@ func TestAStoreWithoutFeaturesIsSentNothingNew(t *testing.T) {
 			assert.False(t, c.Labels != nil || c.Probe || c.Watched, "%+v", c)
 		}
 	}
-	assert.Equal(t, []engine.Op{engine.OpPeek, engine.OpPeek, engine.OpTake, engine.OpSettle, engine.OpSettle, engine.OpFinish}, ops)
+	assert.Equal(t, []engine.Op{engine.OpPeek, engine.OpTake, engine.OpSettle, engine.OpSettle, engine.OpFinish}, ops)
 }

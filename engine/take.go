@@ -2,21 +2,11 @@ package engine
 
 import (
 	"context"
-	"slices"
-	"sync"
-	"time"
+	"fmt"
 
 	"github.com/weir/weir"
-	"github.com/weir/weir/engine/internal/plan"
 	"github.com/weir/weir/engine/internal/usage"
-	"github.com/weir/weir/internal/state"
 )
-
-// A limit with a lockout has a second check, for its lock.
-const maxWithLocks = 2 * plan.MaxChecks
-
-// moreChecks has cleared room for the requests with more than a few limits.
-var moreChecks = sync.Pool{New: func() any { return new([]usage.Check) }}
 
 // Take charges r to all its limits if every one has room, and otherwise to none. A
 // denial is a Result, also for an unknown tenant. An error means a bad request, and
@@ -24,127 +14,119 @@ var moreChecks = sync.Pool{New: func() any { return new([]usage.Check) }}
 //
 // If the plan has in-flight limits, pass every allowed Result to Finish.
 func (e *Engine) Take(ctx context.Context, r Request) (res Result, err error) {
-	var who usage.Caller
-	if r.fill(&who); !r.valid() {
-		return res, checkRequest(&r)
+	var c usage.Call
+	if err := e.prepare(&c, usage.Take, &r); err != nil {
+		return res, err
 	}
-	e.records.Identify(&who)
-	g, terms, i, remaining := &res.grant, who.Terms, -1, uint64(0)
-	if terms.Plain && e.store == nil {
-		i, remaining = e.records.TakePlain(&who, (*[plan.MaxPlain]uint64)(g.marks[:]))
-	}
-	if i < 0 {
-		e.decide(ctx, &r, &who, state.Take, nil, &res)
-		return res, nil
-	}
-	e.records.Tend(who.Now)
-	terms.Plan.Counts.Allowed.Inc()
-	rule := terms.Own.Columns[i].Rule
-	res.Allowed, res.status, res.algorithm, res.Name = true, state.Granted, rule.Spec.Algorithm, terms.Plan.Limits[i].Name
-	res.Quota, res.Remaining, res.Window = rule.Spec.Quota(), int64(remaining), rule.Window(who.Now)
-	if !rule.Spec.Holds() {
-		res.ResetAfter = time.Duration(state.Until(rule.Gate.Drained(g.marks[i]), who.Now))
-	}
-	g.at, g.open = who.Now, plan.Part(terms.Parts)
-	g.engine, g.terms = e, terms
-	g.request = r
+	e.apply(ctx, &c)
+	e.observe(ctx, &c)
+	e.count(&c, e.fill(&res, &c, &r), &res)
+	c.End()
 	return res, nil
 }
 
 // Peek returns what Take would, charges nothing and starts no lockout. Stats does not count it.
 func (e *Engine) Peek(ctx context.Context, r Request) (res Result, err error) {
-	if err = checkRequest(&r); err == nil {
-		var who usage.Caller
-		e.identify(&r, &who)
-		e.decide(ctx, &r, &who, state.Peek, nil, &res)
+	var c usage.Call
+	if err := e.prepare(&c, usage.Peek, &r); err != nil {
+		return res, err
+	}
+	e.apply(ctx, &c)
+	e.fill(&res, &c, &r)
+	c.End()
+	return res, nil
+}
+
+// Charge records what has been spent already: it charges r to its limits even into debt, and
+// Allowed tells whether all had room. It leaves in-flight limits alone, starts no lockout, goes
+// on when ctx is cancelled, and is final. Stats does not count it.
+//
+// An unknown tenant or a failed store is an error. So is a limit with no room for a new key,
+// which matches weir.ErrTableFull and charges nothing.
+func (e *Engine) Charge(ctx context.Context, r Request) (res Result, err error) {
+	var c usage.Call
+	if err := e.prepare(&c, usage.Charge, &r); err != nil {
+		return res, err
+	}
+	defer c.End()
+	c.Keep(func(_ int, k usage.Check) (usage.Check, bool) { return k, !k.Holds })
+	err = e.run(ctx, &c)
+	if c.StoreErr != nil {
+		c.Unanswer()
+	}
+	e.fill(&res, &c, &r)
+	if full := c.Full(); full != nil {
+		return Result{Name: full.Name, reason: Full}, fmt.Errorf("engine: limit %q: %w", full.Name, weir.ErrTableFull)
 	}
 	return res, err
 }
 
-// decide fills in res. A waiter sets final, which hears of a denial and of the ledger that
-// binds, if any. The denial counts only if final says that the waiter will not try again.
-func (e *Engine) decide(ctx context.Context, r *Request, who *usage.Caller, mode state.Mode, final func(Result, *plan.Ledger) bool, res *Result) {
-	// Clearing room for the most checks would cost as much as making a few.
-	var few [4]usage.Check
-	var checks []usage.Check
-	if who.Terms.Plan == nil {
-		res.RetryAfter = weir.Never
-	} else {
-		limits, same := who.Terms.Plan.Always()
-		if !same {
-			var room [maxWithLocks]*plan.Limit
-			limits = r.limits(who.Terms, room[:0])
-		}
-		if len(limits) <= len(few) {
-			checks = few[:len(limits)]
-		} else {
-			more := moreChecks.Get().(*[]usage.Check)
-			defer moreChecks.Put(more)
-			*more = slices.Grow((*more)[:0], len(limits))[:len(limits)]
-			checks = *more
-			defer clear(checks)
-		}
-		who.Gather(checks, limits)
-		checks = e.judge(ctx, who, checks, mode, res)
-		e.records.Tend(res.grant.at)
+// run applies and observes a call that has no fallback, and returns what went wrong.
+func (e *Engine) run(ctx context.Context, c *usage.Call) error {
+	if c.Terms.Plan == nil {
+		return errUnknownTenant(c.Tenant)
 	}
-	if g := &res.grant; res.Allowed {
-		if g.engine, g.terms, g.request = e, who.Terms, *r; mode == state.Take {
-			g.note(checks)
-		}
+	c.Strict = true
+	e.apply(ctx, c)
+	e.observe(ctx, c)
+	if c.StoreErr != nil {
+		return fmt.Errorf("engine: %w", c.StoreErr)
 	}
-	if mode == state.Take && res.StoreErr == nil && who.Terms.Plan != nil && who.Terms.Plan.Watched {
-		if res.Allowed {
-			e.alerts.check(who, checks)
-		} else if final == nil {
-			e.lockOut(ctx, who, checks)
-		}
-	}
-	binds, counts := res.report(checks), mode == state.Take
-	if !res.Allowed && final != nil {
-		var by *plan.Ledger
-		if binds != nil {
-			by = binds.Ledger
-		}
-		counts = final(*res, by)
-	}
-	if counts {
-		e.count(who, checks, binds, res)
-	}
+	return nil
 }
 
-// judge decides checks, in the store or here, and returns those that have an outcome.
-func (e *Engine) judge(ctx context.Context, who *usage.Caller, checks []usage.Check, mode state.Mode, res *Result) []usage.Check {
-	switch {
-	case e.store == nil || len(checks) == 0:
-		res.Allowed, res.grant.at = e.records.Decide(who, checks, mode)
-		return checks
-	case e.stocks != nil:
-		return e.judgeAhead(ctx, who, checks, mode, res)
-	}
-	return e.judgeInStore(ctx, who, checks, mode, res)
+func errUnknownTenant(id string) error {
+	return fmt.Errorf("engine: tenant %q is not listed, and there is no default plan", id)
 }
 
-// lockOut starts the lockouts of the limits that a denied Take has found out of units. Filling
-// a lock is a Take that passes only if the lock is empty, so none is ever extended.
-func (e *Engine) lockOut(ctx context.Context, who *usage.Caller, checks []usage.Check) {
-	for i := range checks {
-		c := &checks[i]
-		if !c.Limit.HasLock || c.Raced || !checks[i+1].Passed() || !c.OutOfUnits() {
-			continue
+// batchSize is how many requests' records are on their way at once.
+const batchSize = 32
+
+// PeekBatch sets ok[i] to whether Take would allow rs[i], each as if it came alone. The
+// requests' cache misses overlap, and a store is asked in one round trip. If the store fails,
+// ok holds its fallback's verdicts, and the error is returned. A bad request, or an ok that
+// is shorter than rs, is an error that matches weir.ErrInvalid.
+func (e *Engine) PeekBatch(ctx context.Context, rs []Request, ok []bool) error {
+	if len(ok) < len(rs) {
+		return fmt.Errorf("engine: there is room for %d answers to %d requests: %w", len(ok), len(rs), weir.ErrInvalid)
+	}
+	var c usage.Call
+	var unsent []*usage.Call
+	var places []int
+	var now int64
+	for i := range rs {
+		if i%batchSize == 0 {
+			now = e.prefetch(rs[i:min(i+batchSize, len(rs))])
 		}
-		lock := &checks[i+1]
-		var fill [1]usage.Check
-		var res Result
-		who.Gather(fill[:], []*plan.Limit{lock.Limit})
-		if fill[0].Cost, fill[0].Probe = lock.Rule.Spec.Burst, false; e.store != nil {
-			// The caller must not get out of it by hanging up.
-			e.askFor(context.WithoutCancel(ctx), e.callFor(OpTake, who, fill[:]), fill[:], &res)
-		} else {
-			_, res.grant.at = e.records.Decide(who, fill[:], state.Take)
+		c.Again(now)
+		if err := e.prepare(&c, usage.Peek, &rs[i]); err != nil {
+			clear(ok[:len(rs)])
+			return fmt.Errorf("request %d: %w", i, err)
 		}
-		if res.StoreErr == nil && fill[0].Out.Status != state.Full {
-			lock.Answer(state.Outcome{Status: state.Limited, RetryAfter: fill[0].ResetAfter(res.grant.at)})
+		e.apply(ctx, &c)
+		ok[i] = c.Allowed
+		if c.Unsent != nil {
+			unsent = append(unsent, c.Unsent)
+			places = append(places, i)
 		}
 	}
+	c.End()
+	e.remote.Send(ctx, unsent)
+	for i, c := range unsent {
+		ok[places[i]] = c.Allowed
+	}
+	if len(unsent) > 0 && unsent[0].StoreErr != nil {
+		return fmt.Errorf("engine: %w", unsent[0].StoreErr)
+	}
+	return nil
+}
+
+// prefetch starts loading the records of some requests, and reads the clock meanwhile.
+func (e *Engine) prefetch(rs []Request) (now int64) {
+	for i := range rs {
+		if r := &rs[i]; r.valid() {
+			e.records.Prefetch(&usage.Caller{Tenant: r.Tenant, Subject: r.Subject})
+		}
+	}
+	return e.clock.Now()
 }

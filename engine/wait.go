@@ -11,7 +11,6 @@ import (
 	"github.com/weir/weir/engine/internal/usage"
 	"github.com/weir/weir/internal/sleep"
 	"github.com/weir/weir/internal/spec"
-	"github.com/weir/weir/internal/state"
 )
 
 // The first in a line asks a store again after a tenth of its wait, within these bounds,
@@ -71,43 +70,52 @@ type hold struct {
 
 // attempt takes, unless w, which may be nil, is behind another. An error means that it is no use waiting.
 func (e *Engine) attempt(ctx context.Context, r *Request, w *line.Waiter) (res Result, held hold, err error) {
-	var who usage.Caller
 	if w != nil {
 		w.Look()
 	}
-	e.identify(r, &who)
-	mode, ahead := state.Take, e.firstBehind(r, &who, w)
-	if held.terms = who.Terms; ahead != nil {
-		mode = state.Peek
+	var c usage.Call
+	c.Waiting = true
+	if err := e.prepare(&c, usage.Take, r); err != nil {
+		return res, held, err
 	}
-	var binds *plan.Ledger
-	e.decide(ctx, r, &who, mode, func(denied Result, by *plan.Ledger) bool {
-		binds, err = by, denied.hopeless(ctx)
-		return err != nil
-	}, &res)
-	if res.Allowed && ahead != nil {
-		res, binds = Result{Name: ahead.Name}, who.Terms.Column(ahead.Index).Ledger
+	defer c.End()
+	ahead := e.firstBehind(&c, w)
+	if ahead != nil {
+		c.Op = usage.Peek
 	}
+	e.apply(ctx, &c)
+	e.observe(ctx, &c)
+	binds := e.fill(&res, &c, r)
+	if !res.Allowed {
+		err = res.hopeless(ctx)
+	}
+	if err != nil || res.Allowed && ahead == nil {
+		e.count(&c, binds, &res)
+	} else if res.Allowed {
+		res, binds = Result{Name: ahead.Name}, &usage.Check{Step: ahead}
+	}
+	held.terms = c.Terms
 	if binds != nil {
-		held.key, held.byKey = e.lineKey(binds, &who), true
+		held.key, held.byKey = e.lineKey(binds.Ledger, &c.Caller), true
 	}
 	return res, held, err
 }
 
-// firstBehind returns the first of r's limits for which an earlier waiter is in line, or nil.
-func (e *Engine) firstBehind(r *Request, who *usage.Caller, w *line.Waiter) *plan.Limit {
-	if w == nil || who.Terms.Plan == nil {
+// firstBehind returns the first of c's steps for which an earlier waiter is in line, or nil.
+func (e *Engine) firstBehind(c *usage.Call, w *line.Waiter) *plan.Step {
+	if w == nil {
 		return nil
 	}
-	var room [plan.MaxChecks]*plan.Limit
-	limits, keys := make([]*plan.Limit, 0, plan.MaxChecks), make([]line.Key, 0, plan.MaxChecks)
-	for _, l := range r.limits(who.Terms, room[:0]) {
-		if !l.Shadow && !l.IsLock {
-			limits, keys = append(limits, l), append(keys, e.lineKey(who.Terms.Column(l.Index).Ledger, who))
+	var steps []*plan.Step
+	var keys []line.Key
+	for _, k := range c.Checks() {
+		if !k.Shadow {
+			steps = append(steps, k.Step)
+			keys = append(keys, e.lineKey(k.Ledger, &c.Caller))
 		}
 	}
 	if i := w.Behind(keys); i >= 0 {
-		return limits[i]
+		return steps[i]
 	}
 	return nil
 }
@@ -116,18 +124,19 @@ func (e *Engine) lineKey(l *plan.Ledger, who *usage.Caller) line.Key {
 	return line.Key(e.records.Hash(l, who))
 }
 
-// wake is for a key that has got units back.
-func (e *Engine) wake(c *plan.Column, who *usage.Caller) {
-	if e.stocks != nil {
-		e.refilled(who, c)
+// wake wakes the waiters for the keys that c has given units back to.
+func (e *Engine) wake(c *usage.Call) {
+	if !e.lines.Any() {
+		return
 	}
-	l := c.Ledger
-	switch {
-	case !e.lines.Any():
-	case l.Group.Scope == plan.Global:
-		e.lines.WakeAll(e.lineKey(l, who))
-	default:
-		e.lines.Wake(who.Tenant, e.lineKey(l, who))
+	for _, k := range c.Checks() {
+		switch key := e.lineKey(k.Ledger, &c.Caller); {
+		case c.Op == usage.Settle && k.Cost > 0:
+		case k.Ledger.Group.Scope == plan.Global:
+			e.lines.WakeAll(key)
+		default:
+			e.lines.Wake(c.Tenant, key)
+		}
 	}
 }
 
@@ -158,11 +167,11 @@ func (e *Engine) rest(ctx context.Context, w *line.Waiter, res *Result, held hol
 // hopeless returns why it is no use waiting after this denial, or nil.
 func (res *Result) hopeless(ctx context.Context) error {
 	switch left := sleep.Left(ctx); {
-	case res.status == state.TooCostly:
+	case res.reason == TooCostly:
 		return fmt.Errorf("engine: limit %q: %w", res.Name, weir.ErrTooCostly)
-	case res.status == state.Full:
+	case res.reason == Full:
 		return fmt.Errorf("engine: limit %q: %w", res.Name, weir.ErrTableFull)
-	case res.RetryAfter == weir.Never && res.Name == "":
+	case res.reason == UnknownTenant:
 		return fmt.Errorf("engine: the tenant is not listed, and there is no default plan: %w", weir.ErrLimited)
 	case res.RetryAfter == weir.Never:
 		return fmt.Errorf("engine: limit %q: %w", res.Name, weir.ErrLimited)

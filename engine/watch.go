@@ -14,8 +14,8 @@ var ErrNotApplied = errors.New("the old policy stands")
 // Watch applies the policy file at path, and again whenever it changes, until ctx ends. It then
 // returns ctx's error. A file that cannot be read to begin with is an error at once.
 //
-// It applies a file as a restart would: a tenant set by SetTenant, or deleted, stays so unless
-// its own entry has changed. A file that came by a swap of a symbolic link, or on Linux by a
+// It applies a file as Reload does.
+// A file that came by a swap of a symbolic link, or on Linux by a
 // rename, applies at the next poll, of which there are four a second. Any other must first stay
 // the same for a second, since half a policy can be valid.
 //
@@ -31,7 +31,7 @@ func (e *Engine) Watch(ctx context.Context, path string) error {
 		MaxBytes: maxPolicyBytes,
 		Parse: func(files []watch.File) (func() error, error) {
 			p, err := parsePolicy(files[0].Data)
-			return func() error { return e.reload(p, true) }, err
+			return func() error { return e.Reload(p) }, err
 		},
 		OnError: func(err error) { e.onError(fmt.Errorf("engine: watching %s: %w: %w", path, err, ErrNotApplied)) },
 	}.Watch(ctx)

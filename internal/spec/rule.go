@@ -43,6 +43,19 @@ func (r *Rule) Window(now int64) time.Duration {
 	return time.Duration(r.Calendar.Start(i+1) - r.Calendar.Start(i))
 }
 
+// Period returns, in UTC, the period of a calendar or fixed window that holds t.
+func (r *Rule) Period(t time.Time) (start, end time.Time) {
+	if r.Calendar != nil {
+		start, end = r.Calendar.Bounds(t)
+		return start.UTC(), end.UTC()
+	}
+	// Truncate counts from the year 1, and fixed windows from 1970.
+	epoch := time.Unix(0, 0)
+	phase := epoch.Sub(epoch.Truncate(r.Spec.Period))
+	start = t.Add(-phase).Truncate(r.Spec.Period).Add(phase).UTC()
+	return start, start.Add(r.Spec.Period)
+}
+
 // Floor returns the head of a key with no usage, for a rule with a Gate.
 func (r *Rule) Floor(now int64) uint64 {
 	if r.Calendar == nil {

@@ -13,6 +13,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/puzpuzpuz/xsync/v3"
+
 	"github.com/weir/weir/engine/internal/plan"
 	"github.com/weir/weir/internal/clock"
 	"github.com/weir/weir/internal/spec"
@@ -56,7 +58,7 @@ type Stocks struct {
 	clock  *clock.Source
 	hold   time.Duration
 	seed   maphash.Seed
-	chains [slots]atomic.Pointer[Stock] // by Key.Hash, so that one record's limits are together
+	stocks *xsync.MapOf[stockID, *Stock]
 	// recent counts requests to find the busy keys, in fixed memory:
 	//
 	//	| a key's tag: 32 bits | number of the half hold: 16 | count: 16 |
@@ -64,24 +66,32 @@ type Stocks struct {
 	// barred has, by a tenant's hash, until when it may not hold blocks' units while it asks the store.
 	barred [slots]atomic.Int64
 
-	mu      sync.Mutex // guards what follows, and the changes to chains
+	mu      sync.Mutex // guards what follows
 	count   int
 	closed  chan struct{}
 	keepers sync.WaitGroup
 }
 
-// New returns Stocks whose blocks last up to hold.
-func New(c *clock.Source, hold time.Duration) *Stocks {
-	return &Stocks{clock: c, hold: hold, seed: maphash.MakeSeed(), closed: make(chan struct{})}
+// stockID has a key's hash in place of its text, which would have to be put on the heap.
+type stockID struct {
+	ledger *plan.Ledger
+	hash   uint64
 }
 
-// Find returns k's Stock, or nil. One that was drawn under another rule is not k's.
+func (k Key) id() stockID { return stockID{k.Ledger, k.Hash} }
+
+// New returns Stocks whose blocks last up to hold.
+func New(c *clock.Source, hold time.Duration) *Stocks {
+	spread := func(id stockID, _ uint64) uint64 { return (id.hash + id.ledger.Number) * 0x9e3779b97f4a7c15 >> 16 }
+	return &Stocks{clock: c, hold: hold, seed: maphash.MakeSeed(), closed: make(chan struct{}), stocks: xsync.NewMapOfWithHasher[stockID, *Stock](spread)}
+}
+
+// Find returns k's Stock, or nil. One that was drawn under another limit is not k's.
 func (a *Stocks) Find(k Key) *Stock {
-	s := a.chains[k.Hash%slots].Load()
-	for s != nil && (s.key.Ledger != k.Ledger || s.key.Text != k.Text || !s.key.Rule.Same(k.Rule)) {
-		s = s.next.Load()
+	if s, ok := a.stocks.Load(k.id()); ok && s.key.Text == k.Text && s.key.Meter.Same(k.Meter) {
+		return s
 	}
-	return s
+	return nil
 }
 
 // holdFor keeps a bucket's hold to half its burst, and a window's within its sub-window.
@@ -93,7 +103,7 @@ func (a *Stocks) holdFor(r *spec.Rule, now int64) time.Duration {
 // id is a hash of the key and its ledger.
 func (a *Stocks) Notice(k Key, id uint64, cost int64, source func() Source) *Stock {
 	now := a.clock.Now()
-	hold := a.holdFor(k.Rule, now)
+	hold := a.holdFor(k.Meter, now)
 	if hold < minHold || a.tally(id, now) < min(busyRequests*uint64(a.hold/hold), 1<<16-1) {
 		return nil
 	}
@@ -102,11 +112,9 @@ func (a *Stocks) Notice(k Key, id uint64, cost int64, source func() Source) *Sto
 	if s := a.Find(k); s != nil || a.count == maxStocks || a.isClosed() {
 		return s
 	}
-	k.Text = strings.Clone(k.Text)
-	s := &Stock{key: k, woken: make(chan struct{}, 1)}
+	s := &Stock{key: Key{k.Column, strings.Clone(k.Text), k.Hash}, woken: make(chan struct{}, 1)}
 	s.lot.Store(cost)
-	s.next.Store(a.chains[k.Hash%slots].Load())
-	a.chains[k.Hash%slots].Store(s)
+	a.stocks.Store(s.key.id(), s)
 	a.count++
 	keeper := &keeper{Stock: s, all: a, source: source(), hold: hold, size: times(cost, busyRequests)}
 	a.keepers.Go(keeper.run)
@@ -148,12 +156,9 @@ func (a *Stocks) barOf(tenant string) *atomic.Int64 {
 func (a *Stocks) remove(s *Stock) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	link := &a.chains[s.key.Hash%slots]
-	for link.Load() != s {
-		link = &link.Load().next
+	if found, _ := a.stocks.Load(s.key.id()); found == s {
+		a.stocks.Delete(s.key.id())
 	}
-	// s keeps its own link, for the lookups that are at it.
-	link.Store(s.next.Load())
 	a.count--
 }
 

@@ -3,6 +3,7 @@ package advance
 import (
 	"time"
 
+	"github.com/weir/weir/engine/internal/usage"
 	"github.com/weir/weir/internal/clock"
 	"github.com/weir/weir/internal/ratio"
 )
@@ -73,9 +74,10 @@ func (k *keeper) answer(now int64) {
 	switch {
 	case !k.asked.Load():
 	case now < k.nextDraw(now):
-		k.stale = k.key.Rule.Spec.Books()
+		k.stale = k.key.Meter.Spec.Books()
 	default:
-		if k.asked.Store(false); !k.stale {
+		k.asked.Store(false)
+		if !k.stale {
 			k.restock()
 		}
 		k.stale = false
@@ -127,7 +129,10 @@ func (k *keeper) measure() bool {
 	if !k.wasted {
 		most = max(most, k.size)
 	}
-	k.size, k.elapsed, k.spent, k.wasted = min(granted+denied, most), 0, -live, false
+	k.size = min(granted+denied, most)
+	k.elapsed = 0
+	k.spent = -live
+	k.wasted = false
 	return requests >= busyRequests/2 || requests > 0 && k.blocks[1].Load() != nil
 }
 
@@ -139,11 +144,12 @@ func (k *keeper) restock() {
 	if b := k.blocks[1].Load(); b != nil && b.left.Load() >= max(b.low.Load(), lot) {
 		return
 	}
-	most := min(max(k.size, k.spent+k.spentLive()+k.granted.Load()), k.key.Rule.Spec.Quota())
+	most := min(max(k.size, k.spent+k.spentLive()+k.granted.Load()), k.key.Meter.Spec.Quota())
 	if most < times(lot, busyRequests) {
 		return
 	}
-	if k.seal(0); k.all.isClosed() {
+	k.seal(0)
+	if k.all.isClosed() {
 		return
 	}
 	sent := k.all.clock.Read()
@@ -154,12 +160,14 @@ func (k *keeper) restock() {
 	most -= most % lot
 	drawn, err := k.source.Draw(most, lot, k.hold)
 	now := k.all.clock.Now()
-	if k.shortage.Store(nil); err != nil || time.Duration(now-sent.Steady) > k.hold*3/4 {
+	k.shortage.Store(nil)
+	if err != nil || time.Duration(now-sent.Steady) > k.hold*3/4 {
 		k.pause = min(max(2*k.pause, k.hold/2), maxPause*k.hold)
 	} else {
 		k.pause = 0
 	}
-	if k.notBefore = now + int64(k.pause); err != nil {
+	k.notBefore = now + int64(k.pause)
+	if err != nil {
 		return
 	}
 	if drawn.Units > 0 {
@@ -168,7 +176,7 @@ func (k *keeper) restock() {
 	if drawn.Units < most {
 		// It outlasts the wait for the next draw, whose answer replaces it.
 		wait := k.hold / 2
-		if !k.key.Rule.Spec.Books() {
+		if !k.key.Meter.Spec.Books() {
 			// A window's room comes all at once.
 			wait = min(wait, max(drawn.RetryAfter, k.hold/20))
 		}
@@ -186,8 +194,8 @@ func (k *keeper) add(drawn Drawn, sent clock.Reading, now int64) {
 	b := &Block{
 		from: now, until: clock.Reading{Steady: sent.Steady + early, Wall: sent.Wall + early},
 		units: drawn.Units, remaining: drawn.Remaining, resetAt: after(now, int64(drawn.ResetAfter)),
-		Ledger: k.key.Ledger, Receipt: drawn.Receipt,
 	}
+	b.Stored = usage.Stored{Text: drawn.Receipt, Block: b}
 	b.left.Store(drawn.Units)
 	b.low.Store(drawn.Units/4 + 1)
 	if drawn.Lasts < k.hold {
@@ -208,8 +216,8 @@ func (k *keeper) seal(i int) {
 	}
 	left := b.left.Swap(sealed)
 	k.spent, k.wasted = k.spent+b.units-left, k.wasted || left >= k.lot.Load()
-	if left > 0 && !k.key.Rule.Spec.Books() {
-		k.source.HandBack(b.Receipt, left)
+	if left > 0 && !k.key.Meter.Spec.Books() {
+		k.source.HandBack(b.Stored.Text, left)
 	}
 }
 

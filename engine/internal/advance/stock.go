@@ -4,7 +4,7 @@ import (
 	"math"
 	"sync/atomic"
 
-	"github.com/weir/weir/engine/internal/plan"
+	"github.com/weir/weir/engine/internal/usage"
 	"github.com/weir/weir/internal/clock"
 	"github.com/weir/weir/internal/ratio"
 	"github.com/weir/weir/internal/state"
@@ -33,8 +33,9 @@ type Block struct {
 	remaining int64 // in the store
 	resetAt   int64
 
-	Ledger  *plan.Ledger
-	Receipt string
+	// reset is set once the key has been reset. A refund must not add to the block then.
+	reset  atomic.Bool
+	Stored usage.Stored
 }
 
 func (b *Block) lapsed(now clock.Reading) bool {
@@ -45,7 +46,7 @@ func (b *Block) lapsed(now clock.Reading) bool {
 func (b *Block) Add(units int64) bool {
 	for {
 		left := b.left.Load()
-		if left == sealed || left+units < 0 {
+		if left == sealed || units > 0 && b.reset.Load() || left+units < 0 {
 			return false
 		}
 		if b.left.CompareAndSwap(left, left+units) {
@@ -63,7 +64,6 @@ type shortage struct {
 // Stock is a busy key's blocks. Its methods take no lock, but to wake its keeper when a draw may be due.
 type Stock struct {
 	key      Key
-	next     atomic.Pointer[Stock]
 	blocks   [2]atomic.Pointer[Block] // the older first
 	shortage atomic.Pointer[shortage]
 	asked    atomic.Bool // for a draw
@@ -87,8 +87,9 @@ func (s *Stock) Take(now clock.Reading, cost int64, peek bool, out *state.Outcom
 			if !peek && !b.left.CompareAndSwap(left, left-cost) {
 				continue
 			}
-			if left -= cost; left < max(b.low.Load(), 0) && !peek {
-				s.ask(cost)
+			left -= cost
+			if left < max(b.low.Load(), 0) && !peek {
+				s.wake(cost)
 			}
 			*out = state.Outcome{Status: state.Granted, Remaining: b.remaining + left, ResetAfter: state.Until(b.resetAt, now.Steady)}
 			return b, true
@@ -103,14 +104,14 @@ func (s *Stock) Take(now clock.Reading, cost int64, peek bool, out *state.Outcom
 		retryAt = min(retryAt, short.until)
 	}
 	*out = state.Outcome{RetryAfter: max(state.Until(retryAt, now.Steady), int64(minHold)), ResetAfter: state.Until(short.resetAt, now.Steady)}
-	if limit := &s.key.Rule.Spec; limit.N > 0 && cost > limit.Quota() {
+	if limit := &s.key.Meter.Spec; limit.N > 0 && cost > limit.Quota() {
 		out.Status, out.RetryAfter = state.TooCostly, state.Never
 	}
 	return nil, true
 }
 
-// ask has the keeper look. A lot of 0 leaves that as it is.
-func (s *Stock) ask(lot int64) {
+// wake tells the keeper to check this key. A lot of 0 keeps the present one.
+func (s *Stock) wake(lot int64) {
 	if lot > 0 && s.lot.Load() != lot {
 		s.lot.Store(lot)
 	}
@@ -126,23 +127,24 @@ func (s *Stock) ask(lot int64) {
 func (s *Stock) Granted(cost int64) {
 	s.requests.Add(1)
 	s.granted.Add(min(cost, maxCounted))
-	s.ask(cost)
+	s.wake(cost)
 }
 
 // Denied counts a request that this limit alone has denied. Were others counted, a tenant over
 // its own limits could make a replica draw, and waste, what all tenants share. So could a cost
 // that the least block has no room for.
 func (s *Stock) Denied(cost int64) {
-	if s.requests.Add(1); cost <= times(s.lot.Load(), busyRequests) {
+	s.requests.Add(1)
+	if cost <= times(s.lot.Load(), busyRequests) {
 		s.denied.Add(min(cost, maxCounted))
-		s.ask(0)
+		s.wake(0)
 	}
 }
 
 // Short repeats a denial of the store's, until its wait or half a hold is over.
 func (a *Stocks) Short(s *Stock, cost int64, out state.Outcome) {
 	now := a.clock.Now()
-	wait := min(out.RetryAfter, int64(a.holdFor(s.key.Rule, now)/2))
+	wait := min(out.RetryAfter, int64(a.holdFor(s.key.Meter, now)/2))
 	short := shortage{cost: cost, lot: cost, until: now + wait, retryAt: after(now, out.RetryAfter), resetAt: after(now, out.ResetAfter)}
 	old := s.shortage.Load()
 	if old != nil && old.ofDraw && now < old.until {
@@ -155,6 +157,13 @@ func (a *Stocks) Short(s *Stock, cost int64, out state.Outcome) {
 }
 
 // Refilled is for a key that has got units back in the store.
-func (s *Stock) Refilled() { s.shortage.Store(nil) }
+func (s *Stock) Refilled(reset bool) {
+	s.shortage.Store(nil)
+	for i := range s.blocks {
+		if b := s.blocks[i].Load(); b != nil && reset {
+			b.reset.Store(true)
+		}
+	}
+}
 
 func after(now, wait int64) int64 { return now + min(wait, state.Horizon+1) }

@@ -68,7 +68,8 @@ func (x Extras) with(kind byte, name, value string, most int, what string) Extra
 	from, to, others := 0, 0, 0 // x[from:to] is replaced
 	for rest := x; rest != ""; {
 		k, n, _, after := rest.cut()
-		if rest = after; k < kind || k == kind && n <= name {
+		rest = after
+		if k < kind || k == kind && n <= name {
 			to = len(x) - len(rest)
 		}
 		if k < kind || k == kind && n < name {
@@ -92,22 +93,26 @@ func (x Extras) cut() (kind byte, name, value string, rest Extras) {
 	return x[0], string(x[entryHead:middle]), string(x[middle:end]), x[end:]
 }
 
-func (x Extras) find(kind byte, name string) string {
+func (x Extras) find(kind byte, name string) (string, bool) {
 	for x != "" {
 		k, n, value, rest := x.cut()
-		if x = rest; k == kind && n == name {
-			return value
+		if k == kind && n == name {
+			return value, true
 		}
+		x = rest
 	}
-	return ""
+	return "", false
 }
 
 // Label returns a label's value, or "".
-func (x Extras) Label(name string) string { return x.find(labelKind, name) }
+func (x Extras) Label(name string) string {
+	value, _ := x.find(labelKind, name)
+	return value
+}
 
 // Cost returns a named cost, or 0.
 func (x Extras) Cost(name string) int64 {
-	if value := x.find(costKind, name); value != "" {
+	if value, ok := x.find(costKind, name); ok {
 		return int64(binary.LittleEndian.Uint64([]byte(value)))
 	}
 	return 0

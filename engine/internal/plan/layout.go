@@ -6,10 +6,10 @@ import (
 	"github.com/weir/weir/internal/spec"
 )
 
-// Column says whose usage a word of a record is, and under which rule it is counted.
+// Column says whose usage a word of a record is, and how it is counted.
 type Column struct {
 	Ledger *Ledger
-	Rule   *spec.Rule
+	Meter  *spec.Rule
 	At     int // the word's offset in a record, once the Column is in a Layout
 }
 
@@ -30,7 +30,8 @@ func (l *Layout) init(g *Group) *Layout {
 
 func (l *Layout) add(c Column) {
 	c.At = l.Size
-	l.Columns, l.Size = append(l.Columns, c), l.Size+int(c.Rule.Width)
+	l.Columns = append(l.Columns, c)
+	l.Size += int(c.Meter.Width)
 }
 
 // With returns l with some parked columns.
@@ -59,7 +60,12 @@ func (l *Layout) Find(ledger *Ledger) *Column {
 	return nil
 }
 
+// Has reports whether s's very Column is l's. If not, l may still have one like it.
+func (l *Layout) Has(s *Step) bool {
+	return uint(s.place) < uint(len(l.Columns)) && &l.Columns[s.place] == s.Column
+}
+
 // Same reports whether words mean the same under both lists of columns.
 func Same(a, b []Column) bool {
-	return slices.EqualFunc(a, b, func(a, b Column) bool { return a.Ledger == b.Ledger && a.Rule.Same(b.Rule) })
+	return slices.EqualFunc(a, b, func(a, b Column) bool { return a.Ledger == b.Ledger && a.Meter.Same(b.Meter) })
 }

@@ -1,11 +1,11 @@
 package plan
 
 import (
+	"cmp"
 	"encoding/binary"
 	"maps"
 	"net/url"
 	"strings"
-	"sync/atomic"
 	"weak"
 
 	"github.com/weir/weir/internal/spec"
@@ -22,20 +22,21 @@ const (
 	Subject
 )
 
-const scopeLetters = "gts"
+const (
+	scopeLetters = "gts"
+	// No rule's ledger has these in its name, since those are in lower case.
+	lockSuffix = "LOCK"
+	alertsName = "ALERT"
+)
 
-// Ledger is the identity under which a limit's usage is kept: its name, family, scope and
-// labels. A limit keeps it from plan to plan, unless a tenant has Many keys in it: a change
-// of plan would have to visit them all.
+// Ledger is the identity under which usage is kept: a rule's name, family, scope and labels.
+// It does not depend on the plan, so usage follows a tenant from one to the next.
 type Ledger struct {
-	ID    string // kept in snapshots and in stores, so its form must never change
-	Group *Group
-	name  string // in lower case
-	plan  string // if its group has Many
-
-	Keys table.Bound
-	// Forgot is just after the last time that usage was dropped while it still counted.
-	Forgot atomic.Int64
+	ID     string // kept in snapshots and in stores, so its form must never change
+	Group  *Group
+	Keys   table.Bound
+	Number uint64 // differs between the ledgers of a Catalog
+	name   string
 }
 
 // Group is a set of ledgers whose words share a record.
@@ -44,6 +45,8 @@ type Group struct {
 	Labels []string // whose values end its keys, in order of name
 	// Many is set if one tenant may have many records in it.
 	Many bool
+	// Apart is set if its records belong to a tenant, but are not the tenant's own record.
+	Apart bool
 	// Prefix starts the keys of its records. It is empty for tenants' own records.
 	Prefix string
 	// Single is the key of a global group that has one record, once a policy in force uses it.
@@ -54,15 +57,16 @@ type Group struct {
 
 // Catalog holds what outlasts a policy. It is not safe for concurrent use.
 type Catalog struct {
-	Rules   spec.Builder
+	Meters  spec.Builder
 	MaxKeys int
+	Memory  *table.Memory // shared by all ledgers, or nil
 
 	ledgers weakMap[string, Ledger]
 	groups  weakMap[groupID, Group]
-	made    uint64 // groups and policies
+	made    uint64 // ledgers, groups and policies
 }
 
-// groupID has a name if the group is for one limit, which is too wide or too rarely
+// groupID has a name if the group is for one rule, which is too wide or too rarely
 // used to share a record.
 type groupID struct {
 	scope        Scope
@@ -78,38 +82,70 @@ func labelsText(labels []string) (text string) {
 }
 
 func (c *Catalog) group(id groupID) *Group {
-	g := c.groups.get(id)
-	if g == nil {
-		g = &Group{Scope: id.scope, Many: id.scope == Subject || id.scope == Tenant && id.labels != ""}
-		for _, escaped := range strings.Split(id.labels, ",")[1:] {
-			label, _ := url.QueryUnescape(escaped)
-			g.Labels = append(g.Labels, label)
-		}
-		g.labels = labelsText(g.Labels)
-		if c.made++; id != (groupID{scope: Tenant}) {
-			g.Prefix = string(binary.AppendUvarint(nil, c.made))
-		}
-		g.empty.init(g)
-		c.groups.put(id, g)
+	if g := c.groups.get(id); g != nil {
+		return g
 	}
+	g := &Group{Scope: id.scope, Many: id.scope == Subject || id.scope == Tenant && id.labels != ""}
+	for _, escaped := range strings.Split(id.labels, ",")[1:] {
+		label, _ := url.QueryUnescape(escaped)
+		g.Labels = append(g.Labels, label)
+	}
+	g.labels = labelsText(g.Labels)
+	c.made++
+	if id != (groupID{scope: Tenant}) {
+		g.Prefix = string(binary.AppendUvarint(nil, c.made))
+		g.Apart = id.scope != Global
+	}
+	g.empty.init(g)
+	c.groups.put(id, g)
 	return g
 }
 
+func ledgerID(name, family string, g *Group) string {
+	return url.QueryEscape(name) + ":" + family + ":" + scopeLetters[g.Scope:][:1] + g.labels
+}
+
 // ledger returns the one Ledger for a limit. If it is new, it joins g.
-func (c *Catalog) ledger(name, plan string, s spec.Spec, g *Group) *Ledger {
-	id := url.QueryEscape(name) + ":" + s.FormerFamily() + ":" + scopeLetters[g.Scope:][:1] + g.labels
-	if g.Many {
-		id += ":" + url.QueryEscape(plan)
-	} else {
-		plan = ""
-	}
+func (c *Catalog) ledger(name string, s spec.Spec, g *Group) *Ledger {
+	id := ledgerID(name, s.Family(), g)
 	l := c.ledgers.get(id)
 	if l == nil {
-		l = &Ledger{ID: id, Group: g, name: name, plan: plan}
+		c.made++
+		l = &Ledger{ID: id, Group: g, Number: c.made, name: name}
 		l.Keys.Init(c.MaxKeys)
+		l.Keys.Memory = cmp.Or(c.Memory, l.Keys.Memory)
 		c.ledgers.put(id, l)
 	}
 	return l
+}
+
+// maxFormer bounds the work that a store does to find usage under former IDs.
+const maxFormer = 16
+
+// Former returns the other IDs that a store may have s's usage under: those that name a plan, or
+// "paced" in place of "calendar". The one for p and s's algorithm comes first, and may be s's ID.
+func (p *Plan) Former(s *Step) (ids []string) {
+	l, limit := s.Ledger, s.Meter.Spec
+	families := []string{limit.FormerFamily()}
+	if limit.Unit != 0 {
+		limit.Algorithm = spec.Calendar + spec.Paced - limit.Algorithm
+		families = append(families, limit.FormerFamily())
+	}
+	suffixes := []string{""}
+	if l.Group.Many && l.name != alertsName {
+		suffixes[0] = ":" + url.QueryEscape(p.Name)
+		for _, other := range p.plansOf[strings.TrimSuffix(l.name, lockSuffix)] {
+			if other != p.Name {
+				suffixes = append(suffixes, ":"+url.QueryEscape(other))
+			}
+		}
+	}
+	for _, suffix := range suffixes {
+		for _, family := range families {
+			ids = append(ids, ledgerID(l.name, family, l.Group)+suffix)
+		}
+	}
+	return ids[:min(len(ids), maxFormer)]
 }
 
 // Knows reports whether a policy or a record has the ledger with this ID.
@@ -118,15 +154,13 @@ func (c *Catalog) Knows(id string) bool { return c.ledgers.get(id) != nil }
 // Ledger returns the ledger with this ID, or nil if a limit like s cannot be kept in it.
 func (c *Catalog) Ledger(id string, s spec.Spec) *Ledger {
 	name, rest, _ := strings.Cut(id, ":")
-	_, rest, _ = strings.Cut(rest, ":")
-	per, plan, _ := strings.Cut(rest, ":")
+	_, per, _ := strings.Cut(rest, ":")
 	if per == "" || !strings.Contains(scopeLetters, per[:1]) || strings.Count(per, ",") > MaxLabels {
 		return nil
 	}
-	// What does not unescape gives another ID.
-	name, _ = url.QueryUnescape(name)
-	plan, _ = url.QueryUnescape(plan)
-	if l := c.ledger(name, plan, s, c.group(groupID{scope: Scope(strings.Index(scopeLetters, per[:1])), labels: per[1:]})); l.ID == id {
+	name, _ = url.QueryUnescape(name) // what does not unescape gives another ID
+	g := c.group(groupID{scope: Scope(strings.Index(scopeLetters, per[:1])), labels: per[1:]})
+	if l := c.ledger(name, s, g); l.ID == id {
 		return l
 	}
 	return nil
@@ -139,7 +173,8 @@ type weakMap[K comparable, V any] struct {
 }
 
 func (w *weakMap[K, V]) get(k K) *V {
-	if w.gets++; w.gets > len(w.m)/2+64 {
+	w.gets++
+	if w.gets > len(w.m)/2+64 {
 		maps.DeleteFunc(w.m, func(_ K, p weak.Pointer[V]) bool { return p.Value() == nil })
 		w.gets = 0
 	}

@@ -21,7 +21,8 @@ func Mistaken(path []string, format string, args ...any) error {
 func (e *Mistake) Error() string {
 	steps := make([]string, len(e.Path))
 	for i, step := range e.Path {
-		if steps[i] = strconv.Quote(step); step != "" && steps[i] == `"`+step+`"` && !strings.ContainsAny(step, ". ") {
+		steps[i] = strconv.Quote(step)
+		if step != "" && steps[i] == `"`+step+`"` && !strings.ContainsAny(step, ". ") {
 			steps[i] = step
 		}
 	}

@@ -1,38 +1,63 @@
-// Package plan checks a policy, and turns it into immutable plans, terms and layouts.
+// Package plan checks a policy, and compiles it to the steps that decide a request.
 // It builds no table and reads no clock.
 package plan
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/weir/weir/engine/internal/count"
-	"github.com/weir/weir/engine/internal/route"
 	"github.com/weir/weir/internal/nearest"
 )
 
-// The most limits that a policy may give one route. A request that meets more, through
-// routes that overlap, is decided all the same, but allocates.
-const (
-	MaxChecks   = 16
-	maxWeighted = 8
-)
-
-// MaxPlain is the most limits that plain terms have.
-const MaxPlain = 8
-
-// Plan is the global limits followed by a plan's own.
+// Plan is the global rules followed by a plan's own.
 type Plan struct {
-	Name   string
-	Limits []Limit
-	Counts *Counts
-	Costs  map[string]Part // the policy's
-	// Watched is set if any of the limits is.
-	Watched bool
+	Name    string
+	Steps   []Step
+	Counts  *Counts
+	ByRule  []*Counts // each step's share of Counts
+	Names   *Names    // the policy's
+	Watched bool      // some rule is
+	Shaded  bool      // some rule is a shadow
 
-	always  []*Limit       // those with no routes and no when
-	trees   []*route.Tree  // of the others: the global limits', and the plan's own
-	byName  map[string]int // lower-case name to index
+	always  []Step         // those with no routes and no when
+	indexes []*index       // of the others: the global rules', and the plan's own
+	byName  map[string]int // from a name in lower case to its index
 	layouts map[*Group]*Layout
+	plansOf map[string][]string // the policy's
+}
+
+// Step is a Rule as it applies to one tenant.
+type Step struct {
+	*Column // in the layout that its records should have
+	*Rule
+	place int32 // of the Column in that layout
+	// Simple is set if the step has a Gate, and is neither a shadow nor Watched.
+	Simple     bool
+	Holds      bool // it counts requests in flight
+	Own        bool // its word is in the tenant's own record
+	overridden bool
+}
+
+func newStep(r *Rule, c *Column) Step {
+	simple := c.Meter.Gate != nil && !r.Shadow && !r.Watched
+	return Step{Column: c, Rule: r, Simple: simple, Holds: c.Meter.Spec.Holds(), Own: c.Ledger.Group.Prefix == ""}
+}
+
+// pointInto makes s refer to its column in a layout that is complete.
+func (s *Step) pointInto(l *Layout) {
+	if int(s.place) >= len(l.Columns) || l.Columns[s.place].Ledger != s.Ledger {
+		s.place = int32(slices.IndexFunc(l.Columns, func(c Column) bool { return c.Ledger == s.Ledger }))
+	}
+	s.Column = &l.Columns[s.place]
+}
+
+// Part returns s's part of a grant.
+func (s *Step) Part() Part {
+	if s.Holds {
+		return Slots
+	}
+	return s.part
 }
 
 // Part is a set of the parts of a grant, each of which is settled once.
@@ -46,113 +71,34 @@ const (
 	firstCost
 )
 
-// Limit is one named entry of a plan. A tenant's Terms may give it another Column.
-type Limit struct {
-	Column
-	Name   string
-	Counts *Counts
-	Index  int  // in the plan
-	Part   Part // unless its rule holds slots
-	Shadow bool
-	// A limit with a lockout is followed by its lock: a leaky bucket of milliseconds, which
-	// must be empty for a request to pass, and which the start of a lockout fills.
-	HasLock, IsLock bool
-	// Watched is set if what it has used sets off a lockout or an alert.
-	Watched bool
-	AlertAt []int // in order
+// Counts are the requests of one plan, or a rule's share of them. They pass from policy
+// to policy by name.
+type Counts struct{ Allowed, Denied, ShadowDenied count.Counter }
 
-	cost string
-	when []condition
-}
-
-type condition struct {
-	label  string
-	values map[string]bool
-}
-
-// Always returns the limits of every request, and whether there are no others.
-func (p *Plan) Always() ([]*Limit, bool) { return p.always, len(p.trees) == 0 }
-
-// Select returns the limits that apply to a request, in order. It may use room.
-func (p *Plan) Select(method, path string, extras Extras, room []*Limit) []*Limit {
-	if always, same := p.Always(); same {
-		return always
-	}
-	var few [MaxChecks]int32
-	found, always := few[:0], p.always
-	for _, tree := range p.trees {
-		found = tree.Match(method, path, found)
-	}
-	for _, i := range found {
-		for ; len(always) > 0 && always[0].Index < int(i); always = always[1:] {
-			room = append(room, always[0])
-		}
-		if l := &p.Limits[i]; l.suits(extras) {
-			if room = append(room, l); l.HasLock {
-				room = append(room, &p.Limits[i+1])
-			}
-		}
-	}
-	return append(room, always...)
-}
-
-func (l *Limit) suits(extras Extras) bool {
-	for _, c := range l.when {
-		if !c.values[extras.Label(c.label)] {
-			return false
-		}
-	}
-	return true
-}
-
-// CostOf returns what l charges a request.
-func (l *Limit) CostOf(cost int64, extras Extras) int64 {
-	switch l.Part {
-	case Unweighted:
-		return 1
-	case Weighted:
-		return max(cost, 1)
-	}
-	return l.namedCost(extras)
-}
-
-func (l *Limit) namedCost(extras Extras) int64 {
-	if l.IsLock {
-		return 0
-	}
-	return extras.Cost(l.cost)
-}
-
-// PartUnder returns l's part of a grant, if c is its column.
-func (l *Limit) PartUnder(c *Column) Part {
-	if c.Rule.Spec.Holds() {
-		return Slots
-	}
-	return l.Part
-}
-
-// named returns the index of the limit with this lower-case name. p may be nil.
-func (p *Plan) named(name string) (int, bool) {
+// named returns the step with this lower-case name, or nil. p may be nil.
+func (p *Plan) named(name string) *Step {
 	if p == nil {
-		return 0, false
+		return nil
 	}
-	i, ok := p.byName[name]
-	return i, ok
+	if i, ok := p.byName[name]; ok {
+		return &p.Steps[i]
+	}
+	return nil
 }
 
-// Find returns the limit with this name, in any letter case, or else nil and a hint.
-func (p *Plan) Find(name string) (*Limit, string) {
-	if i, ok := p.named(strings.ToLower(name)); ok {
-		return &p.Limits[i], ""
+// Find returns the step with this name, in any letter case, or else nil and a hint.
+func (p *Plan) Find(name string) (*Step, string) {
+	if s := p.named(strings.ToLower(name)); s != nil {
+		return s, ""
 	}
 	var names []string
-	for _, l := range p.Limits {
-		names = append(names, l.Name)
+	for _, s := range p.Steps {
+		names = append(names, s.Name)
 	}
 	return nil, nearest.Hint(name, names)
 }
 
-// Layout returns the layout that p's own limits give the records of g. p may be nil.
+// Layout returns the layout that p's own rules give the records of g. p may be nil.
 func (p *Plan) Layout(g *Group) *Layout {
 	if p != nil && p.layouts[g] != nil {
 		return p.layouts[g]
@@ -160,6 +106,12 @@ func (p *Plan) Layout(g *Group) *Layout {
 	return &g.empty
 }
 
-// Counts are the requests of one plan, or a limit's part in them. They pass from policy
-// to policy by name.
-type Counts struct{ Allowed, Denied, ShadowDenied count.Counter }
+// place adds c to its group's layout, and returns its number there.
+func (p *Plan) place(c Column) int32 {
+	g := c.Ledger.Group
+	if p.layouts[g] == nil {
+		p.layouts[g] = new(Layout).init(g)
+	}
+	p.layouts[g].add(c)
+	return int32(len(p.layouts[g].Columns) - 1)
+}

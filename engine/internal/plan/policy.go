@@ -6,14 +6,9 @@ import (
 	"strconv"
 	"strings"
 	"unicode/utf8"
-
-	"github.com/weir/weir/engine/internal/route"
 )
 
-const (
-	maxNameLen       = 256
-	maxDeclaredCosts = 32 // each is a bit of a Part
-)
+const maxNameLen = 256
 
 // Source is a policy as it was given, without its tenants.
 type Source struct {
@@ -28,13 +23,15 @@ type Policy struct {
 	Global  *Plan
 	Plans   map[string]*Plan
 	Default *Terms // of the tenants that are not listed
-	// Subjects is the group of most per-subject limits, or nil if there are none.
+	// Subjects is the group of most per-subject rules, or nil if there are none.
 	Subjects *Group
+	// Alerted has a timer for each alert that has been sent, which runs until its period ends.
+	Alerted *Step
 
 	catalog *Catalog
 	number  uint64
-	labels  map[string]bool
-	costs   map[string]Part
+	names   *Names
+	plansOf map[string][]string // some of the plans that have a rule, by its lower-case name
 	tenants *Group
 	terms   weakMap[termsID, Terms]
 }
@@ -42,14 +39,15 @@ type Policy struct {
 // Compile checks src. The Counts of previous, which may be nil, carry on.
 func (c *Catalog) Compile(src Source, previous *Policy) (p *Policy, err error) {
 	c.made++
-	p = &Policy{catalog: c, number: c.made, Plans: map[string]*Plan{}, tenants: c.group(groupID{scope: Tenant})}
-	if err = p.declare(src); err != nil {
+	p = &Policy{catalog: c, number: c.made, Plans: map[string]*Plan{}, plansOf: map[string][]string{}}
+	p.tenants = c.group(groupID{scope: Tenant})
+	p.Alerted = c.timer("alerts", alertsName, maxLockout, c.group(groupID{scope: Subject, name: alertsName}))
+	p.names, err = declare(src)
+	if err != nil {
 		return nil, err
 	}
-	if p.Global, err = p.newPlan("", []string{"global"}, src.Global, nil); err != nil {
-		return nil, err
-	}
-	if err = checkCrowding([]string{"global"}, src.Global); err != nil {
+	p.Global, err = p.newPlan("", []string{"global"}, src.Global, nil)
+	if err != nil {
 		return nil, err
 	}
 	if len(src.Plans) == 0 {
@@ -65,9 +63,6 @@ func (c *Catalog) Compile(src Source, previous *Policy) (p *Policy, err error) {
 			old = previous.Plans[name]
 		}
 		plan, err := p.newPlan(strings.Clone(name), path, src.Plans[name], old)
-		if err == nil {
-			err = checkCrowding(path, slices.Concat(src.Global, src.Plans[name]))
-		}
 		if err != nil {
 			return nil, err
 		}
@@ -78,37 +73,6 @@ func (c *Catalog) Compile(src Source, previous *Policy) (p *Policy, err error) {
 	}
 	p.Default = p.newTerms(termsID{plan: p.Plans[src.DefaultPlan], cycle: defaultCycle(), followsDefault: true}, nil)
 	return p, nil
-}
-
-func (p *Policy) declare(src Source) error {
-	p.labels, p.costs = map[string]bool{}, map[string]Part{}
-	for i, name := range src.Labels {
-		path := []string{"labels", strconv.Itoa(i)}
-		switch err := checkName(path, name); {
-		case err != nil:
-			return err
-		case builtIn(strings.ToLower(name)):
-			return Mistaken(path, "every request has a %s: leave it out", strings.ToLower(name))
-		case strings.Contains(name, ",") || strings.TrimSpace(name) != name:
-			return Mistaken(path, "a label's name has no comma, and no space at either end; got %q", name)
-		case p.labels[name]:
-			return Mistaken(path, "the label %q is repeated", name)
-		}
-		p.labels[strings.Clone(name)] = true
-	}
-	for i, name := range src.Costs {
-		path := []string{"costs", strconv.Itoa(i)}
-		switch err := checkName(path, name); {
-		case err != nil:
-			return err
-		case p.costs[name] != 0:
-			return Mistaken(path, "the cost %q is repeated", name)
-		case i == maxDeclaredCosts:
-			return Mistaken(path, "a policy has at most %d costs", maxDeclaredCosts)
-		}
-		p.costs[strings.Clone(name)] = firstCost << i
-	}
-	return nil
 }
 
 func (p *Policy) missingPlan(path []string, name string) error {
@@ -123,59 +87,65 @@ func checkName(path []string, name string) error {
 	return nil
 }
 
-// newPlan builds a plan on top of the global limits, or first those themselves.
+// newPlan builds a plan on top of the global rules, or first those themselves.
 func (p *Policy) newPlan(name string, path []string, entries []Entry, old *Plan) (*Plan, error) {
-	plan := &Plan{Name: name, Counts: new(Counts), Costs: p.costs, byName: map[string]int{}, layouts: map[*Group]*Layout{}}
+	plan := &Plan{Name: name, Counts: new(Counts), Names: p.names, byName: map[string]int{}, layouts: map[*Group]*Layout{}, plansOf: p.plansOf}
 	if old != nil {
 		plan.Counts = old.Counts
 	}
-	add := func(l Limit) {
-		// Each plan counts the denials of a global limit for itself.
-		l.Counts, l.Index = new(Counts), len(plan.Limits)
-		if i, ok := old.named(l.Ledger.name); ok {
-			l.Counts = old.Limits[i].Counts
+	add := func(s Step) {
+		// Each plan counts the denials of a global rule for itself.
+		counts := new(Counts)
+		if before := old.named(s.Ledger.name); before != nil {
+			counts = old.ByRule[before.Index]
 		}
-		plan.Watched = plan.Watched || l.Watched
-		plan.byName[l.Ledger.name], plan.Limits = len(plan.Limits), append(plan.Limits, l)
+		plan.Steps = append(plan.Steps, s)
+		plan.ByRule = append(plan.ByRule, counts)
+		plan.byName[s.Ledger.name] = s.Index
+		plan.Shaded = plan.Shaded || s.Shadow
+		plan.Watched = plan.Watched || s.Watched
 	}
-	var always []int
 	if p.Global != nil {
-		for _, l := range p.Global.Limits {
-			add(l)
+		for _, s := range p.Global.Steps {
+			add(s)
 		}
-		for _, l := range p.Global.always {
-			always = append(always, l.Index)
-		}
-		plan.trees = slices.Clip(p.Global.trees)
+		plan.indexes = slices.Clip(p.Global.indexes)
 	}
-	var tree *route.Tree
+	var own *index
 	for i := range entries {
 		e, path := &entries[i], At(path, strconv.Itoa(i))
-		limits, err := p.newLimits(plan, path, e)
-		if err == nil && !e.always() {
-			if tree == nil {
-				tree = new(route.Tree)
-				plan.trees = append(plan.trees, tree)
-			}
-			err = e.addRoutes(tree, path, len(plan.Limits))
-		}
+		r, column, err := p.newRule(plan, path, e)
 		if err != nil {
 			return nil, err
 		}
-		for _, l := range limits {
-			g := l.Ledger.Group
-			if plan.layouts[g] == nil {
-				plan.layouts[g] = new(Layout).init(g)
-			}
-			if e.always() {
-				always = append(always, len(plan.Limits))
-			}
-			add(l)
-			plan.layouts[g].add(l.Column)
+		step := newStep(r, &column)
+		step.place = plan.place(column)
+		add(step)
+		if r.Lock != nil {
+			plan.place(*r.Lock.Column)
+		}
+		if others := p.plansOf[column.Ledger.name]; column.Ledger.Group.Many && len(others) < maxFormer {
+			p.plansOf[column.Ledger.name] = append(others, name)
+		}
+		if r.always {
+			continue
+		}
+		if own == nil {
+			own = new(index)
+			plan.indexes = append(plan.indexes, own)
+		}
+		if err := own.add(r, e, path); err != nil {
+			return nil, err
 		}
 	}
-	for _, i := range always {
-		plan.always = append(plan.always, &plan.Limits[i])
+	for i := range plan.Steps {
+		s := &plan.Steps[i]
+		if i >= len(plan.Steps)-len(entries) {
+			s.pointInto(plan.layouts[s.Ledger.Group])
+		}
+		if s.always {
+			plan.always = append(plan.always, *s)
+		}
 	}
 	return plan, nil
 }

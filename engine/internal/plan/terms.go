@@ -39,20 +39,15 @@ type Terms struct {
 	Listing *Terms
 	Own     Layout // of the tenant's own record
 
-	changes    []Column  // those that are not the plan's, whose At is their limit's index
-	layouts    []*Layout // of the other groups that have changes
-	zone       string
-	policy     uint32 // its number
-	overridden int32  // how many of the changes are by overrides, which come first
+	// steps are those of every request, and then the others that are not the plan's. Each part is in order.
+	steps   []Step
+	layouts *[]*Layout // of the other groups that have changes, by Prefix; mostly nil
+	zone    string
+	policy  uint32 // its number
 
-	Origin Origin
-	// Plain terms have only limits that always apply, are enforced, are not Watched, have no named
-	// cost, have a Gate and are in the tenant's own record. Weighted then has a bit for each
-	// limit that is, and Parts are a grant's.
-	Plain           bool
-	Weighted, Parts uint8
-	billingDay      uint8
-	followsDefault  bool // its Settings named no plan
+	Origin         Origin
+	billingDay     uint8
+	followsDefault bool // its Settings named no plan
 }
 
 type termsID struct {
@@ -98,111 +93,177 @@ func (p *Policy) Terms(tenant string, s Settings, origin Origin, listing *Terms)
 	case s.BillingDay < 0 || s.BillingDay > 31:
 		return nil, Mistaken(At(path, "billing_day"), "want a day from 1 to 31, got %d", s.BillingDay)
 	}
-	days, err := p.catalog.Rules.Calendar(calendar.Day, id.cycle)
+	days, err := p.catalog.Meters.Calendar(calendar.Day, id.cycle)
 	if err != nil {
 		return nil, &Mistake{At(path, "zone"), err}
 	}
 	id.cycle.Zone = days.Zone() // the caller's string is not kept
-	changes, err := p.changes(path, id, s.Overrides)
+	changed, err := p.changedSteps(path, id, s.Overrides)
 	if err != nil {
 		return nil, err
 	}
-	t := p.share(id, changes)
-	t.overridden = int32(len(s.Overrides))
-	return t, nil
+	return p.share(id, changed), nil
 }
 
-func (p *Policy) share(id termsID, changes []Column) *Terms {
-	t := p.newTerms(id, changes)
+func (p *Policy) share(id termsID, changed []Step) *Terms {
+	t := p.newTerms(id, changed)
 	if id.overrides == "" || len(p.terms.m) < maxSharedTerms {
 		p.terms.put(id, t)
 	}
 	return t
 }
 
-func (p *Policy) changes(path []string, id termsID, overrides map[string]string) (changes []Column, _ error) {
-	changed := map[int]bool{}
+// changedSteps returns the steps that overrides, a zone or a billing day make.
+func (p *Policy) changedSteps(path []string, id termsID, overrides map[string]string) ([]Step, error) {
+	changed := map[int]Step{}
 	for _, name := range slices.Sorted(maps.Keys(overrides)) {
 		path := At(path, "overrides", name)
-		i, ok := id.plan.named(strings.ToLower(name))
+		usual, hint := id.plan.Find(name)
 		switch {
-		case !ok:
-			_, hint := id.plan.Find(name)
+		case usual == nil:
 			return nil, Mistaken(path, "the plan %q has no limit %q%s", id.plan.Name, name, hint)
-		case id.plan.Limits[i].Ledger.Group.Scope == Global:
+		case usual.Ledger.Group.Scope == Global:
 			return nil, Mistaken(path, "%q is a global limit, which a tenant cannot override", name)
-		case changed[i]:
+		case changed[usual.Index].Rule != nil:
 			return nil, Mistaken(path, "%q is overridden twice", name)
 		}
-		rule, err := p.catalog.Rule(overrides[name], id.cycle)
+		meter, err := p.catalog.Meter(overrides[name], id.cycle)
 		if err == nil {
-			err = cmp.Or(id.plan.Limits[i].checkAlerts(rule), id.plan.Limits[i].checkLockout(rule))
+			err = cmp.Or(usual.checkAlerts(meter), usual.checkLockout(meter))
 		}
 		if err != nil {
 			return nil, &Mistake{path, err}
 		}
-		usual := id.plan.Limits[i].Ledger
-		changed[i], changes = true, append(changes, Column{p.catalog.ledger(usual.name, id.plan.Name, rule.Spec, usual.Group), rule, i})
+		ledger := p.catalog.ledger(usual.Ledger.name, meter.Spec, usual.Ledger.Group)
+		step := newStep(usual.Rule, &Column{Ledger: ledger, Meter: meter})
+		step.overridden = true
+		changed[usual.Index] = step
 	}
-	for i := len(p.Global.Limits); i < len(id.plan.Limits) && id.cycle != defaultCycle(); i++ {
-		if l := &id.plan.Limits[i]; l.Rule.Calendar != nil && !changed[i] {
-			rule, err := p.catalog.Rules.Rule(l.Rule.Spec, id.cycle)
+	if id.cycle != defaultCycle() {
+		for _, usual := range id.plan.Steps[len(p.Global.Steps):] {
+			if usual.Meter.Calendar == nil || changed[usual.Index].Rule != nil {
+				continue
+			}
+			meter, err := p.catalog.Meters.Rule(usual.Meter.Spec, id.cycle)
 			if err != nil {
 				return nil, &Mistake{path, err}
 			}
-			changes = append(changes, Column{l.Ledger, rule, i})
+			changed[usual.Index] = newStep(usual.Rule, &Column{Ledger: usual.Ledger, Meter: meter})
 		}
 	}
-	return slices.Clone(changes), nil
+	return slices.SortedFunc(maps.Values(changed), func(a, b Step) int { return a.Index - b.Index }), nil
 }
 
-func (p *Policy) newTerms(id termsID, changes []Column) *Terms {
+func (p *Policy) newTerms(id termsID, changed []Step) *Terms {
 	t := &Terms{
-		Plan: id.plan, Listing: id.listing, Origin: id.origin, changes: changes, policy: uint32(p.number),
+		Plan: id.plan, Listing: id.listing, Origin: id.origin, policy: uint32(p.number),
 		zone: id.cycle.Zone, billingDay: uint8(id.cycle.BillingDay), followsDefault: id.followsDefault,
 	}
 	t.Own = *t.Plan.Layout(p.tenants)
-	for _, c := range changes {
-		for _, g := range [...]*Group{c.Ledger.Group, t.Plan.Limits[c.At].Ledger.Group} {
-			if g == p.tenants {
-				t.fill(&t.Own, g)
-			} else if t.Layout(g) == t.Plan.Layout(g) {
-				t.layouts = append(t.layouts, t.fill(new(Layout), g))
-			}
-		}
+	if t.Plan != nil {
+		t.steps = t.Plan.always
 	}
-	t.Own.Terms, t.Own.Base = t, &t.Own
-	n := len(t.Own.Columns)
-	t.Plain = n > 0 && n <= MaxPlain && n == len(t.Plan.Limits) && n == len(t.Plan.always)
-	for i := 0; t.Plain && i < n; i++ {
-		l, rule := &t.Plan.Limits[i], t.Own.Columns[i].Rule
-		if t.Plain = !l.Shadow && !l.Watched && l.cost == "" && rule.Gate != nil; l.Part == Weighted {
-			t.Weighted |= 1 << i
-		}
-		t.Parts |= uint8(l.PartUnder(&t.Own.Columns[i]))
+	if len(changed) > 0 {
+		t.changeLayouts(changed)
+		t.changeSteps(changed)
 	}
+	t.Own.Terms = t
+	t.Own.Base = &t.Own
 	return t
 }
 
-func (t *Terms) fill(l *Layout, g *Group) *Layout {
-	l.init(g)
-	for i := range t.Plan.Limits {
-		if c := t.Column(i); c.Ledger.Group == g {
-			l.add(*c)
+// changeLayouts gives t a layout of its own for each group that a changed step leaves or joins.
+func (t *Terms) changeLayouts(changed []Step) {
+	groups := map[*Group][]Column{}
+	for _, s := range changed {
+		usual := &t.Plan.Steps[s.Index]
+		from, to := usual.Ledger.Group, s.Ledger.Group
+		for _, g := range [...]*Group{from, to} {
+			if _, ok := groups[g]; !ok {
+				groups[g] = slices.Clone(t.Plan.Layout(g).Columns)
+			}
+		}
+		groups[from][usual.place] = Column{}
+		if from == to {
+			groups[to][usual.place] = *s.Column
+		} else {
+			groups[to] = append(groups[to], *s.Column)
 		}
 	}
-	l.Columns = slices.Clone(l.Columns)
-	return l
+	var others []*Layout
+	for g, columns := range groups {
+		layout := &t.Own
+		if g.Prefix != "" {
+			layout = new(Layout)
+			others = append(others, layout)
+		}
+		layout.init(g).Columns = make([]Column, 0, len(columns))
+		for _, c := range columns {
+			if c.Ledger != nil {
+				layout.add(c)
+			}
+		}
+	}
+	if others != nil {
+		sorted := slices.SortedFunc(slices.Values(others), func(a, b *Layout) int { return cmp.Compare(a.Group.Prefix, b.Group.Prefix) })
+		t.layouts = &sorted
+	}
 }
 
-// Column returns the column of the plan's limit i, as it is for this tenant.
-func (t *Terms) Column(i int) *Column {
-	for j := range t.changes {
-		if t.changes[j].At == i {
-			return &t.changes[j]
+func (t *Terms) changeSteps(changed []Step) {
+	steps := slices.Clone(t.steps)
+	for _, s := range changed {
+		if s.always {
+			*findStep(steps[:len(t.steps)], s.Index) = s
+		} else {
+			steps = append(steps, s)
 		}
 	}
-	return &t.Plan.Limits[i].Column
+	t.steps = slices.Clone(steps) // with no spare room
+	for i := range t.steps {
+		if s := &t.steps[i]; s.Ledger.Group.Scope != Global {
+			s.pointInto(t.Layout(s.Ledger.Group))
+		}
+	}
+}
+
+func findStep(steps []Step, index int) *Step {
+	if i, ok := slices.BinarySearchFunc(steps, index, func(s Step, index int) int { return s.Index - index }); ok {
+		return &steps[i]
+	}
+	return nil
+}
+
+// Step returns the plan's step i, as it is for this tenant.
+func (t *Terms) Step(i int) *Step {
+	usual, n := &t.Plan.Steps[i], len(t.Plan.always)
+	switch {
+	case usual.always:
+		return findStep(t.steps[:n], i)
+	case len(t.steps) == n:
+		return usual
+	}
+	return cmp.Or(findStep(t.steps[n:], i), usual)
+}
+
+// Steps returns all of the tenant's steps.
+func (t *Terms) Steps() (steps []*Step) {
+	for i := 0; t.Plan != nil && i < len(t.Plan.Steps); i++ {
+		steps = append(steps, t.Step(i))
+	}
+	return steps
+}
+
+// Overridden returns the steps that the tenant overrides.
+func (t *Terms) Overridden() []Step {
+	return slices.DeleteFunc(slices.Clone(t.steps), func(s Step) bool { return !s.overridden })
+}
+
+func (t *Terms) otherLayouts() []*Layout {
+	if t.layouts == nil {
+		return nil
+	}
+	return *t.layouts
 }
 
 // Layout returns the layout for the tenant's records of a group that is not global.
@@ -210,36 +271,16 @@ func (t *Terms) Layout(g *Group) *Layout {
 	if g == t.Own.Group {
 		return &t.Own
 	}
-	for _, l := range t.layouts {
-		if l.Group == g {
-			return l
-		}
+	others := t.otherLayouts()
+	if i, ok := slices.BinarySearchFunc(others, g.Prefix, func(l *Layout, prefix string) int { return cmp.Compare(l.Group.Prefix, prefix) }); ok {
+		return others[i]
 	}
 	return t.Plan.Layout(g)
 }
 
-// Groups yields the groups in which the tenant has limits, some more than once.
-func (t *Terms) Groups(yield func(*Group) bool) {
-	for i := 0; t.Plan != nil && i < len(t.Plan.Limits); i++ {
-		if !yield(t.Column(i).Ledger.Group) {
-			return
-		}
-	}
-}
-
-// Overridden yields the limits that the tenant overrides, and their columns.
-func (t *Terms) Overridden(yield func(*Limit, *Column) bool) {
-	for i, c := range t.changes[:t.overridden] {
-		if !yield(&t.Plan.Limits[c.At], &t.changes[i]) {
-			return
-		}
-	}
-}
-
-// SameSubjects reports whether t and o change the same limits with Many keys, in the same way.
-func (t *Terms) SameSubjects(o *Terms) bool {
-	other := func(c Column) bool { return !c.Ledger.Group.Many }
-	return Same(slices.DeleteFunc(slices.Clone(t.changes), other), slices.DeleteFunc(slices.Clone(o.changes), other))
+// SameApart reports whether t and o give every record that is Apart the same columns.
+func (t *Terms) SameApart(o *Terms) bool {
+	return t.Plan == o.Plan && slices.EqualFunc(t.otherLayouts(), o.otherLayouts(), func(a, b *Layout) bool { return Same(a.Columns, b.Columns) })
 }
 
 // Settings returns what t was made from, in canonical form.
@@ -248,11 +289,11 @@ func (t *Terms) Settings() Settings {
 	if !t.followsDefault {
 		s.Plan = t.Plan.Name
 	}
-	for l, c := range t.Overridden {
+	for _, step := range t.Overridden() {
 		if s.Overrides == nil {
 			s.Overrides = map[string]string{}
 		}
-		s.Overrides[l.Name] = c.Rule.Spec.String()
+		s.Overrides[step.Name] = step.Meter.Spec.String()
 	}
 	return s
 }
@@ -268,27 +309,12 @@ func (t *Terms) Listed() *Terms {
 // Made reports whether t are terms of p.
 func (p *Policy) Made(t *Terms) bool { return t.policy == uint32(p.number) }
 
-// Current returns t's column for c's ledger, or else c.
-func (t *Terms) Current(c *Column) (*Column, bool) {
-	if i, ok := t.Plan.named(c.Ledger.name); ok && t.Column(i).Ledger == c.Ledger {
-		return t.Column(i), true
+// Current returns t's step for the ledger of s, or else s.
+func (t *Terms) Current(s *Step) *Step {
+	if usual := t.Plan.named(s.Ledger.name); usual != nil && t.Step(usual.Index).Ledger == s.Ledger {
+		return t.Step(usual.Index)
 	}
-	return c, false
-}
-
-// RuleOf returns the rule that a tenant with these terms has for c's ledger.
-func (p *Policy) RuleOf(t *Terms, c *Column) *spec.Rule {
-	if c, ok := t.Current(c); ok {
-		return c.Rule
-	}
-	// The subjects of a tenant that has left a plan keep that plan's own rules, so that
-	// coming back needs no walk over them. Other usage keeps the rule that it had.
-	if left := p.Plans[c.Ledger.plan]; left != nil && (t.Plan == nil || t.Plan.Name != left.Name) {
-		if i, ok := left.named(c.Ledger.name); ok && left.Limits[i].Ledger == c.Ledger {
-			return left.Limits[i].Rule
-		}
-	}
-	return c.Rule
+	return s
 }
 
 // Equal compares two results of Terms.Settings.

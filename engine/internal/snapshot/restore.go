@@ -100,7 +100,7 @@ func (r *restorer) addKey(key []byte, number int, entries []state.Entry) error {
 	if len(entries) == 0 || a.rule.Spec.Holds() {
 		return nil
 	}
-	if !r.importKey(&who, key, plan.Column{Ledger: r.ledger, Rule: a.rule}, entries) {
+	if !r.importKey(&who, key, plan.Column{Ledger: r.ledger, Meter: a.rule}, entries) {
 		return frame.Damaged("a key of the limit %s is repeated", r.ledgerID)
 	}
 	return nil
@@ -122,7 +122,7 @@ func (r *restorer) importKey(who *usage.Caller, key []byte, c plan.Column, entri
 // resolve finds a's rule and the present ledger, and checks that they go together.
 func (r *restorer) resolve(a *savedAllowance) error {
 	if a.rule == nil {
-		rule, err := r.catalog.Rule(a.Limit, spec.Cycle{Zone: a.Zone, BillingDay: max(a.BillingDay, 1)})
+		rule, err := r.catalog.Meter(a.Limit, spec.Cycle{Zone: a.Zone, BillingDay: max(a.BillingDay, 1)})
 		if err != nil {
 			return err
 		}

@@ -50,25 +50,25 @@ func (s *saver) settingsOf(t *plan.Terms) int {
 }
 
 func (s *saver) addKey(c *plan.Column, key []byte, usage []state.Entry) {
-	if c.Rule.Spec.Holds() {
+	if c.Meter.Spec.Holds() {
 		return
 	}
-	number := s.rules[c.Rule]
+	number := s.rules[c.Meter]
 	if number == 0 {
-		a := Allowance{Limit: c.Rule.Spec.String()}
-		if cal := c.Rule.Calendar; cal != nil {
+		a := Allowance{Limit: c.Meter.Spec.String()}
+		if cal := c.Meter.Calendar; cal != nil {
 			a.Zone = cal.Zone()
 			a.BillingDay = cal.BillingDay()
 		}
 		s.Ledger(c.Ledger.ID)
 		number = s.Allowance(a)
-		s.rules[c.Rule] = number
+		s.rules[c.Meter] = number
 	}
 	s.entries = s.entries[:0]
 	for _, e := range usage {
 		e.At -= s.base
 		times := uint64(1)
-		if c.Rule.Grows {
+		if c.Meter.Grows {
 			// Each unit takes memory when it is read, so each takes room in the file.
 			times = e.Num
 			e.Num = 1

@@ -1,43 +1,48 @@
 package usage
 
-import (
-	"maps"
-	"sync"
-)
+// holding is what some records that are Apart hold. Records.held has each tenant's, by its
+// hash. Two tenants with one hash only seem to hold more than they do.
+type holding struct{ records, bytes int64 }
 
-// held counts the records of each tenant's subjects and labels, by the tenant's hash. Two tenants
-// with one hash only seem to hold more than they do. Its locks come last in any order.
-type held [32]struct {
-	mu     sync.Mutex
-	counts map[uint32]int32
-	peak   int
+func (u *Records) holdingOf(tenant string) holding {
+	h, _ := u.held.Load(u.tenants.Key(tenant).Hash())
+	return h
 }
 
-// holds adds delta to a tenant's count, and returns it.
-func (u *Records) holds(tenant string, delta int32) int64 {
-	hash := u.tenants.Key(tenant).Hash()
-	h := &u.held[int(hash%uint32(len(u.held)))]
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	count := h.counts[hash] + delta
-	if count == 0 {
-		delete(h.counts, hash)
+// holding returns what r adds to its tenant's. It needs the shard's lock.
+func (r *record) holding() (h holding) {
+	if !r.alive() || !r.layout.Group.Apart {
+		return h
 	}
-	// A map never shrinks by itself.
-	if h.peak = max(h.peak, len(h.counts)); h.counts == nil || len(h.counts) < h.peak/4 {
-		h.counts, h.peak = maps.Collect(maps.All(h.counts)), 0
+	h.records = 1
+	for w, c := range r.live {
+		h.bytes += r.account(c).Weigh(&w)
 	}
-	if count != 0 {
-		h.counts[hash] = count
-	}
-	return int64(count)
+	return h
 }
 
-// count notes that a record has come alive, or died.
-func (u *Records) count(r *record, delta int32) {
-	if g := r.layout.Group; g.Many {
-		var room [96]byte
-		who, _ := Whose(g, r.slot.AppendKey(room[:0])[len(g.Prefix):])
-		u.holds(who.Tenant, delta)
+// recount follows every change to a record, under the same lock.
+func (u *Records) recount(r *record, before holding) {
+	r.checkInvariants()
+	after := r.holding()
+	if after == before {
+		return
 	}
+	var room [96]byte
+	tenant := r.tenant(room[:0])
+	_, some := u.held.Compute(u.tenants.Key(tenant).Hash(), func(h holding, _ bool) (holding, bool) {
+		h.records += after.records - before.records
+		h.bytes += after.bytes - before.bytes
+		return h, h.records == 0
+	})
+	if !some && u.anyChanges.Load() {
+		u.changes.Delete(u.tenantID(tenant))
+	}
+}
+
+// tenant returns the tenant of a record that is not global. It may use room.
+func (r *record) tenant(room []byte) string {
+	g := r.layout.Group
+	who, _ := Whose(g, r.slot.AppendKey(room)[len(g.Prefix):])
+	return who.Tenant
 }

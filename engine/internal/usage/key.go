@@ -41,9 +41,12 @@ func (u *Records) keyText(room *KeyRoom, g *plan.Group, who *Caller) string {
 		}
 		b = *room.long
 	}
-	if b = append(b, g.Prefix...); g.Scope == plan.Subject && len(g.Labels) == 0 {
+	b = append(b, g.Prefix...)
+	if g.Scope == plan.Subject && len(g.Labels) == 0 {
 		// The usual case of what follows.
-		return view.String(append(append(binary.BigEndian.AppendUint16(b, uint16(len(who.Tenant))), who.Tenant...), who.Subject...))
+		b = binary.BigEndian.AppendUint16(b, uint16(len(who.Tenant)))
+		b = append(b, who.Tenant...)
+		return view.String(append(b, who.Subject...))
 	}
 	for i, last := 0, parts(g)-1; i <= last; i++ {
 		part := who.Tenant
@@ -86,7 +89,11 @@ func (u *Records) KeyOf(room *KeyRoom, g *plan.Group, who *Caller) (string, uint
 func (u *Records) Hash(l *plan.Ledger, who *Caller) uint64 {
 	var room KeyRoom
 	defer u.Free(&room)
-	return maphash.Comparable(u.seed, [...]uint64{maphash.String(u.seed, l.ID), maphash.String(u.seed, u.keyText(&room, l.Group, who))})
+	return u.hash(l, u.keyText(&room, l.Group, who))
+}
+
+func (u *Records) hash(l *plan.Ledger, key string) uint64 {
+	return maphash.Comparable(u.seed, [...]uint64{maphash.String(u.seed, l.ID), maphash.String(u.seed, key)})
 }
 
 // Whose reads the tenant from a key as a snapshot has it, and reports whether the key suits g.

@@ -55,7 +55,8 @@ func (l *layouts) hold(base *plan.Layout, parked []plan.Column) (int, *plan.Layo
 			return int(tag), layout
 		}
 	}
-	if l.count++; l.count == len(tags) {
+	l.count++
+	if l.count == len(tags) {
 		more := make([]tagged, len(tags)+len(tags)/2)
 		for i := range tags {
 			more[i].layout.Store(tags[i].layout.Load())
@@ -66,7 +67,9 @@ func (l *layouts) hold(base *plan.Layout, parked []plan.Column) (int, *plan.Layo
 	}
 	layout := base.With(parked)
 	tags[l.count].layout.Store(layout)
-	if tags[l.count].records, tags[l.count].earlier = 1, latest; latest != 0 || len(l.latest) < maxIndexed {
+	tags[l.count].records = 1
+	tags[l.count].earlier = latest
+	if latest != 0 || len(l.latest) < maxIndexed {
 		l.latest[base] = int32(l.count)
 	}
 	return l.count, layout
@@ -75,17 +78,21 @@ func (l *layouts) hold(base *plan.Layout, parked []plan.Column) (int, *plan.Layo
 // release follows the change of header that took a record off this tag.
 func (l *layouts) release(tag int) {
 	t := &(*l.tags.Load())[tag]
-	if t.records--; t.records > 0 {
+	t.records--
+	if t.records > 0 {
 		return
 	}
-	if base := t.layout.Swap(nil).Base; int(l.latest[base]) == tag {
-		tags, earlier := *l.tags.Load(), t.earlier
-		for earlier != 0 && tags[earlier].records == 0 {
-			earlier = tags[earlier].earlier
-		}
-		if l.latest[base] = earlier; earlier == 0 {
-			delete(l.latest, base)
-		}
+	base := t.layout.Swap(nil).Base
+	if int(l.latest[base]) != tag {
+		return
+	}
+	tags, earlier := *l.tags.Load(), t.earlier
+	for earlier != 0 && tags[earlier].records == 0 {
+		earlier = tags[earlier].earlier
+	}
+	l.latest[base] = earlier
+	if earlier == 0 {
+		delete(l.latest, base)
 	}
 }
 
@@ -124,33 +131,38 @@ func (l *layouts) Move(p table.Piece) {
 // again takes a lock.
 func (l *layouts) sweep(s table.Slot, now int64) {
 	var r record
-	if r.open(s); !r.alive() {
+	r.open(s)
+	if !r.alive() {
 		return
 	}
-	terms := r.layout.Terms
+	u, terms := l.records, r.layout.Terms
 	listed := terms != nil && (terms.Origin != plan.ByDefault || terms.Listing != nil)
 	goes := !listed
 	for w := range r.live {
 		goes = goes && w.Idle(now)
 	}
+	var tenant string
+	if r.layout.Group.Apart && u.anyChanges.Load() {
+		tenant = r.tenant(nil)
+	}
+	defer u.recount(&r, r.holding())
 	stays := listed
 	for w, c := range r.live {
-		inTheWay := c.At >= r.layout.Base.Size || c.Rule.Grows || c.Ledger.Keys.Crowded()
-		if !goes && !inTheWay || !w.DropIfIdle(r.account(c), now) {
-			stays = true
-		}
+		inTheWay := c.At >= r.layout.Base.Size || c.Meter.Grows || c.Ledger.Keys.Crowded()
+		dropped := (goes || inTheWay) && u.idle(tenant, w, c) && w.DropIfIdle(r.account(c), now)
+		stays = stays || !dropped
 	}
 	if !stays {
 		r.setHeader(r.header | dead)
 		s.Remove()
-		l.records.count(&r, -1)
 	}
 }
 
 // move sheds the parked columns, once all their words are dropped.
 func move(s table.Slot) {
 	var r record
-	if r.open(s); !r.alive() {
+	r.open(s)
+	if !r.alive() {
 		return
 	}
 	var parked []plan.Column

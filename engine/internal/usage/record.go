@@ -45,7 +45,8 @@ func (r *record) alive() bool { return r.layout != nil && r.header&dead == 0 }
 
 // open and enter return false if the record has changed its layout meanwhile.
 func (r *record) open(s table.Slot) bool {
-	if r.slot = s; !s.Live() {
+	r.slot = s
+	if !s.Live() {
 		r.layout = nil
 		return true
 	}
@@ -57,7 +58,9 @@ func (r *record) enter(words []uint64, header uint64) bool {
 		words = r.slot.Array.At(table.Place(header & forward))
 		header = atomic.LoadUint64(&words[0])
 	}
-	r.words, r.header, r.layout = words, header, layoutsOf(r.slot.Array).layout(tagOf(header))
+	r.words = words
+	r.header = header
+	r.layout = layoutsOf(r.slot.Array).layout(tagOf(header))
 	return r.layout != nil
 }
 
@@ -69,14 +72,21 @@ func (r *record) column(ledger *plan.Ledger) *plan.Column {
 	return r.layout.Find(ledger)
 }
 
-func (r *record) word(c *plan.Column) table.Word { return r.slot.Array.Load(&r.words[c.At], c.Rule) }
+func (r *record) word(c *plan.Column) table.Word { return r.slot.Array.Load(&r.words[c.At], c.Meter) }
+
+// mayHave reports whether a step's word may be live.
+func (r *record) mayHave(s *plan.Step) bool {
+	c := r.column(s.Ledger)
+	return c != nil && atomic.LoadUint64(&r.words[c.At]) != state.Dropped
+}
 
 func (r *record) account(c *plan.Column) table.Account { return r.slot.Account(&c.Ledger.Keys) }
 
 // findWord returns the copy of a ledger's word that rules, which may not be live.
 func findWord(t *table.Table, k table.Key, ledger *plan.Ledger) table.Word {
 	var r record
-	for r.find(t, k); ; {
+	r.find(t, k)
+	for {
 		c := r.column(ledger)
 		if c == nil {
 			return table.Word{}
@@ -122,9 +132,11 @@ func (r *record) live(yield func(table.Word, *plan.Column) bool) {
 func place(s table.Slot, base *plan.Layout, parked []plan.Column) (r record, head uint64) {
 	tag, layout := layoutsOf(s.Array).hold(base, parked)
 	r = record{slot: s, words: s.Words(), header: uint64(tag) << tagShift, layout: layout}
-	if head = r.header; s.Live() || layout.Size > len(r.words) {
+	head = r.header
+	if s.Live() || layout.Size > len(r.words) {
 		at := s.Array.Alloc(layout.Size)
-		r.words, head = s.Array.At(at), left|uint64(at)
+		head = left | uint64(at)
+		r.words = s.Array.At(at)
 		r.words[0] = r.header
 	}
 	for _, c := range layout.Columns {
@@ -133,34 +145,52 @@ func place(s table.Slot, base *plan.Layout, parked []plan.Column) (r record, hea
 	return r, head
 }
 
-// credit is units that a move leaves behind, by ledger.
-type credit map[*plan.Ledger]uint64
+// converter says how a word is to be carried from one column to another.
+type converter func(from, to *plan.Column) table.Conversion
 
-// moveTo carries each live word to its column in to.
-func (r *record) moveTo(to *record, less credit) {
+// moveTo carries each live word to its column in to. convert may be nil.
+func (r *record) moveTo(to *record, convert converter) {
 	for w, c := range r.live {
-		next := to.word(to.layout.Find(c.Ledger))
-		w.MoveTo(&next, &c.Ledger.Keys, table.Conversion{Less: less[c.Ledger]})
+		column := to.layout.Find(c.Ledger)
+		var how table.Conversion
+		if convert != nil {
+			how = convert(c, column)
+		}
+		next := to.word(column)
+		w.MoveTo(&next, &c.Ledger.Keys, how)
 	}
 }
 
-// become gives r another layout, which has a column for each live word.
-func (r *record) become(base *plan.Layout, parked []plan.Column, less credit) {
-	a, old, columns := r.slot.Array, *r, r.layout.Columns
-	if n := len(base.Columns); less == nil && n <= len(columns) && plan.Same(columns[:n], base.Columns) && plan.Same(columns[n:], parked) {
-		var tag int
-		tag, r.layout = layoutsOf(a).hold(base, parked)
-		r.setHeader(uint64(tag) << tagShift)
-	} else {
-		var head uint64
-		*r, head = place(old.slot, base, parked)
-		old.setHeader(old.header | head&forward)
-		old.moveTo(r, less)
-		// Arrivals skip the old copy, and any before it.
-		old.setHeader(old.header | left)
-		atomic.StoreUint64(old.slot.Head(), head)
-		a.Litter(old.layout.Size)
-	}
-	layoutsOf(a).release(tagOf(old.header))
-	a.Litter(1) // for the tag
+// fits reports whether r's words mean the same under another layout.
+func (r *record) fits(base *plan.Layout, parked []plan.Column) bool {
+	columns, n := r.layout.Columns, len(base.Columns)
+	return n <= len(columns) && plan.Same(columns[:n], base.Columns) && plan.Same(columns[n:], parked)
+}
+
+// rename gives r a layout that it fits.
+func (r *record) rename(base *plan.Layout, parked []plan.Column) {
+	tag, layout := layoutsOf(r.slot.Array).hold(base, parked)
+	old := r.header
+	r.layout = layout
+	r.setHeader(uint64(tag) << tagShift)
+	r.releaseTag(old)
+}
+
+// become moves r to another layout, which has a column for each live word.
+func (r *record) become(base *plan.Layout, parked []plan.Column, convert converter) {
+	old := *r
+	var head uint64
+	*r, head = place(old.slot, base, parked)
+	old.setHeader(old.header | head&forward)
+	old.moveTo(r, convert)
+	// Arrivals skip the old copy, and any before it.
+	old.setHeader(old.header | left)
+	atomic.StoreUint64(old.slot.Head(), head)
+	r.slot.Array.Litter(old.layout.Size)
+	r.releaseTag(old.header)
+}
+
+func (r *record) releaseTag(header uint64) {
+	layoutsOf(r.slot.Array).release(tagOf(header))
+	r.slot.Array.Litter(1)
 }

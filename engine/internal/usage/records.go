@@ -4,7 +4,7 @@
 //
 //	| key | header | word | word | ... |
 //
-// The header names a layout, which gives each word's ledger and rule and, for a tenant's
+// The header names a layout, which gives each word's ledger and meter and, for a tenant's
 // own record, its terms. So one lookup finds all that a tenant's limits need. A listed
 // tenant always has a record.
 //
@@ -20,8 +20,11 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/puzpuzpuz/xsync/v3"
+
 	"github.com/weir/weir/engine/internal/plan"
 	"github.com/weir/weir/internal/clock"
+	"github.com/weir/weir/internal/resets"
 	"github.com/weir/weir/internal/table"
 )
 
@@ -32,14 +35,20 @@ type Records struct {
 	clock   *clock.Source
 	tenants *table.Table // tenants' own records
 	others  *table.Table // those of every other group
-	held    held
+	resets  resets.Log
 	seed    maphash.Seed
 	longKey sync.Pool // of *[]byte
+
+	held       *xsync.MapOf[uint32, holding]
+	changes    *xsync.MapOf[uint64, []change] // by tenantID, since the last Reload
+	anyChanges atomic.Bool
 }
 
 // New returns Records that need a Reload before any other call.
 func New(c *clock.Source) *Records {
 	u := &Records{clock: c, seed: maphash.MakeSeed(), tenants: table.New(c, table.Shards), others: table.New(c, table.Shards)}
+	u.held = xsync.NewMapOf[uint32, holding]()
+	u.changes = xsync.NewMapOf[uint64, []change]()
 	u.longKey.New = func() any { return new([]byte) }
 	return u
 }
@@ -50,62 +59,40 @@ func (u *Records) Policy() *plan.Policy { return u.policy.Load() }
 // Clock returns the clock that usage is counted on.
 func (u *Records) Clock() *clock.Source { return u.clock }
 
-// Tend does a piece of the work of giving idle records' memory back, if one is due.
-func (u *Records) Tend(now int64) {
-	u.tenants.Tend(now)
-	u.others.Tend(now)
-}
-
-// Caller is a request, and who it is from.
-type Caller struct {
-	Tenant, Subject string
-	Cost            int64
-	Extras          plan.Extras
-	// Set by Identify.
-	Terms *plan.Terms
-	Now   int64 // 0 if the clock has not been read
-	own   record
-}
-
-// Identify looks up who's tenant. who.Now is 0, or else Prefetch has been called.
-func (u *Records) Identify(who *Caller) {
-	k := u.tenants.Key(who.Tenant)
-	if a := u.tenants.Array(k); a != nil {
-		if a.Large() && who.Now == 0 {
+// Identify looks up c's tenant. If c.Now is set, Prefetch has been called.
+func (u *Records) Identify(c *Call) {
+	key := u.tenants.Key(c.Tenant)
+	if a := u.tenants.Array(key); a != nil {
+		if a.Large() && c.Now == 0 {
 			// The clock is read while the records are on their way.
-			a.Prefetch(k)
-			u.prefetch(u.Policy().Subjects, who)
-			who.Now = u.clock.Now()
+			a.Prefetch(key)
+			u.prefetch(u.Policy().Subjects, &c.Caller)
+			c.Now = u.clock.Now()
 		}
-		// Most records are in their slots.
-		if s := a.Find(k); s.Live() && s.Seen&(dead|left) == 0 {
-			if layout := layoutsOf(s.Array).layout(tagOf(s.Seen)); layout != nil {
-				who.own = record{slot: s, words: s.Words(), header: s.Seen, layout: layout}
-				who.Terms = layout.Terms
-				return
-			}
+		if s := a.Find(key); c.own.open(s) && c.own.alive() {
+			c.Terms = c.own.layout.Terms
+			return
 		}
 	}
-	who.Terms = u.findTerms(&who.own, who.Tenant)
+	c.Terms = u.findTerms(&c.own, c.Tenant)
 }
 
-// Prefetch starts loading the records that Identify and Decide are most likely to need.
+// Find is Identify for a call that has its terms, and keeps them.
+func (u *Records) Find(c *Call) { c.own.find(u.tenants, u.tenants.Key(c.Tenant)) }
+
+// Prefetch starts loading the records that Identify and Apply are most likely to need.
 func (u *Records) Prefetch(who *Caller) {
-	k := u.tenants.Key(who.Tenant)
-	if a := u.tenants.Array(k); a != nil && a.Large() {
-		a.Prefetch(k)
+	key := u.tenants.Key(who.Tenant)
+	if a := u.tenants.Array(key); a != nil && a.Large() {
+		a.Prefetch(key)
 	}
 	u.prefetch(u.Policy().Subjects, who)
 }
 
 // InForce reports whether c is how a tenant's requests are counted now.
 func (u *Records) InForce(tenant string, c *plan.Column) bool {
-	current, ok := u.Terms(tenant).Current(c)
-	if c.Ledger.Group.Scope == plan.Global {
-		current = u.Policy().Global.Layout(c.Ledger.Group).Find(c.Ledger)
-		ok = current != nil
-	}
-	return ok && current.Rule.Same(c.Rule)
+	current := u.layout(u.Terms(tenant), c.Ledger.Group).Find(c.Ledger)
+	return current != nil && current.Meter.Same(c.Meter)
 }
 
 // Terms returns a tenant's present terms.
@@ -122,6 +109,17 @@ func (u *Records) findTerms(own *record, tenant string) *plan.Terms {
 			return p.Default
 		}
 	}
+}
+
+// find looks up who's record in a group that is not the tenants' own.
+func (u *Records) find(r *record, g *plan.Group, who *Caller) {
+	if g.Single != nil {
+		r.find(u.others, *g.Single)
+		return
+	}
+	var room KeyRoom
+	r.find(u.key(&room, g, who))
+	u.Free(&room)
 }
 
 func (u *Records) prefetch(g *plan.Group, who *Caller) {

@@ -16,7 +16,8 @@ func (u *Records) Tenants(yield func(string, *plan.Terms) bool) {
 		u.tenants.InShard(number, func(sh *table.Shard) {
 			visit(sh, func(r *record, key []byte) {
 				if t := r.layout.Terms; t.Listed() != nil || t.Origin == plan.BySetTenant {
-					ids, terms = append(ids, string(key)), append(terms, t)
+					ids = append(ids, string(key))
+					terms = append(terms, t)
 				}
 			})
 		})
@@ -34,8 +35,14 @@ func (u *Records) Tenants(yield func(string, *plan.Terms) bool) {
 func (u *Records) Export(each func(c *plan.Column, key []byte, usage []state.Entry), pause func() error) error {
 	var usage []state.Entry
 	export := func(r *record, key []byte) {
+		who, _ := Whose(r.layout.Group, key)
 		for w, c := range r.live {
-			if usage = w.Export(usage); len(usage) > 0 {
+			path := u.missed(who.Tenant, c)
+			if path != nil {
+				c = &plan.Column{Ledger: c.Ledger, Meter: table.Last(path, c.Meter)}
+			}
+			usage = w.ExportThrough(path, usage)
+			if len(usage) > 0 {
 				each(c, key, usage)
 			}
 		}
@@ -51,22 +58,28 @@ func (u *Records) Export(each func(c *plan.Column, key []byte, usage []state.Ent
 	return nil
 }
 
-// Import starts the word in c's ledger of who's key with this usage, even past the bound, and
-// reports whether it had none. c's rule is kept only if no limit reads the ledger.
+// Import adds usage to the word in c's ledger of who's key, even past the bound, and reports
+// whether that had none. c's meter is kept only if no rule reads the ledger.
 func (u *Records) Import(who *Caller, key []byte, c plan.Column, now int64, usage []state.Entry) bool {
 	t := u.tenants
 	if prefix := c.Ledger.Group.Prefix; prefix != "" {
 		var room KeyRoom
-		t, key = u.others, append(append(room.short[:0], prefix...), key...)
+		t = u.others
+		key = append(append(room.short[:0], prefix...), key...)
 	}
 	k := t.Key(view.String(key))
 	sh := t.Lock(k)
 	defer sh.Unlock(k)
-	w, account := u.wordFor(sh, t, k, who, &c)
-	if w.Live() {
-		return false
+	var r record
+	r.find(t, k)
+	defer u.recount(&r, r.holding())
+	w, account := u.wordFor(sh, k, &r, who.Tenant, &c)
+	wasLive := w.Live()
+	if wasLive {
+		usage = state.Merge(w.Export(nil), usage)
+		w.Drop(account)
 	}
 	c.Ledger.Keys.Claim(table.Unbounded)
 	w.Start(account, now, usage, 0)
-	return true
+	return !wasLive
 }

@@ -2,3 +2,6 @@ package engine
 
 // AnyInLine lets a test see a waiter that has been left behind.
 func (e *Engine) AnyInLine() bool { return e.lines.Any() }
+
+// HoldsSlots lets a test see which Results must be finished.
+func (res *Result) HoldsSlots() bool { return res.grant.ticket != nil }

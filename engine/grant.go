@@ -1,0 +1,130 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"runtime"
+	"sync/atomic"
+
+	"github.com/weir/weir/engine/internal/plan"
+	"github.com/weir/weir/engine/internal/usage"
+	"github.com/weir/weir/internal/resets"
+)
+
+// grant is what Settle, Finish and Cancel need to know. Its terms and request give the same
+// checks again, and it has a receipt for each.
+type grant struct {
+	engine  *Engine // set for an allowed Peek too
+	terms   *plan.Terms
+	request Request
+	at      int64
+	stamp   resets.Stamp
+	open    plan.Part // what has not been settled or finished
+
+	ticket     *ticket // if it holds slots
+	generation uint64  // of the ticket
+
+	// The receipts are kept in two parts, since most have only a mark.
+	marks  [plan.UsualSteps]uint64
+	stored [4]*usage.Stored
+	spill  *[]usage.Receipt // all of them, if they do not fit
+}
+
+// uncharged is the mark of a shadow limit that had no room.
+const uncharged = math.MaxUint64
+
+// keep makes g the grant of a call that has been charged.
+func (g *grant) keep(c *usage.Call, r *Request) {
+	g.terms = c.Terms
+	g.request = *r
+	g.at = c.Now
+	g.stamp = c.Stamp
+	checks := c.Checks()
+	for i := range checks {
+		k := &checks[i]
+		// A named cost of 0 is not charged, but may be settled to more.
+		if k.Charged || k.Purpose == usage.Require && !k.Holds && (k.Passed() || k.Meter.Spec.Tallies()) {
+			g.open |= k.Part()
+		} else {
+			k.Mark = uncharged
+		}
+		switch {
+		case k.Stored == nil && i < len(g.marks):
+			g.marks[i] = k.Mark
+		case i < len(g.stored):
+			g.marks[i], g.stored[i] = k.Mark, k.Stored
+		default:
+			if g.spill == nil {
+				spill := make([]usage.Receipt, len(checks))
+				g.spill = &spill
+			}
+		}
+	}
+	if g.spill != nil {
+		for i := range checks {
+			(*g.spill)[i] = checks[i].Receipt
+		}
+	}
+	if g.open&plan.Slots != 0 {
+		g.takeTicket()
+	}
+}
+
+// receipt returns that of the grant's check i.
+func (g *grant) receipt(i int) usage.Receipt {
+	switch {
+	case g.spill != nil:
+		return (*g.spill)[i]
+	case i < len(g.stored):
+		return usage.Receipt{Mark: g.marks[i], Stored: g.stored[i]}
+	}
+	return usage.Receipt{Mark: g.marks[i]}
+}
+
+// ticket is shared by all copies of a Result that holds slots, so that only one of them frees
+// those. If the garbage collector finds that none is left, the slots are freed then.
+type ticket struct{ *stub }
+
+// stub outlives its ticket.
+type stub struct {
+	generation atomic.Uint64 // odd while a grant has the ticket
+	grant      grant         // a copy, without the ticket
+}
+
+func (g *grant) takeTicket() {
+	t, _ := g.engine.tickets.Get().(*ticket)
+	if t == nil {
+		t = &ticket{new(stub)}
+		runtime.AddCleanup(t, (*stub).collect, t.stub)
+	}
+	t.grant = *g
+	g.ticket = t
+	g.generation = t.generation.Add(1)
+}
+
+// returnTicket reports whether g's slots are still its own to free.
+func (g *grant) returnTicket() bool {
+	t := g.ticket
+	g.ticket = nil
+	if !t.generation.CompareAndSwap(g.generation, g.generation+1) {
+		return false
+	}
+	t.grant = grant{}
+	g.engine.tickets.Put(t)
+	return true
+}
+
+// collect frees the slots of a grant that was never finished.
+func (s *stub) collect() {
+	if s.generation.Load()%2 == 0 {
+		return
+	}
+	// The process's other cleanups must not wait for a store or a handler.
+	go func() {
+		g := &s.grant
+		lost := fmt.Errorf("engine: a grant to tenant %q was dropped without Finish, and its in-flight slots have been freed", g.request.Tenant)
+		g.engine.onError(errors.Join(lost, g.engine.correct(context.Background(), g, plan.Slots, 0)))
+	}()
+}

@@ -1,0 +1,91 @@
+package plan
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/weir/weir/internal/nearest"
+)
+
+const maxDeclaredCosts = 32 // each is a bit of a Part
+
+// Names are the labels and named costs that a policy declares.
+type Names struct {
+	labels map[string]bool
+	costs  map[string]Part
+	byKind [2][]string
+}
+
+func declare(src Source) (*Names, error) {
+	n := &Names{labels: map[string]bool{}, costs: map[string]Part{}}
+	for i, name := range src.Labels {
+		path := []string{"labels", strconv.Itoa(i)}
+		switch err := checkName(path, name); {
+		case err != nil:
+			return nil, err
+		case builtIn(strings.ToLower(name)):
+			return nil, Mistaken(path, "every request has a %s: leave it out", strings.ToLower(name))
+		case strings.Contains(name, ",") || strings.TrimSpace(name) != name:
+			return nil, Mistaken(path, "a label's name has no comma, and no space at either end; got %q", name)
+		case n.labels[name]:
+			return nil, Mistaken(path, "the label %q is repeated", name)
+		}
+		name = strings.Clone(name)
+		n.labels[name] = true
+		n.byKind[labelKind] = append(n.byKind[labelKind], name)
+	}
+	for i, name := range src.Costs {
+		path := []string{"costs", strconv.Itoa(i)}
+		switch err := checkName(path, name); {
+		case err != nil:
+			return nil, err
+		case n.costs[name] != 0:
+			return nil, Mistaken(path, "the cost %q is repeated", name)
+		case i == maxDeclaredCosts:
+			return nil, Mistaken(path, "a policy has at most %d costs", maxDeclaredCosts)
+		}
+		name = strings.Clone(name)
+		n.costs[name] = firstCost << i
+		n.byKind[costKind] = append(n.byKind[costKind], name)
+	}
+	return n, nil
+}
+
+// Check refuses a name that looks like a slip for a declared one which the request lacks. The
+// limits of that one would otherwise be free, or shared by everybody.
+func (n *Names) Check(all Extras) error {
+	for rest := all; rest != ""; {
+		kind, name, _, after := rest.cut()
+		rest = after
+		if kind == labelKind && n.labels[name] || kind == costKind && n.costs[name] != 0 {
+			continue
+		}
+		if err := n.checkUndeclared(kind, name, all); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Cost returns the part of a grant that a named cost is. It is 0 for a name that is not declared,
+// and an error if that looks like a slip.
+func (n *Names) Cost(name string) (Part, error) {
+	if part := n.costs[name]; part != 0 {
+		return part, nil
+	}
+	return 0, n.checkUndeclared(costKind, name, "")
+}
+
+func (n *Names) checkUndeclared(kind byte, name string, given Extras) error {
+	for _, declared := range n.byKind[kind] {
+		if !nearest.Slip(name, declared) {
+			continue
+		}
+		if _, has := given.find(kind, declared); !has {
+			what := [...]string{labelKind: "label", costKind: "cost"}[kind]
+			return fmt.Errorf("the %s %q is not declared; did you mean %q?", what, strings.Clone(name), declared)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,136 @@
+package usage
+
+import (
+	"github.com/weir/weir/engine/internal/plan"
+	"github.com/weir/weir/internal/state"
+	"github.com/weir/weir/internal/table"
+)
+
+// adjust carries out the operations that need no verdict.
+func (u *Records) adjust(c *Call) {
+	checks := c.Checks()
+	for i := range checks {
+		switch k := &checks[i]; {
+		case c.Op == Reset:
+			u.reset(&c.Caller, k.Step)
+			if k.Lock != nil {
+				u.reset(&c.Caller, k.Lock)
+			}
+		case c.Op == Credit:
+			u.credit(&c.Caller, k.Step, k.Cost)
+		case k.Stored != nil: // it was not charged here
+		case k.Cost > 0:
+			u.charge(c, k, true)
+			k.noteCharge(c.Now)
+		default:
+			u.giveBack(c, k)
+		}
+	}
+}
+
+// giveBack refunds k, and notes whether that makes room under a lockout.
+func (u *Records) giveBack(c *Call, k *Check) {
+	left := func() int64 {
+		if k.Lock == nil {
+			return 0
+		}
+		balance := Check{Step: k.Step}
+		u.look(&c.Caller, &balance, state.Op{Mode: state.Peek})
+		return balance.Out.Remaining
+	}
+	before := left()
+	u.refund(c, k, state.Refund{Units: -k.Cost, Under: k.Meter.Rule})
+	k.Returned = left() > before
+}
+
+// refund gives units back to k's charge, unless its key has been reset since.
+func (u *Records) refund(c *Call, k *Check, r state.Refund) {
+	var room KeyRoom
+	defer u.Free(&room)
+	t, key := u.key(&room, k.Ledger.Group, &c.Caller)
+	r.Receipt = state.Receipt{At: c.Now, Mark: k.Mark}
+	var slots int64
+	if k.Holds {
+		slots = r.Units
+	}
+	u.findCurrent(t, key, &c.Caller, k.Step) // not below, which may run under the shard's lock
+	t.Refund(key, r, func() table.Word {
+		// The word comes first: usage from after a reset is never seen without the reset.
+		w := findWord(t, key, k.Ledger)
+		if u.resets.Now() != c.Stamp && u.resets.Voids(u.Hash(k.Ledger, &c.Caller), c.Stamp, slots) {
+			return table.Word{}
+		}
+		return w
+	})
+}
+
+// used returns the units that count in a word whose balance k has read, debt included.
+func (u *Records) used(who *Caller, k *Check) (used int64) {
+	if k.Out.Remaining > 0 {
+		return k.Judge().Spec.Quota() - k.Out.Remaining
+	}
+	u.withWord(who, k.Step, func(_ *record, w table.Word, _ *plan.Column) { used = state.Units(w.Export(nil)) })
+	return used
+}
+
+func (u *Records) reset(who *Caller, s *plan.Step) { u.withWord(who, s, u.forget) }
+
+// credit takes the newest units off a word. It moves the record, which is the one way to
+// change any state at one instant.
+func (u *Records) credit(who *Caller, s *plan.Step, units int64) {
+	u.withWord(who, s, func(r *record, w table.Word, c *plan.Column) {
+		ends := w.Balance().ResetAfter
+		r.become(r.layout.Base, r.layout.Parked(), func(from, _ *plan.Column) (how table.Conversion) {
+			if from.Ledger == s.Ledger {
+				how.Less = uint64(units)
+			}
+			return how
+		})
+		c = r.layout.Find(s.Ledger)
+		w = r.word(c)
+		if w.DropIfIdle(r.account(c), u.clock.Now()) {
+			u.voidRefunds(r, c, ends, 0)
+		}
+	})
+}
+
+// forget drops a live word, whatever its usage. It needs the shard's lock.
+func (u *Records) forget(r *record, w table.Word, c *plan.Column) {
+	lasts := w.Balance().ResetAfter
+	head := w.Drop(r.account(c))
+	var slots int64
+	if c.Meter.Spec.Holds() {
+		slots = int64(c.Meter.Rule.(state.Counting).Count(head))
+	}
+	u.voidRefunds(r, c, lasts, slots)
+}
+
+// voidRefunds follows the drop of usage that would have counted for so long. A refund of it
+// would otherwise come out of newer charges.
+func (u *Records) voidRefunds(r *record, c *plan.Column, lasts, slots int64) {
+	if c.Meter.Spec.Holds() && slots == 0 {
+		return
+	}
+	now := u.clock.Now()
+	lasts = max(lasts, int64(c.Meter.Window(now))) // for a grant that came just before the drop
+	u.resets.Note(u.hash(c.Ledger, string(r.slot.AppendKey(nil))), now, now+min(lasts, state.Horizon), slots)
+}
+
+// withWord calls f under the shard's lock, if the word is live.
+func (u *Records) withWord(who *Caller, s *plan.Step, f func(*record, table.Word, *plan.Column)) {
+	var room KeyRoom
+	defer u.Free(&room)
+	t, key := u.key(&room, s.Ledger.Group, who)
+	if w := u.findCurrent(t, key, who, s); !w.Live() {
+		return
+	}
+	defer t.Lock(key).Unlock(key)
+	r := new(record)
+	r.find(t, key)
+	defer u.recount(r, r.holding())
+	if c := r.column(s.Ledger); c != nil {
+		if w := r.word(c); w.Live() {
+			f(r, w, c)
+		}
+	}
+}

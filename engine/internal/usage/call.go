@@ -1,0 +1,297 @@
+package usage
+
+import (
+	"math/bits"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/weir/weir/engine/internal/plan"
+	"github.com/weir/weir/internal/resets"
+	"github.com/weir/weir/internal/spec"
+	"github.com/weir/weir/internal/state"
+	"github.com/weir/weir/internal/table"
+)
+
+// Op is what a Call does with its checks.
+type Op uint8
+
+// The operations.
+const (
+	Take   Op = iota // charge all, if all have room
+	Peek             // answer as Take would
+	Charge           // charge all, with room or without
+	Settle           // add each Cost, or give a negative one back to its Receipt
+	Finish           // Settle, for in-flight slots
+	Reset            // forget the usage, and stop the lockout
+	Credit           // take each Cost off the usage
+)
+
+// Purpose is what a Check is for.
+type Purpose uint8
+
+// The purposes.
+const (
+	Spend   Purpose = iota // it needs room for its Cost, and is charged
+	Observe                // it is a shadow: it never denies, and is charged after the others
+	Require                // it needs room for its Cost, which is 1, and is not charged
+	Read                   // it reads the balance, and its Cost is 0
+)
+
+// Caller is what picks a request's keys.
+type Caller struct {
+	Tenant, Subject string
+	Extras          plan.Extras
+	Terms           *plan.Terms // set by Identify
+}
+
+// Call is one operation on the limits of one request. It lives on the caller's stack.
+type Call struct {
+	Header
+	own record
+	few [4]Check // clearing room for more would cost as much as deciding these
+}
+
+// Header is what a Call has besides its checks.
+type Header struct {
+	Caller
+	// Now is when it was decided, or a little before. It is 0 until the clock has been read.
+	Now int64
+	// Stamp is from before the charges. With Now, it is the grant's in a Settle or Finish.
+	Stamp resets.Stamp
+	// StoreErr is set if the store did not decide.
+	StoreErr error
+	// Unsent is what is left to ask the store, for a call that is Batched.
+	Unsent *Call
+
+	Op      Op
+	Strict  bool // it must not fall back
+	Follows bool // it follows from another, and goes on if that one's caller hangs up
+	Batched bool // it must not go to the store yet
+	Allowed bool
+	Local   bool // it was decided from advances alone
+	Waiting bool // it is one try of a Wait
+	Unsure  bool // its denial comes from a lost race, or from memory, and starts no lockout
+
+	n    int
+	more *[]Check // in place of few
+}
+
+// Check is one step's part in a Call.
+type Check struct {
+	*plan.Step
+	Cost int64
+	Receipt
+
+	Out       state.Outcome
+	Used      int64 // after a charge or an undo, if the rule has alerts; and for Read
+	LockedFor int64 // what is left of its lockout
+
+	Purpose  Purpose
+	Charged  bool
+	Returned bool // a Watched limit has got units back, and has room
+	Paused   bool // a paced limit would deny any cost now
+	Local    bool // it was answered from an advance
+	Spared   bool // an advance had room, but it went to the store
+	gated    bool // the Gate passed it, and Out lacks its ResetAfter
+	mayLock  bool // its lock may be running
+
+	// word is as it was before the decision read the clock. Its meter is the one that judged,
+	// which during a change may not be the step's.
+	word table.Word
+}
+
+// Receipt is what a refund needs to find its charge.
+type Receipt struct {
+	Mark   uint64  // in this process, under the step's meter
+	Stored *Stored // if a store was charged
+}
+
+// Stored is a store's receipt.
+type Stored struct {
+	Text string
+	// Block is set if the units came from an advance.
+	Block interface{ Add(units int64) bool }
+}
+
+var moreChecks = sync.Pool{New: func() any { return new([]Check) }}
+
+// Begin gives c room for so many checks, which the caller then Sets. Call End afterwards.
+func (c *Call) Begin(n int) []Check {
+	c.n = n
+	if n <= len(c.few) {
+		return c.few[:n]
+	}
+	c.more = moreChecks.Get().(*[]Check)
+	*c.more = slices.Grow((*c.more)[:0], n)[:n]
+	return *c.more
+}
+
+// Set makes k the check of a step, for a request with this cost.
+func (c *Call) Set(k *Check, s *plan.Step, cost int64) {
+	k.Step = s
+	k.Cost = s.CostOf(cost, c.Extras)
+	if k.Cost == 0 {
+		k.Purpose = Require
+		k.Cost = 1
+	} else if s.Shadow {
+		k.Purpose = Observe
+	}
+}
+
+// Replace gives c other checks, all alike.
+func (c *Call) Replace(steps []*plan.Step, purpose Purpose, cost int64) {
+	c.End()
+	checks := c.Begin(len(steps))
+	for i, s := range steps {
+		checks[i] = Check{Step: s, Purpose: purpose, Cost: cost}
+	}
+}
+
+// Again makes c the next Call of a batch, whose records have been prefetched at now.
+func (c *Call) Again(now int64) {
+	c.End()
+	clear(c.few[:min(c.n, len(c.few))])
+	c.Header = Header{Now: now, Batched: true}
+}
+
+// End gives back the room of c's checks.
+func (c *Call) End() {
+	if c.more != nil {
+		clear(*c.more)
+		moreChecks.Put(c.more)
+		c.more = nil
+	}
+}
+
+// Checks returns c's checks, in the order of their steps.
+func (c *Call) Checks() []Check {
+	if c.more != nil {
+		return (*c.more)[:c.n]
+	}
+	return c.few[:c.n]
+}
+
+// Keep drops the checks for which wanted, which may change them, returns false.
+func (c *Call) Keep(wanted func(i int, k Check) (Check, bool)) {
+	checks := c.Checks()
+	c.n = 0
+	for i := range checks {
+		if k, ok := wanted(i, checks[i]); ok {
+			checks[c.n] = k
+			c.n++
+		}
+	}
+}
+
+// Aside returns a Strict call by who, with one check. It needs no End.
+func (who *Caller) Aside(op Op, s *plan.Step, purpose Purpose, cost int64) Call {
+	aside := Call{Header: Header{Caller: *who, Op: op, Strict: true, Follows: true, n: 1}}
+	aside.few[0] = Check{Step: s, Purpose: purpose, Cost: cost}
+	return aside
+}
+
+// Rest returns a copy of c, on the heap, without its Local checks. It needs no End.
+func (c *Call) Rest() *Call {
+	rest := &Call{Header: Header{Caller: c.Caller, Now: c.Now, Op: c.Op, Strict: c.Strict, Batched: c.Batched}}
+	if c.n > len(c.few) {
+		more := make([]Check, c.n)
+		rest.more = &more
+	}
+	for _, k := range c.Checks() {
+		if !k.Local {
+			rest.n++
+			rest.Checks()[rest.n-1] = k
+		}
+	}
+	return rest
+}
+
+// Join takes the answers of a call that Rest returned.
+func (c *Call) Join(rest *Call) {
+	c.Allowed = rest.Allowed
+	c.Unsure = rest.Unsure
+	c.StoreErr = rest.StoreErr
+	checks, answers := c.Checks(), rest.Checks()
+	for i := range checks {
+		if !checks[i].Local {
+			checks[i] = answers[0]
+			answers = answers[1:]
+		}
+	}
+}
+
+// Unanswer drops the checks of a call whose verdict comes from no limit.
+func (c *Call) Unanswer() { c.n = 0 }
+
+// Passed reports whether the limit had room.
+func (k *Check) Passed() bool { return k.Out.Status == state.Granted }
+
+// Denies reports whether k stops its request.
+func (k *Check) Denies() bool { return !k.Shadow && (!k.Passed() || k.LockedFor > 0) }
+
+// Judge returns the meter that Out is of.
+func (k *Check) Judge() *spec.Rule { return k.word.Rule }
+
+// Answer gives k an outcome from elsewhere than its word.
+func (k *Check) Answer(out state.Outcome) {
+	k.Out = out
+	k.word.Rule = k.Meter
+	k.gated = false
+}
+
+// ResetAfter completes Out, for the time of the call.
+func (k *Check) ResetAfter(now int64) int64 {
+	switch {
+	case k.Holds:
+		return 0 // nobody knows when a request will finish
+	case k.gated:
+		return state.Until(k.word.Rule.Gate.Drained(k.Mark), now)
+	}
+	return k.Out.ResetAfter
+}
+
+// inFlightHint is the wait for a full in-flight limit, which cannot know when a request will finish.
+const inFlightHint = int64(100 * time.Millisecond)
+
+// Wait returns how long k will deny its request.
+func (k *Check) Wait() int64 {
+	switch {
+	case k.Passed():
+		return k.LockedFor
+	case k.Holds && k.Out.Status == state.Limited && k.Judge().Spec.N >= k.Cost:
+		return max(inFlightHint, k.LockedFor)
+	}
+	return max(k.Out.RetryAfter, k.LockedFor)
+}
+
+// Binding returns the check that describes c, or nil. In a denial that is the one with the
+// longest wait, and in a grant the enforced one with the lowest Remaining/Quota.
+func (c *Call) Binding() (binds *Check) {
+	checks := c.Checks()
+	if !c.Allowed {
+		for i := range checks {
+			if k := &checks[i]; k.Denies() && (binds == nil || k.Wait() > binds.Wait()) {
+				binds = k
+			}
+		}
+		return binds
+	}
+	leastLeft, itsQuota := uint64(1), uint64(0) // an infinite ratio
+	for i := range checks {
+		k := &checks[i]
+		left, quota := uint64(k.Out.Remaining), uint64(k.Judge().Spec.Quota())
+		if tighter(left, quota, leastLeft, itsQuota) && !k.Shadow {
+			binds = k
+			leastLeft, itsQuota = left, quota
+		}
+	}
+	return binds
+}
+
+// tighter reports whether left/quota is under otherLeft/otherQuota.
+func tighter(left, quota, otherLeft, otherQuota uint64) bool {
+	hi, lo := bits.Mul64(left, otherQuota)
+	otherHi, otherLo := bits.Mul64(otherLeft, quota)
+	return hi < otherHi || hi == otherHi && lo < otherLo
+}

@@ -1,0 +1,6 @@
+//go:build !weirinvariants
+
+package usage
+
+func (r *record) checkFound()      {}
+func (r *record) checkInvariants() {}

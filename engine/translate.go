@@ -1,0 +1,228 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/weir/weir/engine/internal/advance"
+	"github.com/weir/weir/engine/internal/plan"
+	"github.com/weir/weir/engine/internal/remote"
+	"github.com/weir/weir/engine/internal/usage"
+	"github.com/weir/weir/internal/spec"
+	"github.com/weir/weir/internal/state"
+)
+
+// translator puts the engine's calls to a Store, and takes its answers.
+type translator struct {
+	*options
+	records  *usage.Records
+	features Feature
+}
+
+// need is something that a policy or a call may ask of a Store.
+type need struct {
+	feature Feature
+	what    string
+	step    func(*plan.Step) bool
+	call    func(*usage.Call) bool
+}
+
+var needs = [...]need{
+	{feature: FeatureLabels, what: "limits per label", step: func(s *plan.Step) bool { return len(s.Ledger.Group.Labels) > 0 }},
+	{feature: FeatureProbe, what: "lockouts", step: func(s *plan.Step) bool { return s.Lock != nil }},
+	{feature: FeatureProbe, what: "named costs", step: func(s *plan.Step) bool { return s.CostOf(1, "") == 0 }},
+	{feature: FeatureUsed, what: "alerts", step: func(s *plan.Step) bool { return len(s.AlertAt) > 0 }},
+	{feature: FeaturePaced, what: "paced limits", step: func(s *plan.Step) bool { return s.Meter.Spec.Algorithm == spec.Paced }},
+	{feature: FeatureCharge, what: "Charge", call: func(c *usage.Call) bool { return c.Op == usage.Charge }},
+	{feature: FeatureAdmin, what: "Reset and Credit", call: func(c *usage.Call) bool { return c.Op >= usage.Reset }},
+	{feature: FeatureBatch, what: "PeekBatch", call: func(c *usage.Call) bool { return c.Batched }},
+	{feature: FeatureUsed, what: "Usage and Inspect", call: func(c *usage.Call) bool { return c.Checks()[0].Purpose == usage.Read }},
+}
+
+func unsupported(what string) error {
+	return fmt.Errorf("the store does not support %s: %w", what, errors.ErrUnsupported)
+}
+
+// lacks returns an error if the store lacks a feature that s or c needs. One of them is nil.
+func (t *translator) lacks(s *plan.Step, c *usage.Call) (err error) {
+	for _, n := range needs {
+		if t.features&n.feature == 0 && (s != nil && n.step != nil && n.step(s) || c != nil && n.call != nil && n.call(c)) {
+			err = errors.Join(err, unsupported(n.what))
+		}
+	}
+	return err
+}
+
+// validate lets the store refuse steps.
+func (t *translator) validate(steps []plan.Step) error {
+	call := Call{Op: OpValidate}
+	for i := range steps {
+		s := &steps[i]
+		if err := t.lacks(s, nil); err != nil {
+			return fmt.Errorf("limit %q: %w", s.Name, err)
+		}
+		call.Checks = append(call.Checks, checkOf(s))
+		if s.Lock != nil {
+			call.Checks = append(call.Checks, checkOf(s.Lock))
+		}
+	}
+	if len(call.Checks) == 0 {
+		return nil
+	}
+	return t.store.Do(context.Background(), &call)
+}
+
+func checkOf(s *plan.Step) Check {
+	limit := &s.Meter.Spec
+	c := Check{
+		Name: s.Name, ID: s.Ledger.ID, Scope: Scope(s.Ledger.Group.Scope), Shadow: s.Shadow, Watched: s.Watched,
+		Algorithm: limit.Algorithm.String(), N: limit.N, Burst: limit.Quota(), Period: limit.Period, Slots: int(limit.Slots),
+	}
+	if cal := s.Meter.Calendar; cal != nil {
+		c.Calendar, c.Ahead = cal.Bounds, limit.Ahead
+	}
+	return c
+}
+
+var ops = [...]Op{
+	usage.Take: OpTake, usage.Peek: OpPeek, usage.Charge: OpCharge, usage.Settle: OpSettle,
+	usage.Finish: OpFinish, usage.Reset: OpReset, usage.Credit: OpCredit,
+}
+
+// sendsLock reports whether the store gets a check for k's lockout, right after k's own.
+func sendsLock(c *usage.Call, k *usage.Check) bool {
+	return k.Lock != nil && (c.Op <= usage.Charge || c.Op == usage.Reset)
+}
+
+func (t *translator) callOf(c *usage.Call) *Call {
+	call := &Call{Op: ops[c.Op], Tenant: c.Tenant, Subject: c.Subject, Checks: make([]Check, 0, len(c.Checks()))}
+	if t.customClock != nil {
+		clock := t.records.Clock()
+		call.Now = clock.Wall().Time(clock.Now())
+	}
+	add := func(s *plan.Step, cost int64, probe bool) *Check {
+		sent := checkOf(s)
+		sent.Cost, sent.Probe = cost, probe
+		for _, label := range s.Ledger.Group.Labels {
+			sent.Labels = append(sent.Labels, c.Extras.Label(label))
+		}
+		if former := c.Terms.Plan.Former(s); t.features&FeatureFormer == 0 {
+			sent.ID = former[0]
+		} else {
+			sent.Former = slices.DeleteFunc(former, func(id string) bool { return id == sent.ID })
+		}
+		call.Checks = append(call.Checks, sent)
+		return &call.Checks[len(call.Checks)-1]
+	}
+	for _, k := range c.Checks() {
+		if k.Stored != nil {
+			// A correction under a limit that has since changed would put the old rate back.
+			sent := add(t.records.Terms(c.Tenant).Current(k.Step), k.Cost, false)
+			sent.Receipt = k.Stored.Text
+			if c.Op == usage.Finish {
+				sent.Cost = -k.Cost
+			}
+			continue
+		}
+		add(k.Step, k.Cost, k.Purpose == usage.Require)
+		if sendsLock(c, &k) {
+			add(k.Lock, 1, c.Op != usage.Reset)
+		}
+	}
+	return call
+}
+
+// answer gives c the outcome of call.
+func answer(c *usage.Call, call *Call) {
+	checks, answers := c.Checks(), call.Checks
+	c.Allowed = true
+	c.Unsure = call.Remembered
+	for i := range checks {
+		k, a := &checks[i], &answers[0]
+		out := state.Outcome{Remaining: a.Remaining, RetryAfter: int64(a.RetryAfter), ResetAfter: int64(a.ResetAfter)}
+		if a.Allowed {
+			out.Status = state.Granted
+		} else if a.N > 0 && k.Cost > a.Burst {
+			out.Status = state.TooCostly
+		}
+		k.Answer(out)
+		k.Used = a.Used
+		k.Paused = a.Paused
+		k.Returned = a.Returned
+		answers = answers[1:]
+		if sendsLock(c, k) {
+			if lock := &answers[0]; !lock.Allowed {
+				k.LockedFor = int64(lock.RetryAfter)
+			}
+			answers = answers[1:]
+		}
+		c.Allowed = c.Allowed && !k.Denies()
+		if c.Op == usage.Take || c.Op == usage.Charge {
+			k.Stored = &usage.Stored{Text: a.Receipt}
+		}
+	}
+	for i := range checks {
+		k := &checks[i]
+		taken := c.Op == usage.Take && c.Allowed && (k.Passed() || k.Meter.Spec.Tallies())
+		k.Charged = k.Purpose <= usage.Observe && (taken || c.Op == usage.Charge || c.Op == usage.Settle && k.Cost > 0)
+	}
+}
+
+func (t *translator) send(ctx context.Context, call *Call) error {
+	err := t.store.Do(ctx, call)
+	if call.Report != nil {
+		t.onError(call.Report)
+	}
+	return err
+}
+
+// Do implements remote.Store.
+func (t *translator) Do(ctx context.Context, calls ...*usage.Call) remote.Fallback {
+	sent := make([]*Call, len(calls))
+	for i, c := range calls {
+		sent[i] = t.callOf(c)
+	}
+	call := sent[0]
+	if calls[0].Batched {
+		call = &Call{Op: OpPeekBatch, Batch: sent}
+	}
+	err := t.lacks(nil, calls[0])
+	if err == nil {
+		err = t.send(ctx, call)
+	}
+	for i, c := range calls {
+		c.StoreErr = err
+		if err == nil {
+			answer(c, sent[i])
+		}
+	}
+	return remote.Fallback(call.Fallback)
+}
+
+// Draw implements remote.Store.
+func (t *translator) Draw(c *usage.Call, lot int64, hold time.Duration) (advance.Drawn, error) {
+	call := t.callOf(c)
+	call.Op = OpDraw
+	call.Lot, call.Hold = lot, hold
+	err := t.send(context.Background(), call)
+	a := &call.Checks[0]
+	return advance.Drawn{Units: call.Drawn, Lasts: call.Lasts, Remaining: a.Remaining, RetryAfter: a.RetryAfter, ResetAfter: a.ResetAfter, Receipt: a.Receipt}, err
+}
+
+// connect asks the store what it can do, and makes it the keeper of e's usage.
+func (e *Engine) connect() (err error) {
+	call := Call{Op: OpValidate}
+	if err := e.store.Do(context.Background(), &call); err != nil {
+		return err
+	}
+	if e.hold > 0 && call.Features&FeatureDraw == 0 {
+		return unsupported("WithAdvance")
+	}
+	e.translator = &translator{options: &e.options, records: e.records, features: call.Features}
+	e.catalog.Meters.Replicas = int64(call.Replicas)
+	e.remote, err = remote.New(e.translator, e.records, int64(call.Replicas), e.hold, e.customClock)
+	return err
+}

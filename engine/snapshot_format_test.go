@@ -308,6 +308,13 @@ func snapLog(t *testing.T, id, limit string, add func(*snapshot.Writer)) []byte 
 	return file.Bytes()
 }
 
+// snapAsFormat1 changes a snapshot's version, and nothing else.
+func snapAsFormat1(data []byte) []byte {
+	unsealed := slices.Clone(data[:len(data)-8])
+	unsealed[len("weirsnap")] = 1
+	return snapSeal(unsealed)
+}
+
 func TestSnapshotLies(t *testing.T) {
 	const log, user = "limit+4:sliding-log/60000000000:t", "user:fixed-window/3600000000000:s"
 	one := state.Entry{Num: 1, Den: 1}
@@ -317,6 +324,18 @@ func TestSnapshotLies(t *testing.T) {
 	raw := func(records string, n uint64) []byte {
 		return snapSeal(append(binary.AppendUvarint([]byte("weirsnap\x01\x00\x00\x00\x00\x00"+records), n), 'E'))
 	}
+	const day = "limit+5:calendar/day:t"
+	paced := func(lead int64) state.Entry { return state.Entry{Num: 1, Den: 1, Pace: &state.Pace{Lead: lead}} }
+	calendarKey := func(limit string, usage ...state.Entry) []byte {
+		return snapLog(t, day, "1/s", func(w *snapshot.Writer) {
+			w.Key(nil, w.Allowance(snapshot.Allowance{Limit: limit, Zone: "UTC", BillingDay: 1}), usage)
+		})
+	}
+	repeated := snapLog(t, log, "sliding-log 9/m", func(w *snapshot.Writer) {
+		w.Key(nil, 1, []state.Entry{one})
+		w.Ledger(log)
+		w.Key(nil, 1, []state.Entry{one})
+	})
 	for _, c := range []struct {
 		cause string
 		data  []byte
@@ -334,13 +353,21 @@ func TestSnapshotLies(t *testing.T) {
 			w.Key(nil, 1, []state.Entry{one})
 			w.Key(nil, 1, []state.Entry{one})
 		})},
+		{"repeated", repeated},
+		{"repeated", snapAsFormat1(repeated)},
+		{"lead is out of range", calendarKey("paced 9/day", paced(-1))},
+		{"out of place", snapAsFormat1(calendarKey("paced 9/day", paced(0)))},
+		{"usage does not suit", calendarKey("calendar 9/day", paced(0))},
+		{"usage does not suit", calendarKey("paced 9/day", one)},
+		{"usage does not suit", calendarKey("paced 9/day", one, one, one)},
+		{"usage does not suit", snapAsFormat1(calendarKey("paced 9/day", one))},
 		{"1/0 units", key(log, "sliding-log 9/m", "a", state.Entry{Num: 1})},
 		{"out of order", key(log, "sliding-log 9/m", "a", one, state.Entry{At: -1, Num: 1, Den: 1})},
 		{"out of range", key(log, "sliding-log 9/m", "a", state.Entry{At: math.MinInt64, Num: 1, Den: 1})},
 		{"does not suit", key(log, "sliding-log 9/m", "a", state.Entry{Num: 1 << 40, Den: 1})},
 		{"does not suit", key(log, "9/m", "a", one)},
-		{"does not suit", key(user, "fixed-window 3/h", "a", one)},
-		{"does not suit", key(user, "fixed-window 3/h", "\x00\x02a", one)},
+		{"a key or its usage does not suit", key(user, "fixed-window 3/h", "a", one)},
+		{"a key or its usage does not suit", key(user, "fixed-window 3/h", "\x00\x02a", one)},
 	} {
 		var err error
 		assert.Less(t, snapAllocated(func() { _, err = snapRead(t, snapEveryKind(), c.data) }), uint64(2<<20), c.cause)
@@ -373,12 +400,10 @@ func snapAllocated(f func()) uint64 {
 // FuzzSnapshot gives each input its checksum. Whatever is read must make an engine
 // that decides, and whose own snapshot can be read.
 func FuzzSnapshot(f *testing.F) {
-	good := snapBytes(f, snapFormat1)
-	f.Add(good[:len(good)-8])
-	labelled := snapBytes(f, snapFormat1Labels)
-	f.Add(labelled[:len(labelled)-8])
-	paced := snapBytes(f, snapFormat1Paced)
-	f.Add(paced[:len(paced)-8])
+	for _, name := range []string{snapFormat1, snapFormat1Labels, snapFormat1Paced, snapFormat1Plans, snapFormat1PlansPaced, snapFormat2} {
+		good := snapBytes(f, name)
+		f.Add(good[:len(good)-8])
+	}
 	f.Add([]byte("weirsnap\x01\x00\x00\x00\x00\x00E"))
 	f.Fuzz(func(t *testing.T, unsealed []byte) {
 		e, err := snapRead(t, snapEveryKind(), snapSeal(unsealed))

@@ -132,9 +132,6 @@ func (r *restorer) resolve(a *savedAllowance) error {
 		return nil
 	}
 	ledger := r.catalog.Ledger(r.ledgerID, a.rule.Spec)
-	if ledger == nil && r.format1 != nil {
-		ledger = r.catalog.Ledger(r.format1.savedID, a.rule.Spec)
-	}
 	if ledger == nil || a.rule.Calendar != nil && a.BillingDay == 0 {
 		return frame.Damaged("the allowance %q does not suit the limit %s", a.Limit, r.ledgerID)
 	}

@@ -155,6 +155,19 @@ func TestFieldsAtAFullTable(t *testing.T) {
 	assert.Empty(t, w.Header().Get("RateLimit"))
 }
 
+func TestAMisspeltCostName(t *testing.T) {
+	e := gateway(t, new(clock), engine.Rule{Name: "out", Limit: "99/h", Cost: "out"}, engine.Rule{Name: "busy", Limit: "in-flight 1"})
+	w := record(weirhttp.Quota(e, always(engine.Request{}.WithCost("Out", 1)))(nothing))
+	assert.Equal(t, http.StatusBadRequest, w.Code)
+	assert.Contains(t, w.Body.String(), "Out")
+
+	record(weirhttp.Quota(e, always(engine.Request{}))(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		weirhttp.ReportNamedCost(r.Context(), "Out", 5)
+		weirhttp.ReportNamedCost(r.Context(), "out", 7)
+	})))
+	assert.Equal(t, []int64{7, 0}, used(t, e), "the other cost is settled, and the slot is freed")
+}
+
 func TestACostReportedAfterATimeoutIsCharged(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		e := gateway(t, new(clock), engine.Rule{Name: "weight", Limit: "1000/h", Weighted: true},

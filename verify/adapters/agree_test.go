@@ -40,6 +40,7 @@ var scenarios = []scenario{
 	{"sliding-log 3/m", 3, engine.Limited, "429", "3", "0", "60", "60", "0 60"},
 	{"calendar 3/day", 0, engine.Granted, "200", "3", "2", "86400", "", "2 86400"},
 	{"calendar 3/day", 3, engine.Limited, "429", "3", "0", "86400", "86400", "0 86400"},
+	{"paced 240/day ahead=0s", 0, engine.Granted, "200", "240", "0", "360", "", "0 360"},
 	{"paced 240/day ahead=0s", 1, engine.Limited, "429", "240", "0", "360", "360", "0 360"},
 	{"in-flight 3", 0, engine.Granted, "200", "3", "2", "0", "", "2"},
 	{"in-flight 3", 3, engine.Limited, "429", "3", "0", "1", "1", "0 1"},

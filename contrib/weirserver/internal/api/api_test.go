@@ -213,6 +213,21 @@ func FuzzDecode(f *testing.F) {
 	})
 }
 
+func TestAChargeForAnUnknownTenantIsNotFound(t *testing.T) {
+	s := startOn(t, strings.Replace(policy, "default_plan: free", "", 1), Config{})
+	assert.Contains(t, s.post(404, "charge", `{"tenant":"stranger"}`)["detail"], "stranger")
+}
+
+func TestAMisspeltNameLosesNothing(t *testing.T) {
+	bubble(t, Config{}, func(t *testing.T, s server) {
+		assert.Contains(t, s.post(400, "take", `{"tenant":"acme","labels":{"Model":"a"}}`)["detail"], `"model"`)
+		grant := s.post(200, "take", `{"tenant":"acme","hold_seconds":30}`)["grant"]
+		assert.Contains(t, s.post(400, "settle", `{"grant":%q,"cost":7,"costs":{"Tokens":900}}`, grant)["detail"], `"tokens"`)
+		s.post(204, "settle", `{"grant":%q,"cost":7,"costs":{"tokens":900}}`, grant)
+		assert.Equal(t, []float64{7, 900, 0}, s.used("acme", ""))
+	})
+}
+
 func TestHeldGrants(t *testing.T) {
 	bubble(t, Config{}, func(t *testing.T, s server) {
 		hold := func() any {

@@ -3,6 +3,7 @@
 package resets
 
 import (
+	"cmp"
 	"math"
 	"sync"
 	"sync/atomic"
@@ -37,6 +38,7 @@ type Log struct {
 	mu           sync.Mutex // orders Note and Prune, and guards what follows
 	pruneAtCount uint64
 	pruneAtTime  int64
+	bound        int // on entries, if it is not maxEntries
 }
 
 // entry sums up the resets of one key.
@@ -68,7 +70,7 @@ func (l *Log) Note(key uint64, now, until, held int64) {
 	if number >= l.pruneAtCount || now >= l.pruneAtTime {
 		l.prune(entries, now)
 	}
-	full := entries.Size() >= maxEntries
+	full := entries.Size() >= cmp.Or(l.bound, maxEntries)
 	entries.Compute(key, func(e entry, found bool) (_ entry, remove bool) {
 		if full && !found {
 			l.unkept.Store(number)

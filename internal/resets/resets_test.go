@@ -62,15 +62,15 @@ func TestNotePrunes(t *testing.T) {
 }
 
 func TestAFullLogVoidsRefundsButFreesSlots(t *testing.T) {
-	var l Log
-	l.Note(0, 0, 10, 0)
-	for key := range uint64(maxEntries - 1) {
-		l.entries.Load().Store(key+1, entry{until: 10})
+	const bound = 100
+	l := Log{bound: bound}
+	for key := range uint64(bound) {
+		l.Note(key, 0, 10, 0)
 	}
 	before := l.Now()
-	l.Note(maxEntries, 0, 10, 1)
-	assert.Equal(t, maxEntries, l.entries.Load().Size())
-	assert.True(t, l.Voids(maxEntries, before, 0))
-	assert.False(t, l.Voids(maxEntries, before, 1))
-	assert.False(t, l.Voids(maxEntries, l.Now(), 0))
+	l.Note(bound, 0, 10, 1)
+	assert.Equal(t, bound, l.entries.Load().Size())
+	assert.True(t, l.Voids(bound, before, 0))
+	assert.False(t, l.Voids(bound, before, 1))
+	assert.False(t, l.Voids(bound, l.Now(), 0))
 }

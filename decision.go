@@ -5,7 +5,6 @@ import (
 	"math"
 	"time"
 
-	"github.com/weir/weir/internal/resets"
 	"github.com/weir/weir/internal/spec"
 	"github.com/weir/weir/internal/state"
 )
@@ -32,6 +31,9 @@ type Decision struct {
 	status  state.Status
 	// open marks a grant that Settle has yet to see.
 	open bool
+	// stamp is the low half of the grant's resets.Stamp. That fits in padding, and a
+	// larger Decision makes Take slower.
+	stamp uint32
 
 	// Remaining is the whole units left, after the charge if there was one.
 	Remaining int64
@@ -46,7 +48,6 @@ type Decision struct {
 	charged int64
 	receipt state.Receipt
 	rule    *spec.Rule
-	stamp   resets.Stamp
 }
 
 // Err returns nil for a grant, and otherwise ErrLimited, ErrTooCostly,
@@ -65,7 +66,7 @@ func (d Decision) Err() error {
 	return ErrLimited
 }
 
-func (s *shards) decide(key string, op state.Op) Decision {
+func (s *shards) decide(key string, op state.Op) (d Decision) {
 	if len(key) > maxKeyLen {
 		return Decision{status: state.Invalid, RetryAfter: Never}
 	}
@@ -82,20 +83,18 @@ func (s *shards) decide(key string, op state.Op) Decision {
 	if out.Status == state.Full && s.allowWhenFull {
 		return Decision{Allowed: true}
 	}
-	d := Decision{
-		Allowed:    out.Status == state.Granted,
-		Remaining:  out.Remaining,
-		RetryAfter: time.Duration(out.RetryAfter),
-		ResetAfter: time.Duration(out.ResetAfter),
-		Delay:      time.Duration(receipt.Delay),
-		status:     out.Status,
-	}
+	d.Allowed = out.Status == state.Granted
+	d.Remaining = out.Remaining
+	d.RetryAfter = time.Duration(out.RetryAfter)
+	d.ResetAfter = time.Duration(out.ResetAfter)
+	d.Delay = time.Duration(receipt.Delay)
+	d.status = out.Status
 	if d.Allowed && op.Mode == state.Take {
 		d.open = true
 		d.charged = op.Cost
 		d.receipt = receipt
 		d.rule = &r.Rule
-		d.stamp = stamp
+		d.stamp = uint32(stamp)
 	}
 	return d
 }

@@ -33,6 +33,12 @@ func (s *shards) reset(key string) {
 	s.resets.Note(s.fingerprint(key), now, now+int64(min(counts, uint64(state.Horizon))), 0)
 }
 
+// stampOf returns the whole Stamp of a grant, if there have been under 2^32 resets since.
+func (s *shards) stampOf(d *Decision) resets.Stamp {
+	now := s.resets.Now()
+	return now - resets.Stamp(uint32(now)-d.stamp)
+}
+
 // wasReset reports whether key was reset after a grant with this stamp.
 func (s *shards) wasReset(key string, granted resets.Stamp) bool {
 	return granted < s.resets.Now() && s.resets.Voids(s.fingerprint(key), granted, 0)

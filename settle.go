@@ -42,7 +42,7 @@ func (s *shards) settle(key string, d *Decision, actual int64) error {
 			return err
 		}
 	case actual < d.charged:
-		s.refund(key, d.stamp, state.Refund{Units: d.charged - actual, Receipt: d.receipt, Under: d.rule.Rule})
+		s.refund(key, s.stampOf(d), state.Refund{Units: d.charged - actual, Receipt: d.receipt, Under: d.rule.Rule})
 	}
 	d.open = false
 	return nil

@@ -74,14 +74,15 @@ func (s *shards) vacate(key string, d *Decision) {
 	all := &s.vacant.Load()[k.Shard()]
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	if s.wasReset(key, d.stamp) {
+	stamp := s.stampOf(d)
+	if s.wasReset(key, stamp) {
 		return
 	}
 	v := all.keys[key]
 	if v.rule != d.rule || s.wasReset(key, v.stamp) {
-		v = vacant{rule: d.rule, stamp: d.stamp}
+		v = vacant{rule: d.rule, stamp: stamp}
 	}
-	v.stamp = min(v.stamp, d.stamp)
+	v.stamp = min(v.stamp, stamp)
 	v.add(v.booking().Turn(d.receipt, d.charged))
 
 	last := v.turns[len(v.turns)-1]
@@ -139,7 +140,7 @@ func (s *shards) rebook(key string, n int64, maxWait time.Duration, d *Decision)
 				charged:    n,
 				receipt:    receipt,
 				rule:       v.rule,
-				stamp:      v.stamp,
+				stamp:      uint32(v.stamp),
 			}
 			all.put(key, v, now)
 			return true

@@ -73,7 +73,14 @@ func (u *Records) used(who *Caller, k *Check) (used int64) {
 	return used
 }
 
-func (u *Records) reset(who *Caller, s *plan.Step) { u.withWord(who, s, u.forget) }
+func (u *Records) reset(who *Caller, s *plan.Step) {
+	u.withWord(who, s, func(r *record, w table.Word, c *plan.Column) {
+		u.forget(r, w, c)
+		// The word must start again elsewhere. Here, new usage could give it its old head, and
+		// a refund that stalled before its CAS would then succeed.
+		r.become(r.layout.Base, r.layout.Parked(), nil)
+	})
+}
 
 // credit takes the newest units off a word. It moves the record, which is the one way to
 // change any state at one instant.

@@ -90,10 +90,12 @@ func (e *Engine) alertOf(c *usage.Call, k *usage.Check, percent int, quota int64
 	// The charge says when its period ends. Half a period before that is in it on every clock.
 	now := e.clock.Now()
 	within := e.clock.Wall().Time(now)
+	meter := k.Meter
 	if k.Charged {
-		within = within.Add(time.Duration(k.ResetAfter(now)) - k.Meter.Window(now)/2)
+		meter = k.Judge() // the tenant's zone may have changed since a settled grant
+		within = within.Add(time.Duration(k.ResetAfter(now)) - meter.Window(now)/2)
 	}
-	alert.Start, alert.End = k.Meter.Period(within)
+	alert.Start, alert.End = meter.Period(within)
 	return alert
 }
 

@@ -5,3 +5,6 @@ func (e *Engine) AnyInLine() bool { return e.lines.Any() }
 
 // HoldsSlots lets a test see which Results must be finished.
 func (res *Result) HoldsSlots() bool { return res.grant.ticket != nil }
+
+// Sweep lets a test choose when idle keys are dropped.
+func (e *Engine) Sweep() { e.records.Sweep() }

@@ -22,14 +22,14 @@ const (
 func (r modelRule) holds() bool { return r.limit.Algorithm == modelInFlight }
 
 // decide returns the verdict, and what an allowed Take leaves to settle, finish or cancel.
-func (m *modelEngine) decide(req modelRequest, mode modelMode) (res engine.Result, grant []modelCharge) {
+func (m *modelEngine) decide(req modelRequest, mode modelMode) (res modelResult, grant []modelCharge) {
 	plan, rules, ok := m.rules(m.tenants[req.Tenant])
 	if !ok {
 		if mode == modelTake {
-			m.unknown++
+			m.reasons[engine.UnknownTenant]++
 			m.denied[req.Tenant]++
 		}
-		return engine.Result{RetryAfter: model.Never}, nil
+		return modelResult{Result: engine.Result{RetryAfter: model.Never}, reason: engine.UnknownTenant}, nil
 	}
 	rules = slices.DeleteFunc(rules, func(rule modelRule) bool {
 		skipped := mode == modelSpend && rule.holds()
@@ -38,24 +38,27 @@ func (m *modelEngine) decide(req modelRequest, mode modelMode) (res engine.Resul
 	})
 	answers := make([]model.Decision, len(rules))
 	for i, rule := range rules {
-		answers[i] = m.answer(rule, rule.id(plan, req), rule.cost(req), mode)
+		answers[i] = m.answer(rule, req, mode)
 	}
-	if res = m.verdict(rules, answers); mode != modelTake {
+	m.saw("over 16 limits", len(rules) > 16)
+	res = m.verdict(req, rules, answers)
+	if mode != modelTake {
 		return res, nil
 	}
 	m.count(plan, req.Tenant, rules, answers, res)
 	for i, rule := range rules {
 		// For a shadow calendar, what passed is what counts.
 		if res.Allowed && (answers[i].Verdict == model.Allowed || rule.limit.Algorithm == modelCalendar) {
-			grant = append(grant, m.charge(rule, rule.id(plan, req), rule.cost(req), mode))
+			grant = append(grant, m.charge(rule, rule.id(req), rule.cost(req), mode))
 		}
 	}
 	return res, grant
 }
 
 // answer is one limit's verdict. It makes a Charge's charge, and starts a Take's lockout.
-func (m *modelEngine) answer(rule modelRule, id modelID, cost int64, mode modelMode) model.Decision {
-	c := m.counter(id, rule.limit)
+func (m *modelEngine) answer(rule modelRule, req modelRequest, mode modelMode) model.Decision {
+	id, cost := rule.id(req), rule.cost(req)
+	c := m.use(rule, req)
 	d := c.ask(m.now, cost)
 	room := d.Verdict == model.Allowed
 	if mode == modelSpend {
@@ -92,9 +95,7 @@ func (m *modelEngine) answer(rule modelRule, id modelID, cost int64, mode modelM
 			d = model.Decision{} // only the lockout is reported
 		}
 		d.Verdict, d.Remaining, d.RetryAfter = model.Limited, 0, max(d.RetryAfter, left)
-		if !rule.holds() {
-			d.ResetAfter = max(d.ResetAfter, left)
-		}
+		d.ResetAfter = max(d.ResetAfter, left)
 	}
 	return d
 }
@@ -118,43 +119,72 @@ func (m *modelEngine) charge(rule modelRule, id modelID, cost int64, mode modelM
 // mayBeForgotten reports whether ch's key is parked and idle, under another limit than ch's.
 // An engine may have dropped it, so an extra cost could count under either limit.
 func (m *modelEngine) mayBeForgotten(ch modelCharge) bool {
-	_, read := m.successor(ch.id)
+	_, read := m.successor(ch.id, m.tenants[ch.id.tenant])
 	return !read && ch.counter.limit != ch.rule.limit && ch.counter.units(m.now) == 0
 }
 
 func (m *modelEngine) correct(ch modelCharge, actual int64) {
-	if ch.rule.holds() {
-		ch.counter.credit(m.now, ch.cost)
+	c := ch.counter
+	if actual < ch.cost && ch.resets != c.resets {
+		m.saw("refund after a reset", !ch.rule.holds() && c.units(m.now) > 0)
+		m.saw("finish after a reset", ch.rule.holds())
 		return
 	}
-	before := ch.counter.units(m.now)
+	if ch.rule.holds() {
+		m.saw("lockout outlasts a finish", m.lockout(ch.rule, ch.id) > 0)
+		c.credit(m.now, ch.cost)
+		return
+	}
+	used, left := c.units(m.now), c.peek(m.now, 0).Remaining
 	ch.settle(m.now, actual)
-	m.alert(ch, before, "Settle")
+	m.alert(ch, used, "Settle")
+	if ch.rule.locks() && c.peek(m.now, 0).Remaining > left {
+		m.saw("lockout lifted by a refund", m.lockout(ch.rule, ch.id) > 0)
+		delete(m.locks, ch.id.lock())
+	}
 }
 
 func (m *modelEngine) alert(ch modelCharge, before int64, call string) {
 	used, quota := ch.counter.units(m.now), ch.counter.limit.N
 	for _, percent := range slices.Sorted(slices.Values(ch.rule.AlertAt)) {
 		reached := func(units int64) bool { return units > 0 && units*100 >= quota*int64(percent) }
-		if reached(used) && !reached(before) {
-			m.alerts = append(m.alerts, engine.Alert{
-				Tenant: ch.id.tenant, Subject: ch.id.subject, Labels: ch.id.labels,
-				Name: ch.rule.Name, Percent: percent, Used: used, Quota: quota,
-			})
-			m.seen["alert in "+call]++
-			m.saw("alert per label", ch.id.labels != "")
+		if !reached(used) || reached(before) {
+			continue
 		}
+		start, end := ch.counter.limit.period(m.now)
+		mark := modelMark{ch.id, percent, quota, start.UnixNano()}
+		if m.alerted[mark].After(m.now) {
+			m.seen["alert not repeated"]++
+			continue
+		}
+		m.alerted[mark] = end.Add(time.Minute)
+		m.alerts = append(m.alerts, engine.Alert{
+			Tenant: ch.id.tenant, Subject: ch.id.subject, Labels: ch.id.labels,
+			Name: ch.rule.Name, Percent: percent, Used: used, Quota: quota, Start: start.UTC(), End: end.UTC(),
+		})
+		m.seen["alert in "+call]++
+		m.saw("alert per label", ch.id.labels != "")
+	}
+}
+
+// rearm lets the alerts of a key's present quota and period come again.
+func (m *modelEngine) rearm(rule modelRule, id modelID) {
+	for _, percent := range rule.AlertAt {
+		start, _ := rule.limit.period(m.now)
+		mark := modelMark{id, percent, rule.limit.N, start.UnixNano()}
+		m.saw("alert armed again", m.alerted[mark].After(m.now))
+		delete(m.alerted, mark)
 	}
 }
 
 func (m *modelEngine) inspect(req modelRequest, wanted func(modelRule) bool) (all []engine.Usage, ok bool) {
-	plan, rules, ok := m.rules(m.tenants[req.Tenant])
+	_, rules, ok := m.rules(m.tenants[req.Tenant])
 	for _, rule := range rules {
 		if !ok || !wanted(rule) {
 			continue
 		}
-		id := rule.id(plan, req)
-		c := m.counter(id, rule.limit)
+		id := rule.id(req)
+		c := m.use(rule, req)
 		d := c.peek(m.now, 0)
 		u := engine.Usage{Name: rule.Name, Quota: rule.limit.Largest(), Remaining: d.Remaining, ResetAfter: d.ResetAfter, Used: c.units(m.now)}
 		if u.Lockout = m.lockout(rule, id); u.Lockout > 0 {
@@ -167,7 +197,7 @@ func (m *modelEngine) inspect(req modelRequest, wanted func(modelRule) bool) (al
 
 // find returns the limit and key that Reset and Credit address.
 func (m *modelEngine) find(req modelRequest, name string) (rule modelRule, id modelID, err error) {
-	plan, rules, ok := m.rules(m.tenants[req.Tenant])
+	_, rules, ok := m.rules(m.tenants[req.Tenant])
 	i := slices.IndexFunc(rules, func(r modelRule) bool { return strings.EqualFold(r.Name, name) })
 	switch {
 	case !ok:
@@ -175,7 +205,7 @@ func (m *modelEngine) find(req modelRequest, name string) (rule modelRule, id mo
 	case i < 0:
 		return rule, id, weir.ErrInvalid
 	}
-	return rules[i], rules[i].id(plan, req), nil
+	return rules[i], rules[i].id(req), nil
 }
 
 func (m *modelEngine) reset(req modelRequest, name string) error {
@@ -183,10 +213,13 @@ func (m *modelEngine) reset(req modelRequest, name string) error {
 	if err != nil {
 		return err
 	}
-	c := m.counter(id, rule.limit)
+	c := m.use(rule, req)
 	m.saw("reset", c.units(m.now) > 0)
 	m.saw("lockout lifted", m.lockout(rule, id) > 0)
-	if c.credit(m.now, c.units(m.now)); rule.locks() {
+	c.credit(m.now, c.units(m.now))
+	c.resets++
+	m.rearm(rule, id)
+	if rule.locks() {
 		delete(m.locks, id.lock())
 	}
 	return nil
@@ -196,13 +229,18 @@ func (m *modelEngine) credit(req modelRequest, name string, units int64) error {
 	rule, id, err := m.find(req, name)
 	if units < 0 || err == nil && rule.holds() {
 		return weir.ErrInvalid
-	} else if err != nil {
+	}
+	if err != nil || units == 0 {
 		return err
 	}
-	c := m.counter(id, rule.limit)
+	c := m.use(rule, req)
 	used := c.units(m.now)
 	m.saw("credited in part", units > 0 && units < used)
 	m.saw("credited to 0", used > 0 && units > used)
 	c.credit(m.now, units)
+	if c.units(m.now) == 0 {
+		c.resets++
+	}
+	m.rearm(rule, id)
 	return nil
 }

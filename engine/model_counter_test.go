@@ -47,6 +47,17 @@ func (l modelLimit) family() string {
 	return fmt.Sprint(l.Algorithm, l.Period, l.Slots, l.unit)
 }
 
+// identity is the same for two limits that count alike.
+func (l modelLimit) identity() string {
+	switch l.unit {
+	case "":
+		return l.String()
+	case "month":
+		return fmt.Sprint(l, l.zone, l.billingDay)
+	}
+	return fmt.Sprint(l, l.zone)
+}
+
 func (l modelLimit) mayAlert() bool {
 	return l.Algorithm == modelCalendar || l.Algorithm == model.FixedWindow
 }
@@ -54,6 +65,10 @@ func (l modelLimit) mayAlert() bool {
 // period walks the days to either side of now. The zones in use all have one
 // midnight a day.
 func (l modelLimit) period(now time.Time) (start, end time.Time) {
+	if l.Algorithm == model.FixedWindow {
+		start = now.Truncate(l.Period)
+		return start, start.Add(l.Period)
+	}
 	starts := func(day time.Time) bool {
 		switch l.unit {
 		case "week":
@@ -92,6 +107,11 @@ type modelCounter struct {
 	key   *model.Key // nil for a calendar and for in-flight
 	used  int64
 	end   time.Time // of a calendar's period
+
+	resets int          // a refund from before the last one does nothing
+	user   modelRequest // one that picks this key
+	// unused has the limits that the key has had, and lost again, since its last use.
+	unused []string
 }
 
 // modelCharge is one limit's share of a grant.
@@ -100,6 +120,7 @@ type modelCharge struct {
 	rule    modelRule // as it was at the grant
 	counter *modelCounter
 	cost    int64
+	resets  int // the counter's, at the grant
 	grant   model.Grant
 	at, end time.Time
 }
@@ -171,7 +192,7 @@ func (c *modelCounter) units(now time.Time) int64 {
 // take charges cost whether or not there is room.
 func (c *modelCounter) take(now time.Time, cost int64) modelCharge {
 	c.advance(now)
-	charge := modelCharge{counter: c, cost: cost, at: now, end: c.end}
+	charge := modelCharge{counter: c, cost: cost, resets: c.resets, at: now, end: c.end}
 	if c.key != nil {
 		charge.grant = c.key.Book(now, cost, 0)
 	} else {

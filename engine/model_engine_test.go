@@ -75,13 +75,29 @@ func (p *modelPolicy) suits(t modelTenant) bool {
 	return ok
 }
 
-// modelLedger names a limit whose usage is kept, and modelID one key of it. The plan is
-// set for a limit that starts afresh with each.
-type modelLedger struct{ name, family, scope, per, plan string }
+// modelLedger names a limit whose usage is kept, and modelID one key of it.
+type modelLedger struct{ name, family, scope, per string }
 
 type modelID struct {
 	modelLedger
 	tenant, subject, labels string
+}
+
+// late reports whether the engine converts the key only at its next use.
+func (id modelID) late() bool { return id.scope == "subject" || id.scope == "tenant" && id.per != "" }
+
+// modelMark names an alert that comes only once.
+type modelMark struct {
+	modelID
+	percent      int
+	quota, start int64
+}
+
+// modelResult is a Result, and what its methods return.
+type modelResult struct {
+	engine.Result
+	reason    engine.Reason
+	available int64
 }
 
 // lock names the key's lockout, which outlasts a change of algorithm.
@@ -90,7 +106,7 @@ func (id modelID) lock() modelID {
 	return id
 }
 
-func (r modelRule) id(plan string, req modelRequest) modelID {
+func (r modelRule) id(req modelRequest) modelID {
 	subject, labels := r.per()
 	id := modelID{modelLedger: modelLedger{name: strings.ToLower(r.Name), family: r.limit.family(), per: strings.Join(labels, ",")}}
 	for i, label := range labels {
@@ -100,9 +116,7 @@ func (r modelRule) id(plan string, req modelRequest) modelID {
 	case r.global:
 		id.scope = "global"
 	case subject:
-		id.scope, id.plan, id.tenant, id.subject = "subject", plan, req.Tenant, req.Subject
-	case len(labels) > 0:
-		id.scope, id.plan, id.tenant = "tenant", plan, req.Tenant
+		id.scope, id.tenant, id.subject = "subject", req.Tenant, req.Subject
 	default:
 		id.scope, id.tenant = "tenant", req.Tenant
 	}
@@ -114,15 +128,16 @@ type modelEngine struct {
 	modelPolicy
 	now      time.Time
 	counters map[modelID]*modelCounter
-	locks    map[modelID]time.Time  // when each lockout ends
-	listed   map[string]modelTenant // by the policy itself
-	alerts   []engine.Alert         // since they were last compared
-	seen     map[string]int         // the kinds of event, over all seeds
+	locks    map[modelID]time.Time   // when each lockout ends
+	alerted  map[modelMark]time.Time // until when each is remembered
+	listed   map[string]modelTenant  // by the policy itself
+	alerts   []engine.Alert          // since they were last compared
+	seen     map[string]int          // the kinds of event, over all seeds
 
 	planStats  map[string]engine.PlanStats
 	limitStats map[[2]string]engine.LimitStats // by plan and lower-case name
 	denied     map[string]int64
-	unknown    int64
+	reasons    map[engine.Reason]int64
 }
 
 // saw counts an event, if it happened.
@@ -132,15 +147,22 @@ func (m *modelEngine) saw(event string, happened bool) {
 	}
 }
 
-func (m *modelEngine) counter(id modelID, l modelLimit) *modelCounter {
+// use returns the counter that req picks.
+func (m *modelEngine) use(rule modelRule, req modelRequest) *modelCounter {
+	id := rule.id(req)
 	if m.counters[id] == nil {
-		m.counters[id] = modelNewCounter(l, m.now)
+		m.counters[id] = modelNewCounter(rule.limit, m.now)
 	}
-	return m.counters[id]
+	c := m.counters[id]
+	m.saw("converted late", len(c.unused) > 0 && c.units(m.now) > 0)
+	m.saw("converted through several changes", len(c.unused) > 1 && c.units(m.now) > 0)
+	c.user = req
+	c.unused = nil
+	return c
 }
 
-func (m *modelEngine) verdict(rules []modelRule, answers []model.Decision) engine.Result {
-	res, shadow := engine.Result{Allowed: true}, ""
+func (m *modelEngine) verdict(req modelRequest, rules []modelRule, answers []model.Decision) modelResult {
+	res, shadow := modelResult{Result: engine.Result{Allowed: true}, reason: engine.Granted}, ""
 	for i, rule := range rules {
 		d, quota := answers[i], rule.limit.Largest()
 		passed, binds := d.Verdict == model.Allowed, false
@@ -154,23 +176,38 @@ func (m *modelEngine) verdict(rules []modelRule, answers []model.Decision) engin
 		default:
 			binds = res.Allowed || d.RetryAfter > res.RetryAfter
 		}
-		if binds {
-			res = engine.Result{
-				Allowed: passed, Name: rule.Name, Quota: quota, Remaining: d.Remaining,
-				Window: rule.limit.window(m.now), RetryAfter: d.RetryAfter, ResetAfter: d.ResetAfter,
-			}
+		if !binds {
+			continue
+		}
+		res.Result = engine.Result{
+			Allowed: passed, Name: rule.Name, Quota: quota, Remaining: d.Remaining,
+			Window: rule.limit.window(m.now), RetryAfter: d.RetryAfter, ResetAfter: d.ResetAfter,
+		}
+		res.available = d.Remaining
+		if rule.limit.Algorithm == model.LeakyBucket && d.ResetAfter > 0 {
+			res.available = 0
+		}
+		switch {
+		case passed:
+		case max(rule.cost(req), 1) > quota && quota > 0:
+			res.reason = engine.TooCostly
+		case m.lockout(rule, rule.id(req)) > 0:
+			res.reason = engine.LockedOut
+		default:
+			res.reason = engine.Limited
 		}
 	}
 	res.Shadow = shadow
 	return res
 }
 
-func (m *modelEngine) count(plan, tenant string, rules []modelRule, answers []model.Decision, res engine.Result) {
+func (m *modelEngine) count(plan, tenant string, rules []modelRule, answers []model.Decision, res modelResult) {
 	p := m.planStats[plan]
 	if res.Allowed {
 		p.Allowed++
 	} else {
 		p.Denied++
+		m.reasons[res.reason]++
 		m.denied[tenant]++
 	}
 	m.planStats[plan] = p
@@ -200,30 +237,47 @@ func (m *modelEngine) stats() (plans []engine.PlanStats) {
 	return plans
 }
 
-// successor returns the limit that now reads id's usage, if there is one.
-func (m *modelEngine) successor(id modelID) (l modelLimit, ok bool) {
-	plan, rules, ok := m.rules(m.tenants[id.tenant])
-	switch {
-	case id.scope == "global":
+// successor returns the limit that reads id's usage if its tenant is t, if there is one.
+func (m *modelEngine) successor(id modelID, t modelTenant) (l modelLimit, ok bool) {
+	_, rules, ok := m.rules(t)
+	if id.scope == "global" {
 		_, rules, _ = m.rules(modelTenant{})
 		rules, ok = rules[:len(m.global)], true
-	case id.plan != "" && plan != id.plan:
-		plan, rules, ok = m.rules(modelTenant{plan: id.plan})
 	}
 	i := slices.IndexFunc(rules, func(r modelRule) bool { return strings.EqualFold(r.Name, id.name) })
 	if !ok || i < 0 {
 		return l, false
 	}
-	return rules[i].limit, rules[i].id(plan, modelRequest{}).modelLedger == id.modelLedger
+	return rules[i].limit, rules[i].id(modelRequest{}).modelLedger == id.modelLedger
 }
 
 // convert carries the usage over a change. What no limit reads goes on as it was.
 func (m *modelEngine) convert() {
 	for id, c := range m.counters {
-		if l, ok := m.successor(id); ok {
-			c.setLimit(m.now, l)
+		l, ok := m.successor(id, m.tenants[id.tenant])
+		if !ok {
+			continue
+		}
+		if id.late() && l.identity() != c.limit.identity() {
+			c.unused = append(c.unused, c.limit.identity())
+		}
+		c.setLimit(m.now, l)
+	}
+}
+
+// undoes returns requests for the keys that t would put back on a limit which they have had since
+// their last use. The engine may leave such a key as if it had never had another.
+func (m *modelEngine) undoes(tenant string, t modelTenant) (users []modelRequest) {
+	for id, c := range m.counters {
+		if id.tenant != tenant || len(c.unused) == 0 {
+			continue
+		}
+		if l, ok := m.successor(id, t); ok && slices.Contains(c.unused, l.identity()) {
+			users = append(users, c.user)
 		}
 	}
+	slices.SortFunc(users, func(a, b modelRequest) int { return strings.Compare(a.String(), b.String()) })
+	return users
 }
 
 func (m *modelEngine) setTenant(id string, t modelTenant) bool {
@@ -236,18 +290,8 @@ func (m *modelEngine) setTenant(id string, t modelTenant) bool {
 	return true
 }
 
+// reload keeps what SetTenant and DeleteTenant did, unless p lists the tenant in a new way.
 func (m *modelEngine) reload(p modelPolicy) bool {
-	tenants := maps.Clone(p.tenants)
-	for id, t := range m.tenants {
-		if _, listed := p.tenants[id]; t.set && !listed {
-			tenants[id] = t
-		}
-	}
-	return m.apply(p, tenants)
-}
-
-// restart keeps what SetTenant and DeleteTenant did, unless p lists the tenant in a new way.
-func (m *modelEngine) restart(p modelPolicy) bool {
 	tenants := maps.Clone(p.tenants)
 	for _, id := range slices.Concat(slices.Collect(maps.Keys(m.tenants)), slices.Collect(maps.Keys(m.listed))) {
 		before, was := m.listed[id]
@@ -260,14 +304,18 @@ func (m *modelEngine) restart(p modelPolicy) bool {
 			tenants[id] = t
 		}
 	}
-	if !m.apply(p, tenants) {
+	return m.apply(p, tenants)
+}
+
+func (m *modelEngine) restart(p modelPolicy) bool {
+	if !m.reload(p) {
 		return false
 	}
 	maps.DeleteFunc(m.counters, func(_ modelID, c *modelCounter) bool { return c.limit.Algorithm == modelInFlight })
 	clear(m.planStats)
 	clear(m.limitStats)
 	clear(m.denied)
-	m.unknown = 0
+	clear(m.reasons)
 	return true
 }
 
@@ -292,5 +340,9 @@ func (m *modelEngine) apply(p modelPolicy, tenants map[string]modelTenant) bool 
 	maps.DeleteFunc(m.limitStats, func(key [2]string, _ engine.LimitStats) bool { return !names[key] })
 	maps.DeleteFunc(m.planStats, func(name string, _ engine.PlanStats) bool { _, ok := p.plans[name]; return !ok })
 	m.convert()
+	for _, c := range m.counters {
+		m.saw("reloaded before a late conversion", len(c.unused) > 1 && c.units(m.now) > 0)
+		c.unused = nil
+	}
 	return true
 }

@@ -1,6 +1,7 @@
 package engine_test
 
 import (
+	"fmt"
 	"maps"
 	"math/rand/v2"
 	"slices"
@@ -18,17 +19,20 @@ type modelGenerator struct {
 	*rand.Rand
 	zones []*time.Location
 	usual map[string]modelRule
-	// plain keeps to the oldest fields, for which the engine has a path of its own.
+	// plain leaves out labels, named costs, lockouts and alerts, so that more requests pass.
 	plain bool
+	// wide gives every plan more limits than a call has room for on its stack.
+	wide bool
 }
 
 func modelPick[T any](g *modelGenerator, from ...T) T { return from[g.IntN(len(from))] }
 
 func (g *modelGenerator) oneIn(n int) bool { return g.IntN(n) == 0 }
 
-func (g *modelGenerator) tenantID() string {
-	return modelPick(g, "a", "a", "ab", "", strings.Repeat("t", 200))
-}
+// modelTenantIDs has the first twice, so that it is drawn most.
+func modelTenantIDs() []string { return []string{"a", "a", "ab", "", strings.Repeat("t", 200)} }
+
+func (g *modelGenerator) tenantID() string { return modelPick(g, modelTenantIDs()...) }
 
 func (g *modelGenerator) request() modelRequest {
 	r := modelRequest{labels: map[string]string{}, costs: map[string]int64{}, Request: engine.Request{
@@ -156,6 +160,15 @@ func (g *modelGenerator) rules(global bool, outOfFour int, names ...string) (rul
 	return rules
 }
 
+func modelRoomyRules() (rules []modelRule) {
+	for i := range 16 {
+		l := modelLimit{Limit: model.Limit{Algorithm: model.FixedWindow, N: 500, Period: 10 * time.Second}}
+		r := engine.Rule{Name: fmt.Sprint("roomy", i), Limit: l.String(), Per: []string{"", "subject"}[i%2], Weighted: true}
+		rules = append(rules, modelRule{Rule: r, limit: l})
+	}
+	return rules
+}
+
 func (g *modelGenerator) policy() modelPolicy {
 	p := modelPolicy{
 		defaultPlan: modelPick(g, "free", "free", "free", "pro", ""),
@@ -167,6 +180,9 @@ func (g *modelGenerator) policy() modelPolicy {
 	for _, name := range []string{"free", "pro", "max"} {
 		if name != "max" || !g.oneIn(4) {
 			p.plans[name] = g.rules(false, 3, "p", "q", "r", "s")
+			if g.wide {
+				p.plans[name] = append(modelRoomyRules(), p.plans[name]...)
+			}
 		}
 	}
 	for range g.IntN(4) {
@@ -183,6 +199,9 @@ func (g *modelGenerator) tenant(p *modelPolicy) modelTenant {
 	}
 	_, rules, _ := p.rules(t)
 	for _, r := range rules {
+		if strings.HasPrefix(r.Name, "roomy") {
+			continue
+		}
 		if !r.global && g.oneIn(5) || g.oneIn(50) {
 			if g.oneIn(5) {
 				r.limit = g.kind()
@@ -278,7 +297,7 @@ func (g *modelGenerator) spoilPolicy(p *engine.Policy, t engine.Tenant) *engine.
 		p.DefaultPlan = "missing"
 	case 3, 4:
 		bad := modelPick(g, engine.Rule{Per: "other"}, engine.Rule{Cost: "other"}, engine.Rule{When: map[string][]string{"other": {"c"}}},
-			engine.Rule{AlertAt: []int{50}}, engine.Rule{Lockout: "-1s"}, engine.Rule{ExceptRoutes: []string{"/x*"}})
+			engine.Rule{AlertAt: []int{50}}, engine.Rule{Lockout: "-1s"}, engine.Rule{ExceptRoutes: []string{"/.*"}})
 		bad.Name, bad.Limit = "z", "1/s"
 		p.Plans[last] = append(p.Plans[last], bad)
 	case 1:

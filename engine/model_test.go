@@ -51,8 +51,8 @@ func TestEngineMatchesModel(t *testing.T) {
 		zones = append(zones, zone)
 	}
 	seen := map[string]int{}
-	for seed := range uint64(45) {
-		g := &modelGenerator{Rand: rand.New(rand.NewPCG(seed, 5)), zones: zones, usual: map[string]modelRule{}, plain: seed%3 == 0}
+	for seed := range uint64(36) {
+		g := &modelGenerator{Rand: rand.New(rand.NewPCG(seed, 5)), zones: zones, usual: map[string]modelRule{}, plain: seed%3 == 0, wide: seed%22 == 1}
 		r := &modelRun{gen: g, seen: seen}
 		if !t.Run(fmt.Sprint("seed=", seed), r.run) {
 			return
@@ -70,6 +70,10 @@ func TestEngineMatchesModel(t *testing.T) {
 		"named cost settled", "absent cost settled", "cancelled unweighted", "cancelled slots", "cancelled after settling",
 		"batch allowed", "batch denied", "reset", "credited in part", "credited to 0", "adjustment refused",
 		"tenant found", "tenant not found", "restarted", "restarted with a new policy", "usage per label restored",
+		"granted", "limited", "locked-out", "too-costly", "unknown-tenant", "less available than remains", "over 16 limits",
+		"refund after a reset", "finish after a reset", "finished by a copy", "lockout lifted by a refund", "lockout outlasts a finish",
+		"alert not repeated", "alert armed again", "charge for an unknown tenant", "near miss", "large batch after a sweep",
+		"converted late", "converted through several changes", "reloaded before a late conversion", "reloaded the same tenants",
 	} {
 		assert.Positive(t, seen[event], event)
 	}
@@ -86,6 +90,7 @@ func (r *modelRun) run(t *testing.T) {
 	start := time.Date(2027+r.gen.IntN(2), modelPick[time.Month](r.gen, 1, 2, 3, 9, 10), 25, 7, 0, 0, r.gen.IntN(1000)*1e6, time.UTC)
 	r.model = &modelEngine{
 		now: start, counters: map[modelID]*modelCounter{}, locks: map[modelID]time.Time{}, denied: map[string]int64{}, seen: r.seen,
+		alerted: map[modelMark]time.Time{}, reasons: map[engine.Reason]int64{},
 		planStats: map[string]engine.PlanStats{}, limitStats: map[[2]string]engine.LimitStats{},
 	}
 	p := r.gen.policy()
@@ -99,7 +104,7 @@ func (r *modelRun) run(t *testing.T) {
 	r.last = r.gen.request()
 
 	for range 400 {
-		switch n := r.gen.IntN(130); {
+		switch n := r.gen.IntN(137); {
 		case n < 5:
 			r.decide(modelPeek, r.engine.Peek)
 		case n < 52:
@@ -121,11 +126,19 @@ func (r *modelRun) run(t *testing.T) {
 		case n < 116:
 			r.adjust()
 		case n < 118:
-			r.peekBatch()
+			r.peekBatch(modelPick(r.gen, 0, 1, 3, 3, 5))
 		case n < 119:
 			r.stats()
 		case n < 120:
 			r.restart()
+		case n < 121:
+			r.misspell()
+		case n < 123:
+			r.sweep()
+		case n < 125:
+			r.changeUnseen()
+		case n < 127:
+			r.exhaust()
 		default:
 			r.change()
 		}
@@ -135,6 +148,110 @@ func (r *modelRun) run(t *testing.T) {
 	}
 	r.stats()
 	r.close()
+	r.abandon()
+}
+
+// abandon finishes the grants of an engine that is no longer compared. The garbage collector
+// would otherwise do so, and read the clock from another goroutine.
+func (r *modelRun) abandon() {
+	for _, call := range r.open {
+		require.NoError(r.t, r.engine.Finish(r.t.Context(), &call.result))
+	}
+	r.open = nil
+}
+
+func (r *modelRun) sweep() {
+	r.note("sweep")
+	r.engine.Sweep()
+	if r.gen.oneIn(3) {
+		r.peekBatch(65 + r.gen.IntN(10))
+		r.seen["large batch after a sweep"]++
+	}
+}
+
+// misspell makes a call that must be refused, and so changes nothing.
+func (r *modelRun) misspell() {
+	req := engine.Request{Tenant: r.last.Tenant, Subject: r.last.Subject}
+	if _, _, known := r.model.rules(r.model.tenants[req.Tenant]); !known {
+		return
+	}
+	req = modelPick(r.gen, req.With("IP", "c"), req.With("modle", "c"), req.WithCost("Out", 1))
+	_, err := modelPick(r.gen, r.engine.Take, r.engine.Peek, r.engine.Charge)(r.t.Context(), req)
+	require.ErrorIs(r.t, err, weir.ErrInvalid)
+	r.seen["near miss"]++
+}
+
+// changeUnseen changes the last tenant several times, and lets other things happen before its
+// keys are used again.
+func (r *modelRun) changeUnseen() {
+	id := r.last.Tenant
+	for range 1 + r.gen.IntN(3) {
+		r.setTenant(id, r.gen.tenant(&r.model.modelPolicy))
+		if r.gen.oneIn(2) {
+			r.pass()
+		}
+		if r.gen.oneIn(2) {
+			r.note("sweep")
+			r.engine.Sweep()
+		}
+	}
+	switch r.gen.IntN(6) {
+	case 0:
+		r.reload(r.gen.policy())
+	case 1:
+		r.restart()
+	case 2:
+		r.settle()
+	}
+	r.inspect(r.last)
+}
+
+// mayBecome uses the keys whose change t would undo, and reports whether it could use them all.
+func (r *modelRun) mayBecome(id string, t modelTenant) bool {
+	for _, req := range r.model.undoes(id, t) {
+		r.inspect(req)
+	}
+	return len(r.model.undoes(id, t)) == 0
+}
+
+func (r *modelRun) setTenant(id string, t modelTenant) {
+	if r.mayBecome(id, t) {
+		r.note("SetTenant %q %+v", id, t.build())
+		r.changed(r.model.setTenant(id, t), r.engine.SetTenant(id, t.build()))
+	}
+}
+
+// mayReload is mayBecome for every tenant.
+func (r *modelRun) mayReload(p modelPolicy) bool {
+	next := modelEngine{modelPolicy: r.model.modelPolicy, listed: r.model.listed}
+	if !next.reload(p) {
+		return true
+	}
+	next.counters = r.model.counters
+	undone := func() (users []modelRequest) {
+		for _, id := range modelTenantIDs() {
+			users = append(users, next.undoes(id, next.tenants[id])...)
+		}
+		return users
+	}
+	for _, req := range undone() {
+		r.inspect(req)
+	}
+	return len(undone()) == 0
+}
+
+func (r *modelRun) reload(p modelPolicy) {
+	if !r.mayReload(p) {
+		return
+	}
+	r.note("Reload %+v", p.build())
+	r.changed(r.model.reload(p), r.engine.Reload(p.build()))
+}
+
+func (r *modelRun) changed(ok bool, err error) {
+	require.Equal(r.t, ok, err == nil, "error: %v", err)
+	r.model.saw("changed", ok)
+	r.model.saw("refused", !ok)
 }
 
 func (r *modelRun) start(p modelPolicy) {
@@ -165,6 +282,7 @@ func (r *modelRun) restart() {
 		return
 	}
 	r.close()
+	r.abandon()
 	if r.gen.oneIn(2) {
 		r.pass()
 	}
@@ -183,12 +301,11 @@ func (r *modelRun) restart() {
 		}
 	}
 	r.start(p)
-	r.open = nil
 	r.tenants()
-	plan, rules, _ := r.model.rules(r.model.tenants[r.last.Tenant])
+	_, rules, _ := r.model.rules(r.model.tenants[r.last.Tenant])
 	for i, u := range r.inspect(r.last) {
 		r.model.saw("lockout restored", u.Lockout > 0)
-		r.model.saw("usage per label restored", u.Used > 0 && rules[i].id(plan, r.last).labels != "")
+		r.model.saw("usage per label restored", u.Used > 0 && rules[i].id(r.last).labels != "")
 	}
 }
 
@@ -204,13 +321,35 @@ func (r *modelRun) note(format string, args ...any) {
 	r.history = append(r.history, fmt.Sprint(len(r.history), " ")+fmt.Sprintf(format, args...))
 }
 
-func (r *modelRun) decide(mode modelMode, call func(context.Context, engine.Request) (engine.Result, error)) {
+// exhaust repeats a request until it is denied, and then gives something back.
+func (r *modelRun) exhaust() {
 	req := r.request()
+	for range 20 {
+		if !r.ask(req, modelTake, r.engine.Take) {
+			break
+		}
+	}
+	modelPick(r.gen, r.cancel, r.finish, r.settle)()
+	r.inspect(req)
+}
+
+func (r *modelRun) decide(mode modelMode, call func(context.Context, engine.Request) (engine.Result, error)) {
+	r.ask(r.request(), mode, call)
+}
+
+func (r *modelRun) ask(req modelRequest, mode modelMode, call func(context.Context, engine.Request) (engine.Result, error)) (allowed bool) {
 	r.note("%s %v", mode, req)
 	got, err := call(r.t.Context(), req.Request)
-	require.NoError(r.t, err)
 	want, grant := r.model.decide(req, mode)
-	require.Equal(r.t, want, public(got))
+	if mode == modelSpend && want.reason == engine.UnknownTenant {
+		require.ErrorContains(r.t, err, "is not listed")
+		r.seen["charge for an unknown tenant"]++
+	} else {
+		require.NoError(r.t, err)
+	}
+	require.Equal(r.t, want, modelResult{public(got), got.Reason(), got.Available()})
+	r.seen[got.Reason().String()]++
+	r.model.saw("less available than remains", got.Available() < got.Remaining)
 	r.model.saw("allowed", got.Allowed)
 	r.model.saw("denied", !got.Allowed)
 	r.model.saw("shadow", got.Shadow != "")
@@ -218,11 +357,12 @@ func (r *modelRun) decide(mode modelMode, call func(context.Context, engine.Requ
 	if mode == modelTake && got.Allowed || r.gen.oneIn(8) {
 		r.open = append(r.open, &modelCall{result: got, grant: grant, step: len(r.history) - 1})
 	}
+	return got.Allowed
 }
 
-func (r *modelRun) peekBatch() {
+func (r *modelRun) peekBatch(size int) {
 	var reqs []engine.Request
-	want := make([]bool, modelPick(r.gen, 0, 1, 3, 3, 5, 35))
+	want := make([]bool, size)
 	for i := range want {
 		req := r.request()
 		res, _ := r.model.decide(req, modelPeek)
@@ -284,7 +424,13 @@ func (r *modelRun) settle() {
 func (r *modelRun) finish() {
 	call := r.recent()
 	r.note("Finish step %d", call.step)
-	require.NoError(r.t, r.engine.Finish(r.t.Context(), &call.result))
+	result := &call.result
+	if r.gen.oneIn(2) {
+		copied := call.result
+		result = &copied
+		r.model.saw("finished by a copy", slices.ContainsFunc(call.grant, func(ch modelCharge) bool { return ch.rule.holds() }))
+	}
+	require.NoError(r.t, r.engine.Finish(r.t.Context(), result))
 	r.seen["finished"] += len(r.correct(call, 0, func(ch modelCharge) bool { return ch.rule.holds() }))
 }
 
@@ -372,7 +518,9 @@ func (r *modelRun) tenants() {
 func (r *modelRun) stats() {
 	got, denied := r.engine.Stats(), map[string]int64{}
 	require.Equal(r.t, r.model.stats(), got.Plans)
-	require.Equal(r.t, r.model.unknown, got.UnknownTenant)
+	require.Equal(r.t, r.model.reasons[engine.UnknownTenant], got.UnknownTenant)
+	maps.DeleteFunc(got.Denials, func(_ engine.Reason, count int64) bool { return count == 0 })
+	require.Equal(r.t, r.model.reasons, got.Denials)
 	require.Zero(r.t, got.StoreErrors)
 	for i, tenant := range got.MostDenied {
 		denied[tenant.Tenant] = tenant.Denied
@@ -383,36 +531,36 @@ func (r *modelRun) stats() {
 
 func (r *modelRun) change() {
 	id, tenant := r.gen.tenantID(), r.gen.tenant(&r.model.modelPolicy)
-	var ok bool
-	var err error
 	switch n := r.gen.IntN(12); {
 	case n < 5:
-		r.note("SetTenant %q %+v", id, tenant.build())
-		ok, err = r.model.setTenant(id, tenant), r.engine.SetTenant(id, tenant.build())
+		r.setTenant(id, tenant)
+	case n < 8:
+		r.reload(r.gen.policy())
 	case n < 9:
-		p := r.gen.policy()
-		r.note("Reload %+v", p.build())
-		ok, err = r.model.reload(p), r.engine.Reload(p.build())
+		p := r.model.modelPolicy
+		p.tenants = r.model.listed
+		r.reload(p)
+		r.seen["reloaded the same tenants"]++
 	case n < 10:
+		if !r.mayBecome(id, modelTenant{}) {
+			return
+		}
 		r.note("DeleteTenant %q", id)
 		delete(r.model.tenants, id)
 		r.model.convert()
-		ok, err = true, r.engine.DeleteTenant(id)
+		r.changed(true, r.engine.DeleteTenant(id))
 	case n < 11:
 		r.note("bad SetTenant %q", id)
-		err = r.engine.SetTenant(id, r.gen.spoilTenant(tenant.build()))
+		r.changed(false, r.engine.SetTenant(id, r.gen.spoilTenant(tenant.build())))
 	default:
-		r.note("bad Reload")
 		p := r.gen.policy()
-		err = r.engine.Reload(r.gen.spoilPolicy(p.build(), tenant.build()))
-	}
-	require.Equal(r.t, ok, err == nil, "error: %v", err)
-	if ok {
-		r.seen["changed"]++
-	} else {
-		r.seen["refused"]++
+		bad := r.gen.spoilPolicy(p.build(), tenant.build())
+		r.note("bad Reload %+v", bad)
+		r.changed(false, r.engine.Reload(bad))
 	}
 	r.usage(id)
-	r.inspect(r.last)
+	if r.gen.oneIn(2) {
+		r.inspect(r.last)
+	}
 	r.tenants()
 }

@@ -59,6 +59,12 @@ func (u *Records) Policy() *plan.Policy { return u.policy.Load() }
 // Clock returns the clock that usage is counted on.
 func (u *Records) Clock() *clock.Source { return u.clock }
 
+// Sweep drops every idle key at once. Calls do the same a piece at a time.
+func (u *Records) Sweep() {
+	u.tenants.Sweep()
+	u.others.Sweep()
+}
+
 // Identify looks up c's tenant. If c.Now is set, Prefetch has been called.
 func (u *Records) Identify(c *Call) {
 	key := u.tenants.Key(c.Tenant)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"runtime"
+	"slices"
 	"sync/atomic"
 
 	"github.com/weir/weir/engine/internal/plan"
@@ -42,6 +43,30 @@ func (g *grant) keep(c *usage.Call, r *Request) {
 	g.at = c.Now
 	g.stamp = c.Stamp
 	checks := c.Checks()
+	usual := len(checks) <= len(g.marks)
+	var open plan.Part
+	for i := range checks {
+		k := &checks[i]
+		usual = usual && k.Charged && k.Stored == nil
+		open |= k.Part()
+		g.marks[i%len(g.marks)] = k.Mark
+	}
+	g.open = open
+	if !usual {
+		g.keepUnusual(checks)
+	}
+	if g.open&plan.Slots != 0 {
+		g.takeTicket()
+	}
+}
+
+// keepUnusual keeps the receipts again, if some are a store's, are of no charge, or do not fit.
+func (g *grant) keepUnusual(checks []usage.Check) {
+	if len(checks) > len(g.marks) || len(checks) > len(g.stored) && slices.ContainsFunc(checks, isStored) {
+		spill := make([]usage.Receipt, len(checks))
+		g.spill = &spill
+	}
+	g.open = 0
 	for i := range checks {
 		k := &checks[i]
 		// A named cost of 0 is not charged, but may be settled to more.
@@ -51,26 +76,17 @@ func (g *grant) keep(c *usage.Call, r *Request) {
 			k.Mark = uncharged
 		}
 		switch {
-		case k.Stored == nil && i < len(g.marks):
-			g.marks[i] = k.Mark
+		case g.spill != nil:
+			(*g.spill)[i] = k.Receipt
 		case i < len(g.stored):
 			g.marks[i], g.stored[i] = k.Mark, k.Stored
 		default:
-			if g.spill == nil {
-				spill := make([]usage.Receipt, len(checks))
-				g.spill = &spill
-			}
+			g.marks[i] = k.Mark
 		}
-	}
-	if g.spill != nil {
-		for i := range checks {
-			(*g.spill)[i] = checks[i].Receipt
-		}
-	}
-	if g.open&plan.Slots != 0 {
-		g.takeTicket()
 	}
 }
+
+func isStored(k usage.Check) bool { return k.Stored != nil }
 
 // receipt returns that of the grant's check i.
 func (g *grant) receipt(i int) usage.Receipt {

@@ -37,19 +37,27 @@ func (e *Engine) prepare(c *usage.Call, op usage.Op, r *Request) error {
 		}
 	}
 	if steps, all := c.Terms.Always(); all {
-		checks := c.Begin(len(steps))
-		for i := range checks {
-			c.Set(&checks[i], &steps[i], r.Cost)
+		checks := c.Begin(len(steps))[:len(steps)]
+		for i := range steps {
+			checks[i].Set(&steps[i], r.Cost)
 		}
-		return nil
+	} else {
+		selectChecks(c, r)
 	}
+	if p.Unusual {
+		c.SetPurposes(r.Cost)
+	}
+	return nil
+}
+
+// selectChecks gives c the checks that r's route and labels pick.
+func selectChecks(c *usage.Call, r *Request) {
 	var room [plan.UsualSteps]*plan.Step
 	steps := c.Terms.Select(room[:0], r.Method, r.Route, r.extras)
 	checks := c.Begin(len(steps))
-	for i := range checks {
-		c.Set(&checks[i], steps[i], r.Cost)
+	for i, s := range steps {
+		checks[i].Set(s, r.Cost)
 	}
-	return nil
 }
 
 // apply is the only choice between memory and a store.
@@ -65,6 +73,12 @@ func (e *Engine) apply(ctx context.Context, c *usage.Call) {
 
 // observe does what follows from an applied call: alerts, lockouts, and waking waiters.
 func (e *Engine) observe(ctx context.Context, c *usage.Call) {
+	if !c.Quiet {
+		e.observeChecks(ctx, c)
+	}
+}
+
+func (e *Engine) observeChecks(ctx context.Context, c *usage.Call) {
 	if c.Op > usage.Charge {
 		e.wake(c)
 	}

@@ -68,7 +68,7 @@ func (e *Engine) fill(res *Result, c *usage.Call, r *Request) *usage.Check {
 			res.grant.keep(c, r)
 		}
 	}
-	if p := c.Terms.Plan; p != nil && p.Shaded {
+	if p := c.Terms.Plan; p != nil && p.Unusual {
 		res.Shadow = firstShadow(c)
 	}
 	k := c.Binding()
@@ -98,7 +98,7 @@ func (res *Result) describe(k *usage.Check, now int64) {
 	res.Name = k.Name
 	res.algorithm = meter.Spec.Algorithm
 	res.paused = k.Paused
-	res.Quota = meter.Spec.Quota()
+	res.Quota = meter.Quota
 	res.Remaining = k.Out.Remaining
 	res.Window = meter.Window(now)
 	res.ResetAfter = time.Duration(k.ResetAfter(now))

@@ -90,11 +90,16 @@ func (e *Engine) correct(ctx context.Context, g *grant, parts plan.Part, actual 
 	c.Stamp = g.stamp
 	_ = e.prepare(&c, op, &g.request) // it has passed once
 	defer c.End()
-	c.Keep(func(i int, k usage.Check) (usage.Check, bool) {
+	checks := c.Checks()
+	for i := range checks {
+		k := &checks[i]
 		k.Receipt = g.receipt(i)
 		k.Purpose = usage.Spend
-		k.Cost = actual - k.CostOf(g.request.Cost, c.Extras)
-		return k, k.Part()&parts != 0 && k.Cost != 0 && k.Mark != uncharged
-	})
+		k.Cost = 0
+		if k.Part()&parts != 0 && k.Mark != uncharged {
+			k.Cost = actual - k.CostOf(g.request.Cost, c.Extras)
+		}
+	}
+	c.DropFree()
 	return e.run(ctx, &c)
 }

@@ -58,7 +58,7 @@ func (e *Engine) count(c *usage.Call, binds *usage.Check, res *Result) {
 		p.Counts.Allowed.Inc()
 	} else {
 		e.denials[res.reason].Inc()
-		e.denied.Add(c.Tenant)
+		e.denied.Add(c.Tenant, c.Hash)
 		if p != nil {
 			p.Counts.Denied.Inc()
 		}

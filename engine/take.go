@@ -49,7 +49,13 @@ func (e *Engine) Charge(ctx context.Context, r Request) (res Result, err error) 
 		return res, err
 	}
 	defer c.End()
-	c.Keep(func(_ int, k usage.Check) (usage.Check, bool) { return k, !k.Holds })
+	checks := c.Checks()
+	for i := range checks {
+		if checks[i].Holds {
+			checks[i].Cost = 0
+		}
+	}
+	c.DropFree()
 	err = e.run(ctx, &c)
 	if c.StoreErr != nil {
 		c.Unanswer()

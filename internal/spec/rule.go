@@ -22,6 +22,7 @@ type Rule struct {
 	Locked bool
 	Grows  bool // it is state.Growing: its one cell says where the others are
 	Spec   Spec
+	Quota  int64 // the Spec's
 	// Calendar is set for the kinds that follow one.
 	Calendar *calendar.Calendar
 }
@@ -125,7 +126,7 @@ func (b *Builder) Rule(s Spec, c Cycle) (r *Rule, err error) {
 	if s.Algorithm == 0 {
 		return nil, errors.New("the zero Limit is invalid: use ParseLimit, TokenBucket or another constructor")
 	}
-	r = &Rule{Spec: s}
+	r = &Rule{Spec: s, Quota: s.Quota()}
 	if s.Unit != 0 {
 		r.Calendar, err = b.Calendar(s.Unit, c)
 		if err != nil {

@@ -2,7 +2,7 @@ package count
 
 import (
 	"cmp"
-	"hash/maphash"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -19,12 +19,11 @@ const (
 // weakest in its set, and takes its place at 0. So counts are low for rare names,
 // and close to exact for frequent ones. Add never waits.
 type Top struct {
-	seed maphash.Seed
 	sets [sets]set
 }
 
 type set struct {
-	hashes [ways]atomic.Uint64
+	hashes [ways]atomic.Uint32
 	counts [ways]atomic.Int64
 	mu     sync.Mutex // guards names, and the writes to hashes
 	names  [ways][]byte
@@ -32,7 +31,7 @@ type set struct {
 
 // NewTop returns an empty Top.
 func NewTop() *Top {
-	c := &Top{seed: maphash.MakeSeed()}
+	c := new(Top)
 	room := make([]byte, sets*ways*nameRoom)
 	for i := range sets * ways {
 		c.sets[i/ways].names[i%ways] = room[i*nameRoom : i*nameRoom : (i+1)*nameRoom]
@@ -40,12 +39,20 @@ func NewTop() *Top {
 	return c
 }
 
-// Add counts name once.
-func (c *Top) Add(name string) {
-	hash := maphash.String(c.seed, name)
+// Add counts name once. hash is a secret hash of it.
+func (c *Top) Add(name string, hash uint32) {
 	s := &c.sets[hash%sets]
+	if !s.increment(hash) {
+		s.challenge(name, hash)
+	}
+}
+
+// challenge wears down the weakest name of s. Most challenges do nothing, and a few count for
+// them, so that a flood of rare names seldom writes.
+func (s *set) challenge(name string, hash uint32) {
+	const oneIn = 32
 	// Losing a rare name's count is better than waiting for the lock.
-	if s.increment(hash) || !s.mu.TryLock() {
+	if s.counts[ways-1].Load() > 0 && rand.Uint32()%oneIn != 0 || !s.mu.TryLock() {
 		return
 	}
 	defer s.mu.Unlock()
@@ -58,8 +65,8 @@ func (c *Top) Add(name string) {
 			weakest = i
 		}
 	}
-	if s.counts[weakest].Load() > 0 {
-		s.counts[weakest].Add(-1)
+	if s.counts[weakest].Load() > oneIn {
+		s.counts[weakest].Add(-oneIn)
 		return
 	}
 	s.names[weakest] = append(s.names[weakest][:0], name...)
@@ -67,7 +74,7 @@ func (c *Top) Add(name string) {
 	s.counts[weakest].Store(1)
 }
 
-func (s *set) increment(hash uint64) bool {
+func (s *set) increment(hash uint32) bool {
 	for i := range ways {
 		if s.hashes[i].Load() == hash {
 			s.counts[i].Add(1)

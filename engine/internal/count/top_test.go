@@ -1,6 +1,7 @@
 package count
 
 import (
+	"hash/crc32"
 	"strconv"
 	"strings"
 	"sync"
@@ -14,7 +15,7 @@ func TestFewNamesAreExact(t *testing.T) {
 	c, long := NewTop(), strings.Repeat("x", 4096)
 	assert.Empty(t, c.First(5))
 	for _, name := range []string{"b", long, "", "a", long, "b", "a", long} {
-		c.Add(name)
+		add(c, name)
 	}
 	want := []Entry{{long, 3}, {"a", 2}, {"b", 2}, {"", 1}}
 	assert.Equal(t, want, c.First(9))
@@ -25,13 +26,13 @@ func TestFrequentNameOutlastsAConcurrentFlood(t *testing.T) {
 	c := NewTop()
 	var wg sync.WaitGroup
 	for range 1000 {
-		c.Add("frequent")
+		add(c, "frequent")
 	}
 	for g := range 8 {
 		wg.Go(func() {
 			for i := range 2000 {
-				c.Add(strconv.Itoa(g*2000 + i))
-				c.Add("frequent")
+				add(c, strconv.Itoa(g*2000 + i))
+				add(c, "frequent")
 			}
 			assert.Equal(t, "frequent", c.First(1)[0].Name)
 		})
@@ -41,3 +42,5 @@ func TestFrequentNameOutlastsAConcurrentFlood(t *testing.T) {
 	require.LessOrEqual(t, len(all), sets*ways)
 	assert.Equal(t, Entry{"frequent", 17_000}, all[0])
 }
+
+func add(c *Top, name string) { c.Add(name, crc32.ChecksumIEEE([]byte("seed"+name))) }

@@ -18,7 +18,7 @@ type Plan struct {
 	ByRule  []*Counts // each step's share of Counts
 	Names   *Names    // the policy's
 	Watched bool      // some rule is
-	Shaded  bool      // some rule is a shadow
+	Unusual bool      // some rule is a shadow, or names a cost
 
 	always  []Step         // those with no routes and no when
 	indexes []*index       // of the others: the global rules', and the plan's own

@@ -102,7 +102,7 @@ func (p *Policy) newPlan(name string, path []string, entries []Entry, old *Plan)
 		plan.Steps = append(plan.Steps, s)
 		plan.ByRule = append(plan.ByRule, counts)
 		plan.byName[s.Ledger.name] = s.Index
-		plan.Shaded = plan.Shaded || s.Shadow
+		plan.Unusual = plan.Unusual || s.Shadow || s.cost != ""
 		plan.Watched = plan.Watched || s.Watched
 	}
 	if p.Global != nil {

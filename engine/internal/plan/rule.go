@@ -66,13 +66,18 @@ func (r *Rule) suits(extras Extras) bool {
 
 // CostOf returns what r charges a request. It is 0 for a named cost that the request lacks.
 func (r *Rule) CostOf(cost int64, extras Extras) int64 {
-	switch r.part {
-	case Unweighted:
-		return 1
-	case Weighted:
-		return max(cost, 1)
+	if r.part <= Weighted {
+		return r.UsualCost(cost)
 	}
 	return extras.Cost(r.cost)
+}
+
+// UsualCost is CostOf for a rule that names no cost, and small enough to be inlined.
+func (r *Rule) UsualCost(cost int64) int64 {
+	if r.part == Unweighted {
+		return 1
+	}
+	return max(cost, 1)
 }
 
 // newRule checks e, the next entry of plan, and returns it with its column.

@@ -53,7 +53,9 @@ func (u *Records) refund(c *Call, k *Check, r state.Refund) {
 	if k.Holds {
 		slots = r.Units
 	}
-	u.findCurrent(t, key, &c.Caller, k.Step) // not below, which may run under the shard's lock
+	if k.Ledger.Group.Apart {
+		u.findCurrent(t, key, &c.Caller, k.Step) // not below, which may run under the shard's lock
+	}
 	t.Refund(key, r, func() table.Word {
 		// The word comes first: usage from after a reset is never seen without the reset.
 		w := findWord(t, key, k.Ledger)

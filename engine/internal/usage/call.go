@@ -64,11 +64,13 @@ type Header struct {
 	// Unsent is what is left to ask the store, for a call that is Batched.
 	Unsent *Call
 
+	Hash    uint32 // of the tenant, set by Identify
 	Op      Op
 	Strict  bool // it must not fall back
 	Follows bool // it follows from another, and goes on if that one's caller hangs up
 	Batched bool // it must not go to the store yet
 	Allowed bool
+	Quiet   bool // every check was judged by its Gate, so there is nothing to observe
 	Local   bool // it was decided from advances alone
 	Waiting bool // it is one try of a Wait
 	Unsure  bool // its denial comes from a lost race, or from memory, and starts no lockout
@@ -127,15 +129,25 @@ func (c *Call) Begin(n int) []Check {
 	return *c.more
 }
 
-// Set makes k the check of a step, for a request with this cost.
-func (c *Call) Set(k *Check, s *plan.Step, cost int64) {
+// Set makes k the check of a step, for a request with this cost. If the plan is Unusual, call
+// SetPurposes afterwards.
+func (k *Check) Set(s *plan.Step, cost int64) {
 	k.Step = s
-	k.Cost = s.CostOf(cost, c.Extras)
-	if k.Cost == 0 {
-		k.Purpose = Require
-		k.Cost = 1
-	} else if s.Shadow {
-		k.Purpose = Observe
+	k.Cost = s.UsualCost(cost)
+}
+
+// SetPurposes completes the checks of shadows and of named costs.
+func (c *Call) SetPurposes(cost int64) {
+	checks := c.Checks()
+	for i := range checks {
+		k := &checks[i]
+		k.Cost = k.CostOf(cost, c.Extras)
+		if k.Cost == 0 {
+			k.Purpose = Require
+			k.Cost = 1
+		} else if k.Shadow {
+			k.Purpose = Observe
+		}
 	}
 }
 
@@ -172,15 +184,18 @@ func (c *Call) Checks() []Check {
 	return c.few[:c.n]
 }
 
-// Keep drops the checks for which wanted, which may change them, returns false.
-func (c *Call) Keep(wanted func(i int, k Check) (Check, bool)) {
+// DropFree drops the checks whose Cost has been set to 0.
+func (c *Call) DropFree() {
 	checks := c.Checks()
 	c.n = 0
 	for i := range checks {
-		if k, ok := wanted(i, checks[i]); ok {
-			checks[c.n] = k
-			c.n++
+		if checks[i].Cost == 0 {
+			continue
 		}
+		if c.n < i {
+			checks[c.n] = checks[i]
+		}
+		c.n++
 	}
 }
 
@@ -270,17 +285,12 @@ func (k *Check) Wait() int64 {
 func (c *Call) Binding() (binds *Check) {
 	checks := c.Checks()
 	if !c.Allowed {
-		for i := range checks {
-			if k := &checks[i]; k.Denies() && (binds == nil || k.Wait() > binds.Wait()) {
-				binds = k
-			}
-		}
-		return binds
+		return longestWait(checks)
 	}
 	leastLeft, itsQuota := uint64(1), uint64(0) // an infinite ratio
 	for i := range checks {
 		k := &checks[i]
-		left, quota := uint64(k.Out.Remaining), uint64(k.Judge().Spec.Quota())
+		left, quota := uint64(k.Out.Remaining), uint64(k.word.Rule.Quota)
 		if tighter(left, quota, leastLeft, itsQuota) && !k.Shadow {
 			binds = k
 			leastLeft, itsQuota = left, quota
@@ -289,8 +299,20 @@ func (c *Call) Binding() (binds *Check) {
 	return binds
 }
 
+func longestWait(checks []Check) (binds *Check) {
+	for i := range checks {
+		if k := &checks[i]; k.Denies() && (binds == nil || k.Wait() > binds.Wait()) {
+			binds = k
+		}
+	}
+	return binds
+}
+
 // tighter reports whether left/quota is under otherLeft/otherQuota.
 func tighter(left, quota, otherLeft, otherQuota uint64) bool {
+	if (quota|otherQuota)>>32 == 0 {
+		return left*otherQuota < otherLeft*quota
+	}
 	hi, lo := bits.Mul64(left, otherQuota)
 	otherHi, otherLo := bits.Mul64(otherLeft, quota)
 	return hi < otherHi || hi == otherHi && lo < otherLo

@@ -5,16 +5,31 @@ import (
 )
 
 // Apply carries out c in this process.
+//
+// Its three loops load the words, judge them, and commit. Each has an inner loop for the usual
+// check, which makes no calls and so keeps its variables in registers. That stops at a check which
+// needs the general code, and goes on after it.
 func (u *Records) Apply(c *Call) {
 	if c.Op > Charge {
 		u.adjust(c)
 		return
 	}
 	checks := c.Checks()
-	u.load(c, checks)
-	simple := u.judge(c, checks)
+	c.Stamp = u.resets.Now()
+	if i := c.own.load(checks); i < len(checks) {
+		u.load(c, checks[i:])
+	}
+	// A time from before the words were loaded can justify a grant, but not every denial.
+	early := c.Now != 0
+	if !early {
+		c.Now = u.clock.Now()
+	}
+	c.Allowed, c.Quiet = true, true
+	if i := pass(checks, c.Now); i < len(checks) {
+		u.judge(c, checks, i, early)
+	}
 	if c.Op == Take && c.Allowed || c.Op == Charge && c.Full() == nil {
-		u.commit(c, checks, simple)
+		u.commit(c, checks)
 	}
 	u.tenants.Tend(c.Now)
 	u.others.Tend(c.Now)
@@ -31,31 +46,43 @@ func (c *Call) Full() *Check {
 	return nil
 }
 
-// load finds each record once, and loads the checks' words.
-func (u *Records) load(c *Call, checks []Check) {
-	c.Stamp = u.resets.Now()
-	var other record
+// load loads the words of checks, up to one that is not Simple or not in r as its step expects.
+func (r *record) load(checks []Check) (loaded int) {
+	r.checkFound()
+	if !r.alive() {
+		return 0
+	}
 	for i := range checks {
-		k, r := &checks[i], &c.own
+		k := &checks[i]
+		if !k.Simple || !r.layout.Has(k.Step) {
+			return i
+		}
+		k.word = r.word(k.Column)
+	}
+	return len(checks)
+}
+
+// load loads any words. It finds each record once.
+func (u *Records) load(c *Call, checks []Check) {
+	var other record
+	for len(checks) > 0 {
+		k, r := &checks[0], &c.own
 		if !k.Own {
 			r = &other
 			if g := k.Ledger.Group; r.layout == nil || r.layout.Group != g {
 				u.find(r, g, &c.Caller)
 			}
 		}
-		r.checkFound()
-		if r.alive() && r.layout.Has(k.Step) {
-			k.word = r.word(k.Column)
-		} else {
+		loaded := r.load(checks)
+		if loaded == 0 {
 			k.findIn(r)
+			k.mayLock = k.Lock != nil && (k.Lock.Ledger.Group != k.Ledger.Group || r.mayHave(k.Lock))
 		}
-		if k.Lock != nil {
-			k.mayLock = k.Lock.Ledger.Group != k.Ledger.Group || r.mayHave(k.Lock)
-		}
+		checks = checks[max(loaded, 1):]
 	}
 }
 
-// findIn loads k's word from a record that is absent, or has another layout than the step's.
+// findIn loads k's word from a record that may be absent, or have another layout than the step's.
 func (k *Check) findIn(r *record) {
 	k.word.Rule = k.Meter
 	switch column := r.column(k.Ledger); {
@@ -67,47 +94,51 @@ func (k *Check) findIn(r *record) {
 	}
 }
 
-// judge answers every check, and works out the next heads. It writes no word. It reports
-// whether every step was Simple.
-func (u *Records) judge(c *Call, checks []Check) (simple bool) {
-	// A time from before the words were loaded can justify a grant, but not every denial.
-	early := c.Now != 0
-	if !early {
-		c.Now = u.clock.Now()
-	}
-	c.Allowed, simple = true, true
+// pass works out the next heads of checks, up to one that is not Simple, or has no word or no room.
+func pass(checks []Check, now int64) (passed int) {
 	for i := range checks {
 		k := &checks[i]
-		if k.Simple && k.Purpose == Spend && k.pass(c.Now) {
-			continue
+		if !k.Simple || k.Purpose != Spend || !k.word.Live() {
+			return i
 		}
+		meter := k.word.Rule
+		g := meter.Gate
+		var floor uint64
+		if meter.Calendar == nil {
+			floor = g.GridFloor(now)
+		} else {
+			floor = meter.Calendar.Cached(now) * g.Scale
+		}
+		head := k.word.Seen
+		if k.Cost > 1 {
+			head = g.Raise(head, floor, uint64(k.Cost-1))
+		}
+		next, ok := g.Pass(head, floor)
+		if !ok || floor == 0 {
+			return i
+		}
+		k.Mark = next
+		k.gated = true
+		k.Out.Status = state.Granted
+		k.Out.Remaining = int64(g.Remaining(next, floor))
+	}
+	return len(checks)
+}
+
+// judge answers the checks from i on, which pass has stopped at. It writes no word.
+func (u *Records) judge(c *Call, checks []Check, i int, early bool) {
+	for i < len(checks) {
+		k := &checks[i]
 		if early && !k.inWindowOf(c.Now) {
-			c.Now = 0
-			return u.judge(c, checks)
+			early = false
+			c.Now = u.clock.Now()
 		}
 		u.answer(c, k)
 		c.Allowed = c.Allowed && !k.Denies()
-		simple = simple && !k.Shadow && !k.Watched && k.word.Rule == k.Meter
+		c.Quiet = c.Quiet && !k.Shadow && !k.Watched && k.word.Rule == k.Meter && k.Out.Status != state.Full
+		i++
+		i += pass(checks[i:], c.Now)
 	}
-	return simple
-}
-
-// pass reports whether the Gate of k's word has room, and if so works out the next head.
-func (k *Check) pass(now int64) bool {
-	if !k.word.Live() {
-		k.gated = false
-		return false
-	}
-	g := k.word.Rule.Gate
-	floor := k.word.Rule.Floor(now)
-	head := k.word.Seen
-	if k.Cost > 1 {
-		head = g.Raise(head, floor, uint64(k.Cost-1))
-	}
-	k.Mark, k.gated = g.Pass(head, floor)
-	k.Out.Status = state.Granted
-	k.Out.Remaining = int64(g.Remaining(k.Mark, floor))
-	return k.gated
 }
 
 // inWindowOf reports whether k's word is a count in the window of now. All that it counts was
@@ -119,9 +150,7 @@ func (k *Check) inWindowOf(now int64) bool {
 
 // answer is the general way to judge a check.
 func (u *Records) answer(c *Call, k *Check) {
-	if k.Simple || k.Purpose > Observe || k.Meter.Gate == nil || !k.pass(c.Now) {
-		u.run(c, k, state.Op{Cost: k.Cost, Mode: state.Peek})
-	}
+	u.run(c, k, state.Op{Cost: k.Cost, Mode: state.Peek})
 	switch {
 	case k.Purpose == Require && k.Passed():
 		u.look(&c.Caller, k, state.Op{Mode: state.Peek}) // for the balance
@@ -147,22 +176,20 @@ func (u *Records) answer(c *Call, k *Check) {
 //
 // The global limits come last, since an undone charge there troubles the most callers. Later
 // still come the Watched ones, where it could start a lockout, and then the shadows.
-func (u *Records) commit(c *Call, checks []Check, simple bool) {
-	for _, watched := range [...]bool{false, true} {
-		for i := len(checks) - 1; i >= 0; i-- {
-			k := &checks[i]
-			switch {
-			case k.Purpose != Spend || k.Watched != watched:
-			case k.gated && k.word.Swap(k.Mark): // the charge takes effect here
-				k.Charged = true
-			case u.charge(c, k, c.Op == Charge):
-				simple = simple && k.word.Rule == k.Meter
-			default:
-				u.undo(c, checks)
-				return
-			}
+func (u *Records) commit(c *Call, checks []Check) {
+	for left := swap(checks); left > 0; left = swap(checks[:left-1]) {
+		k := &checks[left-1]
+		if k.Purpose == Spend && !k.Watched && !u.charge(c, k, c.Op == Charge) {
+			u.undo(c, checks)
+			return
 		}
-		if simple {
+	}
+	if c.Quiet {
+		return
+	}
+	for i := len(checks) - 1; i >= 0; i-- {
+		if k := &checks[i]; k.Purpose == Spend && k.Watched && !u.charge(c, k, c.Op == Charge) {
+			u.undo(c, checks)
 			return
 		}
 	}
@@ -175,10 +202,24 @@ func (u *Records) commit(c *Call, checks []Check, simple bool) {
 	}
 }
 
+// swap swaps in the heads that pass has worked out, from the last check back to one that has
+// none or has changed. It returns how many checks are left.
+func swap(checks []Check) (left int) {
+	for left = len(checks); left > 0; left-- {
+		k := &checks[left-1]
+		if !k.gated || !k.word.Swap(k.Mark) { // the charge takes effect here
+			break
+		}
+		k.Charged = true
+	}
+	return left
+}
+
 // charge charges a check that still has room, or any check if forced, and reports whether it did.
 func (u *Records) charge(c *Call, k *Check, forced bool) bool {
-	if k.Passed() && !k.swap(c.Now) {
+	if k.Passed() && !k.retry(c.Now) {
 		u.run(c, k, state.Op{Cost: k.Cost})
+		c.Quiet = c.Quiet && k.word.Rule == k.Meter && k.Out.Status != state.Full
 	}
 	k.Charged = k.Passed()
 	if k.Charged || !forced {
@@ -201,21 +242,24 @@ func (u *Records) charge(c *Call, k *Check, forced bool) bool {
 	return true
 }
 
-// swap charges a check for as long as its Gate passes it, and reports whether it has.
-func (k *Check) swap(now int64) bool {
+// retry charges a check that has lost a race, for as long as its Gate passes it, and reports
+// whether it has. The time may now be older than the head. It can still justify a grant, but
+// anything else needs a fresh look.
+func (k *Check) retry(now int64) bool {
 	if !k.gated {
 		return false
 	}
-	for !k.word.Swap(k.Mark) {
-		// The time may now be older than the head. It can still justify a grant, but
-		// anything else needs a fresh look.
-		k.word.Reload()
-		if !k.pass(now) {
+	for again := [1]Check{*k}; ; {
+		again[0].word.Reload()
+		if pass(again[:], now) == 0 {
 			k.word.Seen = state.Empty
 			return false
 		}
+		if swap(again[:]) == 0 {
+			*k = again[0]
+			return true
+		}
 	}
-	return true
 }
 
 // undo denies a request that has lost a race, and gives back what it was charged.

@@ -68,6 +68,7 @@ func (u *Records) Sweep() {
 // Identify looks up c's tenant. If c.Now is set, Prefetch has been called.
 func (u *Records) Identify(c *Call) {
 	key := u.tenants.Key(c.Tenant)
+	c.Hash = key.Hash()
 	if a := u.tenants.Array(key); a != nil {
 		if a.Large() && c.Now == 0 {
 			// The clock is read while the records are on their way.
@@ -75,9 +76,16 @@ func (u *Records) Identify(c *Call) {
 			u.prefetch(u.Policy().Subjects, &c.Caller)
 			c.Now = u.clock.Now()
 		}
-		if s := a.Find(key); c.own.open(s) && c.own.alive() {
-			c.Terms = c.own.layout.Terms
-			return
+		// Most records are in their slots.
+		if s := a.Find(key); s.Live() && s.Seen&(dead|left) == 0 {
+			c.own.slot = s
+			c.own.words = s.Words()
+			c.own.header = s.Seen
+			c.own.layout = layoutsOf(s.Array).layout(tagOf(s.Seen))
+			if c.own.layout != nil {
+				c.Terms = c.own.layout.Terms
+				return
+			}
 		}
 	}
 	c.Terms = u.findTerms(&c.own, c.Tenant)

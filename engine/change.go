@@ -33,7 +33,7 @@ func (e *Engine) Reload(p *Policy) error {
 		return fmt.Errorf("engine: policy: %w", err)
 	}
 	e.records.Reload(next, listed, carried)
-	e.lines.Changed(func(string) bool { return true })
+	e.queues.Changed(func(string) bool { return true })
 	return nil
 }
 
@@ -124,7 +124,7 @@ func (e *Engine) setTerms(id string, t Tenant, origin plan.Origin) error {
 		return fmt.Errorf("engine: %w", err)
 	}
 	e.records.SetTerms(id, terms)
-	e.lines.Changed(func(tenant string) bool { return tenant == id })
+	e.queues.Changed(func(tenant string) bool { return tenant == id })
 	return nil
 }
 

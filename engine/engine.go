@@ -7,8 +7,8 @@ import (
 
 	"github.com/weir/weir/engine/internal/count"
 	"github.com/weir/weir/engine/internal/events"
-	"github.com/weir/weir/engine/internal/line"
 	"github.com/weir/weir/engine/internal/plan"
+	"github.com/weir/weir/engine/internal/queue"
 	"github.com/weir/weir/engine/internal/remote"
 	"github.com/weir/weir/engine/internal/usage"
 	"github.com/weir/weir/internal/clock"
@@ -33,7 +33,7 @@ type Engine struct {
 	records *usage.Records
 	events  events.Queue
 	tickets sync.Pool // of *ticket
-	lines   line.Lines
+	queues  queue.Queues
 
 	// Set with a store.
 	translator *translator

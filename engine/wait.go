@@ -3,169 +3,256 @@ package engine
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/weir/weir"
-	"github.com/weir/weir/engine/internal/line"
 	"github.com/weir/weir/engine/internal/plan"
+	"github.com/weir/weir/engine/internal/queue"
 	"github.com/weir/weir/engine/internal/usage"
+	"github.com/weir/weir/internal/ratio"
 	"github.com/weir/weir/internal/sleep"
 	"github.com/weir/weir/internal/spec"
 )
 
-// The first in a line asks a store again after a tenth of its wait, within these bounds,
-// since it does not hear of other replicas' refunds. Without a store it looks every maxPoll,
+// The first in a queue asks a store again after a tenth of its wait, within these bounds,
+// since it does not hear of other replicas' refunds. Without a store it tries every maxPoll,
 // since a Take that loses a race gives its units back without a word.
 const minPoll, maxPoll = 100 * time.Millisecond, time.Second
 
-// Wait is Take, once r's turn has come. In this process, a tenant's waiters that are held by
-// the same key of the same limit are served in order of arrival. Wait books nothing ahead,
-// and Take does not queue, so a Take can pass them. Wait never starts a lockout.
+// Wait is Take, once r's turn has come. In this process, the waiters for one key of one limit
+// are served in order of arrival, except that nobody queues behind a waiter whom that cannot
+// help. Take does not queue, but a token bucket's first waiter books its units once it has been
+// passed. Wait never starts a lockout.
 //
 // It fails at once, charging nothing, if ctx is done, if waiting cannot help, if a
 // limit has no room for a new key, or if the wait is known to outlast ctx's deadline. The
 // errors are those of weir.Limiter.Wait.
 func (e *Engine) Wait(ctx context.Context, r Request) (res Result, err error) {
-	if err = ctx.Err(); err == nil {
-		err = checkRequest(&r)
-	}
-	if err != nil {
+	if err := ctx.Err(); err != nil {
 		return res, err
 	}
-	var w *line.Waiter // made only if there is waiting to do
-	defer func() {
-		if w != nil {
-			w.Leave()
-		}
-	}()
+	var w waiter
+	defer e.leave(ctx, &w)
 	for {
-		if w == nil && e.lines.Any() {
-			w = e.lines.Arrive(r.Tenant)
-		}
-		var held hold
-		if res, held, err = e.attempt(ctx, &r, w); res.Allowed || err != nil {
+		res = Result{}
+		pause, err := e.try(ctx, &w, &r, &res)
+		if res.Allowed || err != nil {
 			return res, err
 		}
-		if w == nil {
-			w = e.lines.Arrive(r.Tenant)
+		// A change of limits that came during the try has not woken it.
+		w.Tried()
+		if e.records.Terms(r.Tenant) != w.terms {
+			pause = 0
 		}
-		if held.byKey {
-			// What happened before it joined has not woken it. If it is behind another, that one will.
-			if moved, first := w.Join(held.key); moved && (first || e.records.Terms(r.Tenant) != held.terms) {
-				continue
-			}
-		}
-		if err = e.rest(ctx, w, &res, held); err != nil {
+		if err := w.sleep(ctx, pause); err != nil {
 			return res, err
 		}
 	}
 }
 
-// hold is what keeps a waiter waiting.
-type hold struct {
-	key   line.Key
-	byKey bool // or else by a store that has failed
-	terms *plan.Terms
+// waiter is the state of one Wait.
+type waiter struct {
+	*queue.Waiter             // nil until it has to queue
+	terms         *plan.Terms // of its last try
+	deniedBy      map[queue.Key]bool
+	due           int64 // when it first expected to pass, or 0
+	booking       *booking
 }
 
-// attempt takes, unless w, which may be nil, is behind another. An error means that it is no use waiting.
-func (e *Engine) attempt(ctx context.Context, r *Request, w *line.Waiter) (res Result, held hold, err error) {
-	if w != nil {
-		w.Look()
+func (e *Engine) leave(ctx context.Context, w *waiter) {
+	if w.Waiter != nil {
+		e.unbook(ctx, w)
+		w.Leave()
 	}
+}
+
+// try takes, unless w is behind another waiter, and returns how long to sleep after a denial.
+// An error means that it is no use waiting.
+func (e *Engine) try(ctx context.Context, w *waiter, r *Request, res *Result) (time.Duration, error) {
 	var c usage.Call
 	c.Waiting = true
 	if err := e.prepare(&c, usage.Take, r); err != nil {
-		return res, held, err
+		return 0, err
 	}
 	defer c.End()
-	ahead := e.firstBehind(&c, w)
-	if ahead != nil {
+	behind := e.blockedOn(w, &c)
+	if behind != nil || w.terms != c.Terms {
+		e.unbook(ctx, w)
+	}
+	w.terms = c.Terms
+	if behind != nil {
 		c.Op = usage.Peek
 	}
-	e.apply(ctx, &c)
+	e.applyBooked(ctx, w, &c)
 	e.observe(ctx, &c)
-	binds := e.fill(&res, &c, r)
-	if !res.Allowed {
-		err = res.hopeless(ctx)
+	binds := e.fill(res, &c, r)
+	if res.Allowed && behind != nil {
+		*res = Result{Name: behind.Name}
 	}
-	if err != nil || res.Allowed && ahead == nil {
-		e.count(&c, binds, &res)
-	} else if res.Allowed {
-		res, binds = Result{Name: ahead.Name}, &usage.Check{Step: ahead}
+	err := res.waitError(ctx)
+	switch {
+	case res.Allowed || err != nil:
+		e.count(&c, binds, res)
+		return 0, err
+	case behind != nil:
+		return weir.Never, nil
 	}
-	held.terms = c.Terms
-	if binds != nil {
-		held.key, held.byKey = e.lineKey(binds.Ledger, &c.Caller), true
+	e.arrive(w, &c)
+	if binds == nil { // the store has failed, and w keeps its places
+		return maxPoll, nil
 	}
-	return res, held, err
+	pause := min(res.RetryAfter, maxPoll)
+	if e.store != nil {
+		pause = min(pause, max(res.RetryAfter/10, minPoll))
+	}
+	return min(pause, e.stand(ctx, w, &c)), nil
 }
 
-// firstBehind returns the first of c's steps for which an earlier waiter is in line, or nil.
-func (e *Engine) firstBehind(c *usage.Call, w *line.Waiter) *plan.Step {
-	if w == nil {
+func (e *Engine) arrive(w *waiter, c *usage.Call) {
+	if w.Waiter == nil {
+		w.Waiter = e.queues.Arrive(c.Tenant)
+		w.deniedBy = map[queue.Key]bool{}
+	}
+}
+
+// placeOf returns k's place in its queue. What is left of a window is of no use to a waiter
+// that it is too small for, so smaller ones may have it.
+func (e *Engine) placeOf(c *usage.Call, k *usage.Check) queue.Place {
+	p := queue.Place{Key: queue.Key(e.records.Hash(k.Ledger, &c.Caller)), Cost: k.Cost, Blocks: queue.Everyone}
+	if a := k.Meter.Spec.Algorithm; a == spec.FixedWindow || a == spec.Calendar || a == spec.Paced {
+		p.Blocks = k.Cost
+	}
+	return p
+}
+
+// blockedOn returns the step of c on which an earlier waiter blocks w, or nil.
+func (e *Engine) blockedOn(w *waiter, c *usage.Call) *plan.Step {
+	if !e.queues.Any() {
 		return nil
 	}
+	var needs []queue.Place
 	var steps []*plan.Step
-	var keys []line.Key
 	for _, k := range c.Checks() {
 		if !k.Shadow {
+			needs = append(needs, e.placeOf(c, &k))
 			steps = append(steps, k.Step)
-			keys = append(keys, e.lineKey(k.Ledger, &c.Caller))
 		}
 	}
-	if i := w.Behind(keys); i >= 0 {
-		return steps[i]
+	if w.Waiter == nil && !slices.ContainsFunc(needs, func(p queue.Place) bool { return e.queues.Has(p.Key) }) {
+		return nil
 	}
-	return nil
+	e.arrive(w, c)
+	key, blocked := w.Behind(needs)
+	if !blocked {
+		return nil
+	}
+	w.deniedBy[key] = true
+	return steps[slices.IndexFunc(needs, func(p queue.Place) bool { return p.Key == key })]
 }
 
-func (e *Engine) lineKey(l *plan.Ledger, who *usage.Caller) line.Key {
-	return line.Key(e.records.Hash(l, who))
+// stand gives w its places after the denial c, and books its turn if it may. It returns how
+// long those places stay right.
+//
+// w blocks a key that has denied it only if its other limits will have room by the time that the
+// key has gathered its cost. Nobody knows when a slot will be free, so that is never so while it
+// lacks one. Until then it blocks only the costs that the key would deny anyway.
+func (e *Engine) stand(ctx context.Context, w *waiter, c *usage.Call) time.Duration {
+	var wait int64 // until all but the in-flight limits have room
+	var lacksSlot bool
+	for _, k := range c.Checks() {
+		if k.Denies() && k.Holds {
+			lacksSlot = true
+		} else if k.Denies() {
+			wait = max(wait, k.Wait())
+		}
+	}
+	var places []queue.Place
+	pause := weir.Never
+	for _, k := range c.Checks() {
+		p := e.placeOf(c, &k)
+		if !k.Denies() && !w.deniedBy[p.Key] {
+			continue
+		}
+		w.deniedBy[p.Key] = true
+		early := wait - lead(&k, c.Now)
+		if early > 0 {
+			pause = min(pause, time.Duration(early))
+		}
+		switch {
+		case !lacksSlot && (early <= 0 || k.Wait() == wait && !waitsForReset(&k)):
+			p.Blocks = queue.Everyone
+		case k.Denies():
+			p.Blocks = k.Cost
+			pause = min(pause, time.Duration(k.Wait()))
+		default:
+			continue
+		}
+		places = append(places, p)
+	}
+	joined := w.Stand(places)
+	if lacksSlot {
+		e.unbook(ctx, w)
+	}
+	booked := !lacksSlot && e.book(ctx, w, c)
+	if joined || booked {
+		return 0
+	}
+	return pause
+}
+
+// waitsForReset reports whether k has room only in a later window, whatever others take of this one.
+func waitsForReset(k *usage.Check) bool {
+	a := k.Meter.Spec.Algorithm
+	return a == spec.FixedWindow || a == spec.Calendar || a == spec.Paced && k.Out.RetryAfter >= k.Out.ResetAfter
+}
+
+// lead returns for how long k's key must be left alone to have room for k's cost: half a second
+// for 50 of 100/s. A window needs only a moment before it starts.
+func lead(k *usage.Check, now int64) int64 {
+	window := k.Meter.Window(now)
+	if waitsForReset(k) {
+		return int64(min(window/10, minPoll))
+	}
+	return int64(ratio.Ceil(uint64(window), uint64(k.Cost), uint64(max(k.Meter.Spec.Quota(), k.Cost))))
 }
 
 // wake wakes the waiters for the keys that c has given units back to.
 func (e *Engine) wake(c *usage.Call) {
-	if !e.lines.Any() {
+	if !e.queues.Any() {
 		return
 	}
 	for _, k := range c.Checks() {
-		switch key := e.lineKey(k.Ledger, &c.Caller); {
-		case c.Op == usage.Settle && k.Cost > 0:
-		case k.Ledger.Group.Scope == plan.Global:
-			e.lines.WakeAll(key)
-		default:
-			e.lines.Wake(c.Tenant, key)
+		if c.Op != usage.Settle || k.Cost < 0 {
+			e.queues.Wake(e.placeOf(c, &k).Key)
 		}
 	}
 }
 
-// rest sleeps until w should look again. Only the first in a line watches the clock.
-func (e *Engine) rest(ctx context.Context, w *line.Waiter, res *Result, held hold) error {
-	var timer <-chan time.Time
-	start, wait := time.Now(), weir.Never
-	if w.Rest() || !held.byKey {
-		if wait = min(res.RetryAfter, maxPoll); e.store != nil && held.byKey {
-			wait = min(wait, max(res.RetryAfter/10, minPoll))
-		}
-		t := time.NewTimer(wait)
-		defer t.Stop()
-		timer = t.C
+func (w *waiter) sleep(ctx context.Context, pause time.Duration) error {
+	if pause == 0 {
+		return ctx.Err()
 	}
+	start := time.Now()
+	timer := time.NewTimer(pause)
+	defer timer.Stop()
 	select {
-	case <-timer:
+	case <-timer.C:
 	case <-w.Woken:
 	case <-ctx.Done():
 		// A sleep that ends just as ctx does has succeeded.
-		if wait == 0 || time.Since(start) < wait {
+		if time.Since(start) < pause {
 			return ctx.Err()
 		}
 	}
 	return nil
 }
 
-// hopeless returns why it is no use waiting after this denial, or nil.
-func (res *Result) hopeless(ctx context.Context) error {
+// waitError returns why it is no use waiting after a denial, or nil.
+func (res *Result) waitError(ctx context.Context) error {
+	if res.Allowed {
+		return nil
+	}
 	switch left := sleep.Left(ctx); {
 	case res.reason == TooCostly:
 		return fmt.Errorf("engine: limit %q: %w", res.Name, weir.ErrTooCostly)

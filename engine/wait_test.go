@@ -64,7 +64,7 @@ func TestWaitFailsAtOnce(t *testing.T) {
 	})
 }
 
-func TestWaitBooksNothingAhead(t *testing.T) {
+func TestWaitBooksNothingUntilItIsPassed(t *testing.T) {
 	inBubble(t, onePlan(weighted("n", "1/s burst=5")), func(t *testing.T, s *scene, start time.Time) {
 		s.allow(acme(5))
 		ctx, cancel := context.WithCancel(t.Context())
@@ -189,7 +189,7 @@ func TestAWaiterKeepsItsArrivalWhenItMoves(t *testing.T) {
 		l.join("b", engine.Request{Tenant: "acme", Subject: "b", Cost: 3})
 		l.join("c", engine.Request{Tenant: "acme", Subject: "c", Cost: 3})
 		l.join("d", user("d"))
-		l.expect("b 3s", "a 5s", "c 8s", "d 9s")
+		l.expect("a 4s", "b 6s", "c 9s", "d 10s")
 	})
 }
 
@@ -206,7 +206,7 @@ func TestOneSubjectsLineDoesNotHoldUpAnothers(t *testing.T) {
 	})
 }
 
-func TestAGlobalKeyHasALineForEachTenant(t *testing.T) {
+func TestAGlobalKeyHasOneQueueForAllTenants(t *testing.T) {
 	p := onePlan()
 	p.Global = rules{weighted("site", "1/s burst=10")}
 	inLobby(t, p, func(t *testing.T, l *lobby) {
@@ -216,7 +216,7 @@ func TestAGlobalKeyHasALineForEachTenant(t *testing.T) {
 		l.join("other", engine.Request{Tenant: "other"})
 		time.Sleep(10 * milli)
 		require.NoError(t, l.Settle(t.Context(), res, 9))
-		l.expect("other 10ms", "large 10s", "small 11s")
+		l.expect("large 9s", "small 10s", "other 11s")
 	})
 }
 
@@ -483,4 +483,217 @@ func TestAWaiterWhoArrivesInAnOutageDoesNotPassTheLine(t *testing.T) {
 		store.units.Add(1)
 		l.expect("a 2s", "b 3s")
 	}, engine.WithStore(store))
+}
+
+func TestNobodyQueuesBehindAWaiterForTheNextWindow(t *testing.T) {
+	for _, limit := range []string{"calendar 1000000/day", "fixed-window 1000000/24h"} {
+		inLobby(t, onePlan(weighted("n", limit)), func(_ *testing.T, l *lobby) {
+			l.allow(acme(1))
+			l.join("large", acme(1_000_000))
+			l.join("small", acme(1))
+			l.expect("small 0s", "large 24h0m0s")
+		})
+	}
+}
+
+// repeat calls Wait until ctx is done, or else Take every few milliseconds, and counts the grants.
+func (l *lobby) repeat(ctx context.Context, r engine.Request, waits bool) *atomic.Int64 {
+	var grants atomic.Int64
+	l.all.Go(func() {
+		for ctx.Err() == nil {
+			var res engine.Result
+			if waits {
+				res, _ = l.Wait(ctx, r)
+			} else {
+				res = l.take(r)
+				time.Sleep(7 * milli)
+			}
+			if res.Allowed {
+				grants.Add(1)
+			}
+		}
+	})
+	synctest.Wait()
+	return &grants
+}
+
+// during returns a context that is cancelled after d. It has no deadline for Wait to see.
+func during(t *testing.T, d time.Duration) context.Context {
+	ctx, cancel := context.WithCancel(t.Context())
+	time.AfterFunc(d, cancel)
+	return ctx
+}
+
+func TestSmallWaitersDoNotStarveALargeOneOfAWindow(t *testing.T) {
+	inLobby(t, onePlan(weighted("n", "fixed-window 10/s")), func(t *testing.T, l *lobby) {
+		ctx := during(t, 5*time.Second)
+		l.allow(acme(1))
+		l.joinUntil(ctx, "large", acme(10))
+		l.repeat(ctx, acme(1), true)
+		l.expect("large 1s")
+	})
+}
+
+func TestAWaiterKeepsItsOrderOnTwoKeys(t *testing.T) {
+	p := onePlan(
+		engine.Rule{Name: "user", Limit: "100/s", Per: "subject", Weighted: true},
+		engine.Rule{Name: "model", Limit: "100/s", Per: "model", Weighted: true})
+	p.Labels = []string{"model"}
+	ask := func(subject, model string, cost int64) engine.Request {
+		return engine.Request{Tenant: "acme", Subject: subject, Cost: cost}.With("model", model)
+	}
+	inLobby(t, p, func(t *testing.T, l *lobby) {
+		ctx := during(t, time.Minute)
+		l.repeat(ctx, ask("alice", "small", 10), true)
+		l.repeat(ctx, ask("bob", "large", 10), true)
+		l.joinUntil(during(t, time.Second), "both", ask("alice", "large", 50))
+		l.all.Wait()
+		assert.NotContains(t, l.ended[0], "failed")
+	})
+}
+
+func TestALargeWaiterSharesAGlobalBucket(t *testing.T) {
+	p := onePlan()
+	p.Global = rules{weighted("site", "10/s")}
+	for _, cost := range []int64{5, 10} {
+		for _, waits := range []bool{true, false} {
+			inLobby(t, p, func(t *testing.T, l *lobby) {
+				ctx := during(t, time.Minute)
+				l.allow(acme(10))
+				small := l.repeat(ctx, engine.Request{Tenant: "other"}, waits)
+				large := l.repeat(ctx, acme(cost), true)
+				l.all.Wait()
+				assert.GreaterOrEqual(t, small.Load(), int64(50))
+				assert.GreaterOrEqual(t, large.Load()*cost, int64(250))
+				assert.InDelta(t, 595, small.Load()+large.Load()*cost, 5, "all units are used, and no more")
+			})
+		}
+	}
+}
+
+// booked starts a waiter for 10 of 10/s, and passes it, so that at 1s it books a turn at 1.5s.
+func (l *lobby) booked() context.CancelFunc {
+	l.allow(acme(10))
+	cancel := l.join("w", acme(10))
+	time.Sleep(500 * milli)
+	l.allow(acme(5))
+	time.Sleep(600 * milli)
+	return cancel
+}
+
+func TestABookingIsRefunded(t *testing.T) {
+	for name, end := range map[string]func(*lobby, context.CancelFunc){
+		"it gives up":          func(_ *lobby, cancel context.CancelFunc) { cancel() },
+		"its limit is lowered": func(l *lobby, _ context.CancelFunc) { l.set(engine.Tenant{Overrides: limits{"other": "0/s"}}) },
+	} {
+		inLobby(t, onePlan(weighted("n", "10/s"), rule("other", "100/s")), func(t *testing.T, l *lobby) {
+			cancel := l.booked()
+			require.False(t, l.peek(acme(1)).Allowed, name)
+			end(l, cancel)
+			l.expect("w failed 1.1s")
+			l.set(engine.Tenant{})
+			assert.Equal(t, 100*milli, l.peek(acme(7)).RetryAfter, name)
+		})
+	}
+}
+
+func TestABookingEndsWhenAnotherLimitRunsOut(t *testing.T) {
+	inLobby(t, onePlan(weighted("n", "10/s"), rule("other", "fixed-window 3/m")), func(t *testing.T, l *lobby) {
+		l.booked()
+		_, err := l.Charge(t.Context(), acme(1))
+		require.NoError(t, err)
+		time.Sleep(400*milli + 1)
+		synctest.Wait()
+		usage, err := l.Inspect(t.Context(), acme(1))
+		require.NoError(t, err)
+		assert.EqualValues(t, 9, usage[0].Remaining)
+		l.expect("w 1m0s")
+	})
+}
+
+func TestABookedGrantCanBeSettled(t *testing.T) {
+	inLobby(t, onePlan(weighted("n", "10/s"), rule("other", "fixed-window 100/h")), func(t *testing.T, l *lobby) {
+		l.allow(acme(10))
+		l.repeat(during(t, 1500*milli), acme(1), false)
+		res, err := l.Wait(t.Context(), acme(10))
+		require.NoError(t, err)
+		assert.Equal(t, 100*milli, l.peek(acme(1)).RetryAfter)
+		require.NoError(t, l.Settle(t.Context(), &res, 4))
+		assert.Equal(t, 100*milli, l.peek(acme(7)).RetryAfter)
+	})
+}
+
+func TestAWaitThatNeedNotWaitDoesNotAllocate(t *testing.T) {
+	s := newScene(t, onePlan(rule("n", "1000/s"), perSubject("own", "1000/s")))
+	ctx, r := t.Context(), user("a")
+	assert.Zero(t, testing.AllocsPerRun(100, func() {
+		if _, err := s.Wait(ctx, r); err != nil {
+			t.Error(err)
+		}
+	}))
+}
+
+// aheadClock is the bubble's clock, and more: sleepers that it runs ahead of are late.
+type aheadClock struct{ atomic.Int64 }
+
+func (c *aheadClock) Now() time.Time { return time.Now().Add(time.Duration(c.Load())) }
+
+// A turn that others may have used is lost, with the part of its charge that has drained.
+func TestALateWaiterDoesNotPassTheLimit(t *testing.T) {
+	for late, want := range map[time.Duration]string{50 * milli: "w 1.5s", 500 * milli: "w 2s", time.Hour: "w 2.1s"} {
+		clock := new(aheadClock)
+		inLobby(t, onePlan(weighted("n", "10/s")), func(t *testing.T, l *lobby) {
+			l.booked()
+			if late > 100*milli {
+				clock.Store(int64(400*milli + late))
+				l.allow(acme(min(int64(late/(100*milli)), 10)))
+			} else {
+				clock.Store(int64(late))
+			}
+			l.expect(want)
+			assert.Equal(t, 100*milli, l.peek(acme(1)).RetryAfter, "the bucket is just empty")
+		}, engine.WithClock(clock))
+	}
+}
+
+func TestAWaiterGetsNobodyLockedOut(t *testing.T) {
+	inLobby(t, onePlan(engine.Rule{Name: "n", Limit: "10/s", Weighted: true, Lockout: "1h"}), func(_ *testing.T, l *lobby) {
+		l.booked()
+		l.allow(acme(1))
+		l.expect("w 1.6s")
+	})
+}
+
+func TestTriesForEachGrantDoNotGrowWithTheTenants(t *testing.T) {
+	for _, limit := range []string{"10/s burst=3", "fixed-window 10/s", "sliding-log 10/s", "in-flight 3"} {
+		readsEach := func(tenants int) float64 {
+			var reads atomic.Int64
+			p := onePlan(rule("own", "100/s"))
+			p.Global = rules{weighted("site", limit)}
+			p.Global[0].Weighted = limit != "in-flight 3"
+			inLobby(t, p, func(_ *testing.T, l *lobby) {
+				l.hold = 300 * milli
+				for i := range tenants {
+					l.join("", engine.Request{Tenant: fmt.Sprint(i), Cost: 3})
+				}
+			}, engine.WithClock(hookedClock(func() { reads.Add(1) })))
+			return float64(reads.Load()) / float64(tenants)
+		}
+		few, many := readsEach(100), readsEach(1000)
+		t.Logf("%s: %.1f and %.1f readings of the clock for each grant", limit, few, many)
+		require.Less(t, many, 1.2*few, limit)
+	}
+}
+
+// A unit is no whole number of nanoseconds here, so the two waits differ by their rounding.
+func TestAWaiterKeepsItsBookingOnOneOfTwoLikeBuckets(t *testing.T) {
+	for _, limit := range []string{"3/s burst=4", "7/s burst=5", "13/s burst=6"} {
+		inLobby(t, onePlan(weighted("a", limit), weighted("b", limit)), func(t *testing.T, l *lobby) {
+			ctx := during(t, 20*time.Second)
+			l.repeat(ctx, acme(1), false)
+			large := l.repeat(ctx, acme(3), true)
+			l.all.Wait()
+			assert.Greater(t, large.Load(), int64(5), limit)
+		})
+	}
 }

@@ -199,6 +199,14 @@ func (c *Call) DropFree() {
 	}
 }
 
+// Insert puts a check back at index i, in the room of one that DropFree has dropped.
+func (c *Call) Insert(i int, k Check) {
+	c.n++
+	checks := c.Checks()
+	copy(checks[i+1:], checks[i:])
+	checks[i] = k
+}
+
 // Aside returns a Strict call by who, with one check. It needs no End.
 func (who *Caller) Aside(op Op, s *plan.Step, purpose Purpose, cost int64) Call {
 	aside := Call{Header: Header{Caller: *who, Op: op, Strict: true, Follows: true, n: 1}}

@@ -3,6 +3,7 @@ version: "2"
 run:
   timeout: 10m
   tests: true
+  build-tags: [weirinvariants]
 
 linters:
   default: standard

@@ -3,7 +3,7 @@ EACH := bash scripts/each-module.sh
 # Where scripts/install-redis.sh and install-proxies.sh may have put their programs.
 export PATH := $(PATH):$(CURDIR)/bin/redis/bin:$(CURDIR)/bin/proxies/bin
 
-.PHONY: test-386 cross portable-all api api-record check-install bench-fleet bench-load bench-server profile bench-guard bench bench-race bench-once test lint check format vet build portable soak mutants
+.PHONY: quick test-386 cross portable-all api api-record check-install bench-fleet bench-load bench-server profile bench-guard bench bench-race bench-once test lint check format vet build portable soak mutants
 .NOTPARALLEL:
 
 # Every test of every module, under the race detector.
@@ -99,3 +99,8 @@ profile:
 BASE = HEAD
 bench-guard:
 	cd bench && go run ./cmd/guard -base '$(BASE)' $(ARGS)
+
+# The root module alone, without the race detector: under two minutes warm.
+quick: format
+	go vet ./...
+	go test -tags weirinvariants ./...

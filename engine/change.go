@@ -19,6 +19,16 @@ import (
 //
 // Reload visits every key. Callers are not held up, but adding a key may be.
 func (e *Engine) Reload(p *Policy) error {
+	if err := e.reload(p); err != nil {
+		return fmt.Errorf("engine: policy: %w", err)
+	}
+	if err := errors.Join(e.records.Policy().LeftOut...); err != nil {
+		e.onError(fmt.Errorf("engine: policy: a route is left out: %w", err))
+	}
+	return nil
+}
+
+func (e *Engine) reload(p *Policy) error {
 	e.changing.Lock()
 	defer e.changing.Unlock()
 	next, listed, err := compile(&e.catalog, p, e.records.Policy())
@@ -30,7 +40,7 @@ func (e *Engine) Reload(p *Policy) error {
 		err = e.translator.validate(allSteps(next, maps.Values(listed), maps.Values(carried)))
 	}
 	if err != nil {
-		return fmt.Errorf("engine: policy: %w", err)
+		return err
 	}
 	e.records.Reload(next, listed, carried)
 	e.queues.Changed(func(string) bool { return true })

@@ -209,7 +209,7 @@ func parseMistakes() []parseMistake {
 		{parseRules + "    - {name: b, limit: 1/s, route: /a}", 4, "unknown field"},
 		{parseRules + "    - {name: b, limit: 1/s, routes: []}", 4, "the list is empty"},
 		{parseRules + "    - {name: b, limit: 1/s, routes: /a}", 4, "want a list"},
-		{parseRules + "    - name: b\n      routes:\n      - /a\n      - /b$\n      limit: 1/s", 7, "as in /login/{$}"},
+		{parseRules + "    - name: b\n      routes:\n      - /b$\n      - /c$\n      limit: 1/s", 6, "as in /login/{$}"},
 		{parseLimit + "      routes:\n      - /v[0-9]+/chat", 8, "as in /v*/chat"},
 		{parseLimit + "      routes:\n      - /(a|b)", 8, "list each alternative"},
 		{parseLimit + "      routes: ['/search?q=x']", 7, "write the path alone"},

@@ -42,6 +42,14 @@ func (r Request) WithCost(name string, n int64) Request {
 	return r
 }
 
+// NamedCost returns a cost that WithCost has set, or 0.
+func (r Request) NamedCost(name string) int64 {
+	if !r.extras.Valid() {
+		return 0
+	}
+	return r.extras.Cost(name)
+}
+
 func (r *Request) valid() bool {
 	return r.Cost >= 0 && max(len(r.Tenant), len(r.Subject)) <= table.MaxKeyLen && r.extras.Valid()
 }

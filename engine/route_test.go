@@ -88,6 +88,15 @@ func TestRouteOwnMethodWins(t *testing.T) {
 	assert.True(t, s.covers("HEAD", "GET /b"), "a mux serves HEAD under its GET pattern")
 }
 
+func TestALimitThatCanApplyLoadsInSpiteOfARouteThatNeverMatches(t *testing.T) {
+	var told error
+	r := engine.Rule{Name: "routed", Limit: "0/s", Routes: []string{"/a", "/login$"}, ExceptRoutes: []string{"/a?b"}}
+	s := newScene(t, onePlan(r), engine.WithErrorHandler(func(err error) { told = err }))
+	assert.ErrorContains(t, told, "plans.free.0.routes.1")
+	assert.ErrorContains(t, told, "plans.free.0.except_routes.0")
+	assert.False(t, s.take(engine.Request{Route: "/a"}).Allowed)
+}
+
 func TestRouteRefused(t *testing.T) {
 	for _, route := range []string{"", "/.*", "GET /a/.*"} {
 		for _, r := range (rules{{Routes: []string{route}}, {ExceptRoutes: []string{route}}}) {

@@ -7,12 +7,13 @@ cd "$(dirname "$0")/.."
 export PATH="$PATH:$PWD/bin/redis/bin:$PWD/bin/proxies/bin"
 bash scripts/install-redis.sh
 
-flags=(-race)
+# Under this tag, the engine's records check their invariants.
+flags=(-race -tags weirinvariants)
 if [ "$(go env CGO_ENABLED)" != 1 ] && [ "${CI:-}" != true ]; then
 	echo "no C compiler: testing without the race detector" >&2
-	flags=()
+	flags=(-tags weirinvariants)
 fi
-bash scripts/each-module.sh go test ${flags[@]+"${flags[@]}"} ./...
+bash scripts/each-module.sh go test "${flags[@]}" ./...
 # The race detector allocates, so the tests of memory run only without it.
 go test -run 'Allocate|Memory' . ./engine ./freqcap
 (cd contrib/weirredis && go test -run Allocate .)

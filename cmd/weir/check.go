@@ -44,7 +44,12 @@ func checkCommand(args []string, stdout io.Writer) error {
 	if _, err := io.WriteString(table, describePolicy(p)); err != nil {
 		return err
 	}
-	return table.Flush()
+	if err := table.Flush(); err != nil {
+		return err
+	}
+	// An engine tells its handler of what loads, but cannot be meant.
+	_, err = engine.New(p, engine.WithErrorHandler(func(err error) { _, _ = fmt.Fprintf(stdout, "Warning: %v\n", err) }))
+	return err
 }
 
 // describePolicy returns lines whose cells are set apart by tabs.

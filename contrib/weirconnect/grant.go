@@ -26,8 +26,7 @@ func ReportCost(ctx context.Context, cost int64) (heard bool) {
 }
 
 // ReportNamedCost is ReportCost for one of a policy's named costs, also one that the
-// request did not give. A Quota whose policy does not use the name ignores it. After the
-// handler has returned, it takes only a name that has not been reported yet.
+// request did not give. A Quota whose policy does not use the name ignores it.
 func ReportNamedCost(ctx context.Context, name string, cost int64) (heard bool) {
 	return admit.Connect.ReportNamedCost(ctx, name, cost)
 }

@@ -36,7 +36,7 @@ type Scope struct {
 	lent     bool // ResultFrom has given result out, so a stream's next message needs another
 	mu       sync.Mutex
 	result   *engine.Result // nil until Keep
-	estimate int64          // the Cost that Take charged
+	request  engine.Request // has the estimates that Take charged
 	reports  *reports       // nil until the first report
 	first    engine.Result  // what result points to at first, to save an allocation
 }
@@ -45,7 +45,7 @@ type Scope struct {
 type reports struct {
 	cost  int64 // or notReported
 	named map[string]int64
-	// unsettled is the Result from before cost was settled. A Result settles only once, so
+	// unsettled is the Result from before anything was settled. A Result settles only once, so
 	// a later rise is charged through a copy of this.
 	unsettled engine.Result
 }
@@ -85,7 +85,7 @@ func (s *Scope) Keep(r *engine.Request, res *engine.Result) {
 		s.result = new(engine.Result)
 	}
 	*s.result = *res
-	s.estimate = max(r.Cost, 1)
+	s.request = *r
 	s.reports = nil
 	s.lent, s.finished = false, false
 }
@@ -100,19 +100,15 @@ func (s *Scope) Finish() {
 	s.finished = true
 	var err error
 	if r := s.reports; r != nil {
+		r.unsettled = *s.result
 		if r.cost != notReported {
-			err = s.settle()
+			err = s.engine.Settle(s, s.result, r.cost)
 		}
 		for name, cost := range r.named {
 			err = errors.Join(err, s.engine.SettleCost(s, s.result, name, cost))
 		}
 	}
 	s.check(errors.Join(err, s.engine.Finish(s, s.result)))
-}
-
-func (s *Scope) settle() error {
-	s.reports.unsettled = *s.result
-	return s.engine.Settle(s, s.result, s.reports.cost)
 }
 
 // check reports whether err is nil. It logs any other, since the response may be gone already.
@@ -162,39 +158,48 @@ func (s *Scope) report(record func(*Scope) bool) bool {
 		return false
 	}
 	if s.reports == nil {
-		s.reports = &reports{cost: notReported}
+		s.reports = &reports{cost: notReported, unsettled: *s.result}
 	}
 	return record(s)
 }
 
 func (s *Scope) reportCost(cost int64) bool {
-	r := s.reports
-	before := r.cost
-	if s.finished && cost <= before {
-		// A second refund could give back units that the first has given back already.
-		return cost == before
-	}
-	r.cost = cost
-	switch {
-	case !s.finished:
-		return true
-	case before == notReported:
-		return s.check(s.settle())
-	}
-	// Settle charges what is over the estimate.
-	rise := min(cost-before, math.MaxInt64-s.estimate)
-	again := r.unsettled
-	return s.check(s.engine.Settle(s, &again, s.estimate+rise))
+	return s.revise(&s.reports.cost, cost, max(s.request.Cost, 1), func(res *engine.Result, actual int64) error {
+		return s.engine.Settle(s, res, actual)
+	})
 }
 
 func (s *Scope) reportNamedCost(name string, cost int64) bool {
 	r := s.reports
-	if settled, ok := r.named[name]; ok && s.finished {
-		return cost == settled
-	}
 	if r.named == nil {
 		r.named = map[string]int64{}
 	}
-	r.named[name] = cost
-	return !s.finished || s.check(s.engine.SettleCost(s, s.result, name, cost))
+	latest, ok := r.named[name]
+	if !ok {
+		latest = notReported
+	}
+	heard := s.revise(&latest, cost, s.request.NamedCost(name), func(res *engine.Result, actual int64) error {
+		return s.engine.SettleCost(s, res, name, actual)
+	})
+	r.named[name] = latest
+	return heard
+}
+
+// revise makes cost the latest report of one cost. After Finish, it also settles the difference.
+func (s *Scope) revise(latest *int64, cost, estimate int64, settle func(*engine.Result, int64) error) bool {
+	before := *latest
+	if s.finished && cost <= before {
+		// A second refund could give back units that the first has given back already.
+		return cost == before
+	}
+	*latest = cost
+	switch {
+	case !s.finished:
+		return true
+	case before == notReported:
+		return s.check(settle(s.result, cost))
+	}
+	// A settlement charges what is over the estimate.
+	again := s.reports.unsettled
+	return s.check(settle(&again, estimate+min(cost-before, math.MaxInt64-estimate)))
 }

@@ -87,6 +87,8 @@ func TestLateNamedCosts(t *testing.T) {
 	assert.True(t, HTTP.ReportNamedCost(s, "out", 900))
 	assert.False(t, HTTP.ReportNamedCost(s, "out", 800))
 	assert.Equal(t, []int64{1, 50, 900, 0}, used())
+	assert.True(t, HTTP.ReportNamedCost(s, "out", 950))
+	assert.Equal(t, []int64{1, 50, 950, 0}, used())
 }
 
 func TestReportsThatRaceWithFinishAreCharged(t *testing.T) {

@@ -31,7 +31,7 @@ func TestFrequentNameOutlastsAConcurrentFlood(t *testing.T) {
 	for g := range 8 {
 		wg.Go(func() {
 			for i := range 2000 {
-				add(c, strconv.Itoa(g*2000 + i))
+				add(c, strconv.Itoa(g*2000+i))
 				add(c, "frequent")
 			}
 			assert.Equal(t, "frequent", c.First(1)[0].Name)

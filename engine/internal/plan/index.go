@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"errors"
 	"slices"
 	"strconv"
 
@@ -23,7 +24,8 @@ type branch struct {
 
 // add enters a rule. It has a copy for each combination of its labels' values, so conditions
 // that would make too many stay in the rule, to be tested for each request.
-func (x *index) add(r *Rule, e *Entry, path []string) error {
+// It returns the routes that it has left out.
+func (x *index) add(r *Rule, e *Entry, path []string) (leftOut []error, err error) {
 	routes := max(len(e.Routes)+len(e.ExceptRoutes), 1)
 	size := routes
 	for _, c := range r.when {
@@ -40,12 +42,10 @@ func (x *index) add(r *Rule, e *Entry, path []string) error {
 		leaves = next
 		r.when = r.when[1:]
 	}
-	for _, leaf := range leaves {
-		if err := leaf.addRoutes(r.Index, e, path); err != nil {
-			return err
-		}
+	for i := 0; i < len(leaves) && err == nil; i++ {
+		leftOut, err = leaves[i].addRoutes(r.Index, e, path)
 	}
-	return nil
+	return leftOut, err
 }
 
 func (x *index) child(label, value string) *index {
@@ -61,30 +61,39 @@ func (x *index) child(label, value string) *index {
 	return byValue[value]
 }
 
-func (x *index) addRoutes(rule int, e *Entry, path []string) error {
+// addRoutes refuses routes that never match only if the rule has no others, since a stored policy
+// must open if its limits can apply.
+func (x *index) addRoutes(rule int, e *Entry, path []string) (leftOut []error, _ error) {
 	if len(e.Routes)+len(e.ExceptRoutes) == 0 {
 		x.anyRoute = append(x.anyRoute, int32(rule))
-		return nil
+		return nil, nil
 	}
 	if x.routes == nil {
 		x.routes = new(route.Tree)
-	}
-	add := func(field string, routes []string, except bool) error {
-		for i, text := range routes {
-			if err := x.routes.Add(text, rule, except); err != nil {
-				return Mistaken(At(path, field, strconv.Itoa(i)), "%w; got %q", err, text)
-			}
-		}
-		return nil
 	}
 	covered := e.Routes
 	if len(covered) == 0 {
 		covered = []string{"/"}
 	}
-	if err := add("routes", covered, false); err != nil {
-		return err
+	for i, text := range slices.Concat(covered, e.ExceptRoutes) {
+		except := i >= len(covered)
+		err := x.routes.Add(text, rule, except)
+		if err == nil {
+			continue
+		}
+		at := At(path, "routes", strconv.Itoa(i))
+		if except {
+			at = At(path, "except_routes", strconv.Itoa(i-len(covered)))
+		}
+		leftOut = append(leftOut, Mistaken(at, "%w; got %q", err, text))
+		if !errors.Is(err, route.ErrNeverMatches) {
+			return nil, leftOut[len(leftOut)-1]
+		}
+		if !except && len(leftOut) == len(covered) {
+			return nil, leftOut[0]
+		}
 	}
-	return add("except_routes", e.ExceptRoutes, true)
+	return leftOut, nil
 }
 
 // match adds the numbers of the rules that it finds to found, which it keeps in order.

@@ -27,6 +27,8 @@ type Policy struct {
 	Subjects *Group
 	// Alerted has a timer for each alert that has been sent, which runs until its period ends.
 	Alerted *Step
+	// LeftOut has a Mistake for each route that never matches, in a rule that can apply all the same.
+	LeftOut []error
 
 	catalog *Catalog
 	number  uint64
@@ -134,9 +136,11 @@ func (p *Policy) newPlan(name string, path []string, entries []Entry, old *Plan)
 			own = new(index)
 			plan.indexes = append(plan.indexes, own)
 		}
-		if err := own.add(r, e, path); err != nil {
+		leftOut, err := own.add(r, e, path)
+		if err != nil {
 			return nil, err
 		}
+		p.LeftOut = append(p.LeftOut, leftOut...)
 	}
 	for i := range plan.Steps {
 		s := &plan.Steps[i]

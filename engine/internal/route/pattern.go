@@ -2,6 +2,7 @@ package route
 
 import (
 	"errors"
+	"fmt"
 	"regexp"
 	"strings"
 )
@@ -48,6 +49,9 @@ func check(path string) error {
 	return nil
 }
 
+// ErrNeverMatches is matched by the error for a route that no path could match.
+var ErrNeverMatches = errors.New("it would never match")
+
 // Add makes a route cover the limit with this number, or be an exception to it.
 func (t *Tree) Add(route string, limit int, except bool) error {
 	if route == "" {
@@ -55,10 +59,11 @@ func (t *Tree) Add(route string, limit int, except bool) error {
 	}
 	method, written := cutMethod(strings.Clone(route))
 	path := strings.Replace(written, "(.:format)", ".*", 1) // as Rails prints its routes
-	// A stored policy must open if its limit could apply, as it can in spite of an exception
-	// that never matches. None was stored with .* at its end.
-	if err := check(path); err != nil && (!except || strings.HasSuffix(written, ".*")) {
+	switch err := check(path); {
+	case err != nil && strings.HasSuffix(written, ".*"): // no release has taken one of these
 		return err
+	case err != nil:
+		return fmt.Errorf("%w: %w", ErrNeverMatches, err)
 	}
 	e := end{method: method, limit: int32(limit), except: except}
 	if bare, ok := strings.CutSuffix(path, ".*"); ok && !except {

@@ -82,7 +82,7 @@ func TestExpressionsAndQueriesAreRefused(t *testing.T) {
 			assert.ErrorContains(t, new(Tree).Add(route, 0, false), advice, route)
 		}
 	}
-	assertCovers(t, "/ !/health$ !/a?b !/(a|b)", "/health /a /b", "")
+	assert.ErrorIs(t, new(Tree).Add("/health$", 0, true), ErrNeverMatches)
 }
 
 func TestRequestTargets(t *testing.T) {

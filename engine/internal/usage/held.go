@@ -1,5 +1,7 @@
 package usage
 
+import "github.com/weir/weir/engine/internal/plan"
+
 // holding is what some records that are Apart hold. Records.held has each tenant's, by its
 // hash. Two tenants with one hash only seem to hold more than they do.
 type holding struct{ records, bytes int64 }
@@ -21,6 +23,17 @@ func (r *record) holding() (h holding) {
 	return h
 }
 
+// countAhead returns r's holding, after counting a record of g that is about to be added. Call it
+// before reading the tenant's terms: SetTerms notes no change for a tenant that seems to hold nothing.
+func (u *Records) countAhead(r *record, g *plan.Group, tenant string) holding {
+	if r.alive() || !g.Apart {
+		return r.holding()
+	}
+	one := holding{records: 1}
+	u.addHolding(tenant, one)
+	return one
+}
+
 // recount follows every change to a record, under the same lock.
 func (u *Records) recount(r *record, before holding) {
 	r.checkInvariants()
@@ -29,15 +42,19 @@ func (u *Records) recount(r *record, before holding) {
 		return
 	}
 	var room [96]byte
-	tenant := r.tenant(room[:0])
-	_, some := u.held.Compute(u.tenants.Key(tenant).Hash(), func(h holding, _ bool) (holding, bool) {
-		h.records += after.records - before.records
-		h.bytes += after.bytes - before.bytes
+	u.addHolding(r.tenant(room[:0]), holding{after.records - before.records, after.bytes - before.bytes})
+}
+
+func (u *Records) addHolding(tenant string, more holding) {
+	u.held.Compute(u.tenants.Key(tenant).Hash(), func(h holding, _ bool) (holding, bool) {
+		h.records += more.records
+		h.bytes += more.bytes
+		// Afterwards, this could delete a change that a new record needs.
+		if h.records == 0 && u.anyChanges.Load() {
+			u.changes.Delete(u.tenantID(tenant))
+		}
 		return h, h.records == 0
 	})
-	if !some && u.anyChanges.Load() {
-		u.changes.Delete(u.tenantID(tenant))
-	}
 }
 
 // tenant returns the tenant of a record that is not global. It may use room.

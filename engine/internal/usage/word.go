@@ -117,7 +117,7 @@ func (u *Records) start(t *table.Table, key table.Key, who *Caller, k *Check, op
 	}
 	var r record
 	r.find(t, key)
-	defer u.recount(&r, r.holding())
+	defer u.recount(&r, u.countAhead(&r, k.Ledger.Group, who.Tenant))
 	w, account := u.wordFor(sh, key, &r, who.Tenant, k.Column)
 	if wasLive && !w.Live() {
 		bound.Claim(table.Unbounded) // reshaping has dropped the word, and its key with it

@@ -59,6 +59,11 @@ func (u *Records) refund(c *Call, k *Check, r state.Refund) {
 	t.Refund(key, r, func() table.Word {
 		// The word comes first: usage from after a reset is never seen without the reset.
 		w := findWord(t, key, k.Ledger)
+		if slots > 0 && !w.Live() {
+			// A reset has dropped the slots. Wait until it has noted them, or they would stay
+			// unclaimed, and a later grant could claim them and leak its own.
+			t.Lock(key).Unlock(key)
+		}
 		if u.resets.Now() != c.Stamp && u.resets.Voids(u.Hash(k.Ledger, &c.Caller), c.Stamp, slots) {
 			return table.Word{}
 		}

@@ -26,7 +26,9 @@ import (
 //
 // Without a Store, a call for a tenant and subject that have usage takes no lock and
 // does not allocate, also during a Reload. A sliding log and a paced limit are the
-// exceptions: each briefly locks its key, and a log allocates when it grows.
+// exceptions: each briefly locks its key, and a log allocates when it grows. After
+// SetTenant has changed a subject's or a label's limit, each key's next call converts it
+// under a lock.
 type Engine struct {
 	options
 	clock   *clock.Source

@@ -79,6 +79,10 @@ func (u *Records) findCurrent(t *table.Table, key table.Key, who *Caller, s *pla
 		if !w.Live() || !s.Ledger.Group.Apart || w.Rule.Same(s.Meter) {
 			return w
 		}
+		// A Reload converts every word itself, and callers must not wait for it.
+		if u.missed(who.Tenant, &plan.Column{Ledger: s.Ledger, Meter: w.Rule}) == nil {
+			return w
+		}
 		if current := meterIn(u.Terms(who.Tenant), s.Ledger); current == nil || current.Same(w.Rule) {
 			return w
 		}

@@ -86,6 +86,7 @@ func (r *Remote) Apply(ctx context.Context, c *usage.Call) {
 		r.undoBlocks(c)
 	}
 	c.Join(rest)
+	c.Stamp = rest.Stamp // the fallback's, which its refunds need
 	if !answered {
 		c.Unanswer()
 	}

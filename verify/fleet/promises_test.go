@@ -69,6 +69,7 @@ func (r *replica) send(n int, gap time.Duration, request func(i int) engine.Requ
 		return start + time.Duration(i)*gap, func(ctx context.Context, _ *trip) {
 			if res, err := r.Take(ctx, req); assert.NoError(r.w.t, err) && res.Allowed {
 				r.w.locked(func() { granted[req.Tenant]++ })
+				assert.NoError(r.w.t, r.Finish(context.Background(), &res))
 			}
 		}
 	})
@@ -150,7 +151,11 @@ func TestIneligibleLimitsGoDirect(t *testing.T) {
 		rule.Name = name
 		bubble(t, name, policy(nil, rule), func(t *testing.T, l *lone) {
 			assert.Equal(t, 300, l.send(300, ms/10, plain)[""])
-			assert.Equal(t, 300, l.counts().calls)
+			calls := 300
+			if name == "in-flight" {
+				calls *= 2 // each is finished
+			}
+			assert.Equal(t, calls, l.counts().calls)
 			assert.Zero(t, l.counts().draws+l.Stats().Local)
 		})
 	}

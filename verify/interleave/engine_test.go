@@ -34,6 +34,7 @@ func (o op) changes() bool { return o.verb == "Override" || o.verb == "Replan" |
 
 // Like refund, these act on the scenario's first call.
 func finish() op      { return op{verb: "Finish"} }
+func finishCopy() op  { return op{verb: "FinishCopy"} }
 func charge(n int) op { return op{verb: "Charge", n: n} }
 
 // credit, like reset, acts on the first limit of tenant 0.
@@ -46,9 +47,14 @@ type story struct {
 	maxKeys  int    // a sweep needs 1
 	setup    ops
 	threads  []ops
+	after    ops  // follow when all threads have finished
+	large    bool // a Take reads the clock early
 	pieces   bool // an array is swept and moved a few slots at a time
 	collides bool
 	long     bool
+
+	watch   func(*engine.Rule)   // adds alerts or a lockout
+	verdict func(*telling) error // judges a run, in place of the serial orders
 }
 
 // policy puts every tenant on plans[n]. Another plan for Replan costs time, and so is
@@ -60,6 +66,9 @@ func (s *story) policy(n int) *engine.Policy {
 			r := engine.Rule{Name: l.name, Limit: l.algorithm.text(l.n), Weighted: l.weighted()}
 			if l.name == "s" {
 				r.Per = "subject"
+			}
+			if s.watch != nil {
+				s.watch(&r)
 			}
 			if l.name == "g" {
 				p.Global = []engine.Rule{r}
@@ -81,6 +90,8 @@ type telling struct {
 	policies []*engine.Policy
 	engine   *engine.Engine
 	results  []*engine.Result
+	copied   engine.Result // of the first
+	alerts   []engine.Alert
 }
 
 // program returns a builder of fresh runs, and the set of histories that have passed.
@@ -95,15 +106,19 @@ func (s *story) program() (build func() sched.Program, passed map[string]bool) {
 		bound = engine.WithMaxKeys(s.maxKeys)
 	}
 	return func() sched.Program {
-		e, err := engine.New(policies[0], bound)
+		t := &telling{story: s, policies: policies}
+		e, err := engine.New(policies[0], bound, engine.WithAlerts(func(a engine.Alert) { t.alerts = append(t.alerts, a) }))
 		must(err)
+		t.engine = e
 		pry.OneShard(e)
 		for _, table := range pry.Tables(e) {
 			if s.pieces {
 				pry.SetPiece(table, piece)
 			}
+			if s.large {
+				pry.EnlargeTable(table)
+			}
 		}
-		t := &telling{story: s, policies: policies, engine: e}
 		return sched.Program{Threads: t.begin(t.do, s.setup, s.threads), Check: func() error { return t.check(passed) }}
 	}, passed
 }
@@ -117,6 +132,9 @@ func (t *telling) do(e *event) {
 	case "Take":
 		res, err := t.engine.Take(ctx, r)
 		must(err)
+		if e.ID == 0 {
+			t.copied = res
+		}
 		t.results = append(t.results, &res)
 		e.allowed, e.limit, e.remaining = res.Allowed, res.Name, int(res.Remaining)
 	case "Refund":
@@ -125,6 +143,8 @@ func (t *telling) do(e *event) {
 		must(t.engine.Settle(ctx, t.results[0], int64(t.setup[0].n+e.n)))
 	case "Finish":
 		must(t.engine.Finish(ctx, t.results[0]))
+	case "FinishCopy":
+		must(t.engine.Finish(ctx, &t.copied))
 	case "Credit":
 		must(t.engine.Credit(ctx, r, t.plans[0][0].name, int64(e.n)))
 	case "Reset":
@@ -151,6 +171,12 @@ func (t *telling) do(e *event) {
 // check reads the final balances, and judges the whole history.
 func (t *telling) check(passed map[string]bool) error {
 	t.end()
+	for _, o := range t.after {
+		t.alone(o)
+	}
+	if t.verdict != nil {
+		return t.verdict(t)
+	}
 	tenants, change := []int{0}, op{}
 	for _, e := range t.events {
 		if e.changes() {
@@ -177,6 +203,9 @@ func (t *telling) check(passed map[string]bool) error {
 
 	for _, res := range t.results {
 		must(t.engine.Finish(context.Background(), res))
+	}
+	if slots := pry.UnclaimedSlots(t.engine); slots != 0 {
+		return fmt.Errorf("a Reset still waits for %d slots after all have finished\n%s", slots, &t.history)
 	}
 	must(t.engine.DeleteTenant(request(0, 0).Tenant))
 	sched.Advance(24 * time.Hour)

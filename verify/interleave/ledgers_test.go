@@ -89,7 +89,7 @@ func (t *telling) ledger(l limit, tenant int, chosen []plan) (events []*event) {
 				}
 			}
 		case (e.verb == "Credit" || e.verb == "Reset") && l.name == t.plans[0][0].name:
-		case e.verb == "Finish" && l.algorithm == flight:
+		case (e.verb == "Finish" || e.verb == "FinishCopy") && l.algorithm == flight:
 			seen.op = refund()
 		case (e.verb == "Refund" || e.verb == "Charge") && l.weighted(), e.verb == "Peek" && e.limit == l.name:
 		default:

@@ -75,8 +75,11 @@ func writeOverlay(t *testing.T) string {
 	return overlay
 }
 
-// unscheduled is a package that decides nothing, and whose steps depend on the addresses of stacks.
-const unscheduled = "count"
+// unscheduled are packages that decide nothing. The steps of count depend on the addresses of
+// stacks, and events has a goroutine of its own.
+var unscheduled = map[string]bool{"count": true, "events": true}
+
+var majorVersion = regexp.MustCompile(`/v\d+$`)
 
 // shrunk are the constants that become 2, so that a run has less to make and to walk over.
 var shrunk = map[string]bool{"table.Shards": true, "count.sets": true, "count.stripeBits": true}
@@ -87,7 +90,7 @@ var atomicFunc = regexp.MustCompile(`^(Load|Store|Swap|CompareAndSwap|Add|And|Or
 // name that sched lacks fails the build, and so cannot escape the scheduler.
 func shimFor(pkg, name string) string {
 	switch pkg + "." + name {
-	case "sync.Mutex", "sync.RWMutex", "sync.Cond", "sync.Map", "runtime.Gosched", "time.Now", "time.Since":
+	case "sync.Mutex", "sync.RWMutex", "sync.Cond", "sync.Map", "sync.Pool", "runtime.AddCleanup", "runtime.Gosched", "time.Now", "time.Since":
 		return name
 	case "math/rand/v2.Uint64":
 		return "Random"
@@ -96,7 +99,7 @@ func shimFor(pkg, name string) string {
 	case "weak.Make":
 		return "MakeWeak"
 	}
-	if pkg != "sync/atomic" {
+	if pkg != "sync/atomic" && !strings.Contains(pkg, "/xsync/") {
 		return ""
 	}
 	if m := atomicFunc.FindStringSubmatch(name); m != nil {
@@ -120,7 +123,7 @@ func rewrite(t *testing.T, file string) (text string, changed bool) {
 	for _, spec := range f.Imports {
 		pkg, err := strconv.Unquote(spec.Path.Value)
 		require.NoError(t, err)
-		local := path.Base(strings.TrimSuffix(pkg, "/v2"))
+		local := path.Base(majorVersion.ReplaceAllString(pkg, ""))
 		if spec.Name != nil {
 			local = spec.Name.Name
 		}
@@ -133,7 +136,7 @@ func rewrite(t *testing.T, file string) (text string, changed bool) {
 			if id, ok := sel.X.(*ast.Ident); !ok || id.Name != local {
 				continue
 			}
-			if shim := shimFor(pkg, sel.Sel.Name); shim != "" && f.Name.Name != unscheduled {
+			if shim := shimFor(pkg, sel.Sel.Name); shim != "" && !unscheduled[f.Name.Name] {
 				edits = append(edits, edit{sel.Pos(), sel.End(), "_sched." + shim})
 			} else {
 				stillUsed = true

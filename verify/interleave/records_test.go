@@ -21,6 +21,10 @@ var (
 	subjects = plan{{"s", fixed, 2}, {"x", bucket, 4}}
 	// The first word of uneven is idle 2 s after a grant, when the second is not.
 	uneven = plan{{"x", fixed, 2}, {"y", daily, 3}}
+	// Two units of quick have drained after 2 s, when slow has one left.
+	quick = plan{{"s", bucket, 4}}
+	slow  = plan{{"s", bucket, 2}}
+	slots = plan{{"x", flight, 3}}
 
 	once     = ops{take(0, 1)}
 	twice    = ops{take(0, 1), take(0, 1)}
@@ -47,6 +51,10 @@ var records = []story{
 	{name: "undo in a later window", plans: []plan{{{"x", daily, 2}, {"y", fixed, 3}}}, collides: true,
 		setup: once, threads: []ops{once, {tick(2), take(0, 1)}}},
 	{name: "undo in a closed sub-window", plans: []plan{general}, collides: true, setup: once, threads: []ops{once, {tick(1), take(0, 1)}}},
+	{name: "early clock against a bucket's later grant", plans: []plan{{{"x", bucket, 4}}}, large: true,
+		setup: once, threads: []ops{once, {tick(4), take(0, 1)}}},
+	{name: "early clock against a window's later grant", plans: []plan{{{"x", fixed, 4}}}, large: true,
+		setup: once, threads: []ops{once, {tick(2), take(0, 1)}}},
 
 	{name: "rebuild against a plain Take", plans: []plan{plain}, collides: true, setup: crowd, threads: []ops{{take(6, 1)}, once}},
 	{name: "rebuild against a ring's Takes", plans: []plan{general}, collides: true, setup: crowd, threads: []ops{{take(6, 1)}, twice}},
@@ -83,6 +91,16 @@ var records = []story{
 	{name: "override against a tenant's first Take", plans: []plan{plain, lowered}, threads: []ops{{override(1)}, once}},
 	{name: "override against a subject's first Take", plans: []plan{{{"s", fixed, 3}}, {{"s", fixed, 1}}}, threads: []ops{{override(1)}, once}},
 
+	{name: "conversion: a change against a Take", plans: []plan{quick, slow},
+		setup: once, threads: []ops{{override(1)}, once}, after: ops{tick(2)}},
+	{name: "conversion: a change against a first Take", plans: []plan{quick, slow}, maxKeys: 1,
+		threads: []ops{{override(1)}, {take(0, 2)}}, after: ops{tick(2), sweep()}},
+	{name: "conversion: two Takes", plans: []plan{quick, slow}, setup: ops{take(0, 2), override(1), tick(2)}, threads: twoTakes},
+	{name: "conversion: a sweep against a Take", plans: []plan{quick, slow}, maxKeys: 1,
+		setup: ops{take(0, 2), override(1), tick(2)}, threads: []ops{{sweep()}, once}},
+	{name: "conversion: a change and a sweep against a Take", plans: []plan{quick, slow}, maxKeys: 1,
+		setup: once, threads: []ops{{override(1), sweep()}, once}, after: ops{tick(2), sweep()}},
+
 	{name: "Reload against a Take", plans: []plan{plain, lowered}, collides: true, setup: once, threads: []ops{{reload(1)}, once}},
 	{name: "Reload against Settle and Finish", plans: []plan{holding, {{"x", fixed, 4}}}, collides: true,
 		setup: ops{take(0, 2)}, threads: []ops{{reload(1)}, {refund(), finish()}}},
@@ -100,6 +118,13 @@ var records = []story{
 	{name: "Reset against a plain Take", plans: []plan{plain}, setup: once, threads: []ops{{reset(0)}, once}},
 	{name: "Reset against a ring's Take", plans: []plan{general[1:]}, setup: due, threads: []ops{{reset(0)}, once}},
 	{name: "Reset against a subject's Take", plans: []plan{subjects}, setup: once, threads: []ops{{reset(0)}, once}},
+	{name: "a refund against Reset and a new Take", plans: []plan{uneven[:1]}, collides: true,
+		setup: ops{take(0, 2)}, threads: []ops{{refund()}, {reset(0), take(0, 2)}}},
+
+	{name: "Finish of two copies", plans: []plan{slots}, collides: true, setup: twice, threads: []ops{{finishCopy()}, {finish(), take(0, 1)}}},
+	{name: "Finish against Reset and a new Take", plans: []plan{slots}, collides: true,
+		setup: once, threads: []ops{{finish()}, {reset(0), take(0, 1)}}},
+	{name: "a Take of a slot against Reset", plans: []plan{slots}, collides: true, setup: once, threads: []ops{once, {reset(0)}}},
 
 	{name: "sweep of a word against Takes", plans: []plan{uneven}, maxKeys: 1, collides: true,
 		setup: ops{take(0, 1), tick(2)}, threads: []ops{{sweep()}, twice}},
@@ -122,9 +147,11 @@ var records = []story{
 	{name: "sweep of a record against Takes", plans: []plan{plain}, maxKeys: 1, long: true, collides: true, setup: idle, threads: []ops{{sweep()}, twice}},
 }
 
-func TestRecords(t *testing.T) {
+func TestRecords(t *testing.T) { exploreStories(t, records) }
+
+func exploreStories(t *testing.T, stories []story) {
 	needOverlay(t)
-	for _, s := range records {
+	for _, s := range stories {
 		t.Run(s.name, func(t *testing.T) {
 			build, histories := s.program()
 			explore(t, build, histories, s.collides, s.long)
@@ -150,7 +177,11 @@ func TestRecordsAreLockFree(t *testing.T) {
 			t.Run(s.name+"/"+path, func(t *testing.T) {
 				s.plans = plans(first)
 				build, _ := s.program()
-				park(t, build, maxSteps)
+				steps := maxSteps
+				if path == "subject" && s.threads[0][0] == override(1) {
+					steps *= 2 // the caller converts the subject's record
+				}
+				park(t, build, steps)
 			})
 		}
 	}

@@ -57,7 +57,7 @@ type account struct {
 
 	// bucket: the level and the n of the first call, which is at time 0 and is the one to refund
 	firstLevel, firstN int
-	wasReset           bool // which voids that refund
+	settled            bool // that refund has been made, or a Reset has voided it
 }
 
 // used returns the usage in quarters of a unit.
@@ -86,13 +86,14 @@ func (a *account) apply(e *event, now int) bool {
 	switch e.verb {
 	case "Reset":
 		a.drained, a.granted = 0, [144]int{}
-		a.wasReset = true
+		a.settled = true
 	case "SetLimit":
 		a.n, a.drained, a.changed = e.n, e.n*now+used, now
 	case "Refund":
-		if a.wasReset {
+		if a.settled {
 			break
 		}
+		a.settled = true
 		a.drained -= min(quarters, used, max(a.firstLevel-max(a.firstN, a.n)*now, 0))
 		a.granted[0] = max(a.granted[0]-1, 0)
 	case "Credit":

@@ -34,7 +34,10 @@ func Pin(l *weir.Limiter[string]) {
 
 // Enlarge makes l treat every array as too large for the cache. Allow then reads
 // the clock before the head.
-func Enlarge(l *weir.Limiter[string]) { *Field[int](l, "shards", "table", "cachedBytes") = 0 }
+func Enlarge(l *weir.Limiter[string]) { EnlargeTable(Table(l)) }
+
+// EnlargeTable is Enlarge for any table.
+func EnlargeTable(t *table.Table) { *Field[int](t, "cachedBytes") = 0 }
 
 // Table returns l's table.
 func Table(l *weir.Limiter[string]) *table.Table { return *Field[*table.Table](l, "shards", "table") }
@@ -74,6 +77,19 @@ func OneShard(e any) {
 			*Field[uint64](k, "route") &^= table.Shards - 1
 		}
 	}
+}
+
+// UnclaimedSlots returns how many in-flight slots an Engine's resets have dropped, and no Finish
+// has claimed. The Engine must have been built with sched.MapOf.
+func UnclaimedSlots(e any) (slots int64) {
+	entries := follow(reflect.ValueOf(e), "records", "resets", "entries", "v")
+	if entries.IsNil() {
+		return 0
+	}
+	for _, pair := range follow(entries, "pairs").Seq2() {
+		slots += follow(pair, "value", "held").Int()
+	}
+	return slots
 }
 
 // KeyCounts returns how many keys each ledger of an Engine counts, by its ID. The Engine

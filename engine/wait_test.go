@@ -488,10 +488,11 @@ func TestAWaiterWhoArrivesInAnOutageDoesNotPassTheLine(t *testing.T) {
 func TestNobodyQueuesBehindAWaiterForTheNextWindow(t *testing.T) {
 	for _, limit := range []string{"calendar 1000000/day", "fixed-window 1000000/24h"} {
 		inLobby(t, onePlan(weighted("n", limit)), func(_ *testing.T, l *lobby) {
+			time.Sleep(23*time.Hour + 59*time.Minute)
 			l.allow(acme(1))
 			l.join("large", acme(1_000_000))
 			l.join("small", acme(1))
-			l.expect("small 0s", "large 24h0m0s")
+			l.expect("small 23h59m0s", "large 24h0m0s")
 		})
 	}
 }

@@ -20,13 +20,14 @@ default_plan: site
 plans:
   site:
     - {name: login, limit: sliding-log 5/15m, per: [subject, ip], lockout: 1h}
+    - {name: address, limit: sliding-log 100/15m, per: ip}
 `)))
 	ctx, e := context.Background(), must(engine.New(policy))
 
 	login := func(user, ip, password string) string {
 		res := must(e.Take(ctx, engine.Request{Subject: user}.With("ip", ip)))
 		if !res.Allowed {
-			return fmt.Sprint("locked for ", res.RetryAfter.Round(time.Hour))
+			return fmt.Sprint(res.Reason(), " by ", res.Name)
 		}
 		if password != "correct horse" {
 			return "wrong password"
@@ -42,13 +43,18 @@ plans:
 	guesses.Wait()
 	fmt.Println("tries:", e.Stats().Plans[0].Allowed)
 	fmt.Println("the guesser:", login("alice", "203.0.113.9", "correct horse"))
+	for i := range 1000 {
+		login(fmt.Sprint("made-up ", i), "203.0.113.9", "guess")
+	}
+	fmt.Println("tries after a flood:", e.Stats().Plans[0].Allowed)
 	for range 20 {
 		login("alice", "192.0.2.1", "correct horse")
 	}
 	fmt.Println("alice:", login("alice", "192.0.2.1", "correct horse"))
 	// Output:
 	// tries: 5
-	// the guesser: locked for 1h0m0s
+	// the guesser: locked-out by login
+	// tries after a flood: 100
 	// alice: welcome
 }
 

@@ -46,9 +46,15 @@ func raceEngine(t *testing.T, p *engine.Policy, c *raceClock) *engine.Engine {
 	return e
 }
 
+// raceTake keeps a Result's slots taken until it is finished or the test ends. They would otherwise
+// come back when it is collected.
 func raceTake(t *testing.T, e *engine.Engine, r engine.Request) engine.Result {
 	res, err := e.Take(t.Context(), r)
 	assert.NoError(t, err)
+	if res.HoldsSlots() {
+		kept := res
+		t.Cleanup(func() { assert.NoError(t, e.Finish(t.Context(), &kept)) })
+	}
 	return res
 }
 
@@ -192,11 +198,9 @@ func TestChangesExceedNoLimit(t *testing.T) {
 			}
 			e := raceEngine(t, policy(10), &raceClock{meanwhile: runtime.Gosched})
 			var grants [20]atomic.Int64
-			var open sync.Map // slots come back if their Result is collected
 			take := func(tenant int) {
 				if res := raceTake(t, e, engine.Request{Tenant: fmt.Sprint(tenant), Subject: "s"}); res.Allowed {
 					grants[tenant].Add(1)
-					open.Store(&res, true)
 				}
 			}
 			raceWhile(16, func(int) {

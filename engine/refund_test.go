@@ -1,0 +1,123 @@
+package engine_test
+
+import (
+	"fmt"
+	"runtime"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/weir/weir/engine"
+)
+
+func TestADroppedParkedLimitVoidsOnlyItsOwnRefunds(t *testing.T) {
+	for _, per := range []string{"tenant", "subject"} {
+		s, ctx := newScene(t, onePlan(engine.Rule{Name: "n", Limit: "fixed-window 1000/h", Per: per, Weighted: true})), t.Context()
+		other := engine.Request{Tenant: "other", Cost: 900}
+		others, own := s.allow(other), s.allow(guess(900))
+		for hours := 2; hours < 20; hours++ {
+			s.set(engine.Tenant{Overrides: limits{"n": fmt.Sprintf("fixed-window 1000/%dh", hours)}})
+			s.allow(guess(1))
+		}
+		require.NoError(t, s.Settle(ctx, others, 10))
+		assert.EqualValues(t, 10, s.used(other), per)
+
+		s.set(engine.Tenant{})
+		require.Zero(t, s.used(guess(1)), "the limit that ends soonest was dropped")
+		s.allow(guess(1000))
+		require.NoError(t, s.Cancel(ctx, own))
+		assert.EqualValues(t, 1000, s.used(guess(1)), per)
+	}
+}
+
+func TestARefundFromBeforeAResetDoesNothingToThatKey(t *testing.T) {
+	for _, limit := range append(tenPerHour(), "in-flight 10") {
+		for _, how := range []string{"Reset", "Credit"} {
+			if how == "Credit" && limit == "in-flight 10" {
+				continue
+			}
+			t.Run(limit+"/"+how, func(t *testing.T) {
+				s := newScene(t, onePlan(weighted("all", "calendar 100/day"), engine.Rule{Name: "n", Limit: limit, Per: "subject", Weighted: true}))
+				ctx, other := t.Context(), engine.Request{Tenant: "acme", Subject: "other", Cost: 10}
+				first, others := s.allow(guess(10)), s.allow(other)
+				if how == "Reset" {
+					require.NoError(t, s.Reset(ctx, guess(1), "n"))
+				} else {
+					require.NoError(t, s.Credit(ctx, guess(1), "n", 10))
+				}
+				second := s.allow(guess(10))
+				require.NoError(t, s.Cancel(ctx, first))
+				assert.EqualValues(t, 10, s.used(guess(1)))
+				s.left(80)
+
+				require.NoError(t, s.Cancel(ctx, others))
+				assert.Zero(t, s.used(other))
+				require.NoError(t, s.Cancel(ctx, second))
+				assert.Zero(t, s.used(guess(1)))
+			})
+		}
+	}
+}
+
+func TestFinishOfACopyDoesNothing(t *testing.T) {
+	s := newScene(t, onePlan(rule("busy", "in-flight 2")))
+	first := s.allow(acme(1))
+	copied := *first
+	s.allow(acme(1))
+	require.NoError(t, s.Finish(t.Context(), first))
+	s.allow(acme(1)) // it may be given the first one's ticket
+	require.NoError(t, s.Finish(t.Context(), &copied))
+	require.NoError(t, s.Cancel(t.Context(), &copied))
+	assert.Zero(t, s.granted(acme(1), 2))
+}
+
+func TestTheSlotsOfADroppedResultComeBack(t *testing.T) {
+	told := make(chan error, 3)
+	s := newScene(t, onePlan(rule("busy", "in-flight 3")), engine.WithErrorHandler(func(err error) { told <- err }))
+	kept := s.allow(acme(1))
+	for range 2 {
+		require.True(t, must(s.Take(t.Context(), acme(1))).Allowed)
+	}
+	require.Eventually(t, func() bool {
+		runtime.GC()
+		return len(told) >= 2
+	}, 20*time.Second, time.Millisecond)
+	assert.ErrorContains(t, <-told, `tenant "acme" was dropped without Finish`)
+	s.left(2)
+	require.NoError(t, s.Finish(t.Context(), kept))
+	s.left(3)
+}
+
+func TestCancelledGrantsLiftTheLockoutThatTheyCaused(t *testing.T) {
+	s := newScene(t, onePlan(locking("sliding-log 5/15m")))
+	var logins []*engine.Result
+	for range 5 {
+		logins = append(logins, s.allow(guess(1)))
+	}
+	s.deny(guess(1), "login", 2*day)
+	for _, res := range logins {
+		require.NoError(t, s.Cancel(t.Context(), res))
+	}
+	assert.Equal(t, 5, s.granted(guess(1), 5))
+}
+
+func TestARefundThatMakesNoRoomLiftsNoLockout(t *testing.T) {
+	t.Run("a debt remains", func(t *testing.T) {
+		s := newScene(t, onePlan(locking("fixed-window 5/h")))
+		res := s.allow(guess(1))
+		must(s.Charge(t.Context(), guess(5)))
+		s.deny(guess(1), "login", 2*day)
+		require.NoError(t, s.Cancel(t.Context(), res))
+		assert.Equal(t, 2*day, s.lockout(guess(1)))
+	})
+	t.Run("the grant no longer counts", func(t *testing.T) {
+		s := newScene(t, onePlan(locking("fixed-window 5/h")))
+		res := s.allow(guess(5))
+		s.deny(guess(1), "login", 2*day)
+		s.pass(day)
+		require.NoError(t, s.Cancel(t.Context(), res))
+		assert.Equal(t, day, s.lockout(guess(1)))
+	})
+}

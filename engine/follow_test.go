@@ -82,3 +82,21 @@ func TestReloadKeepsATenantUntilItsEntryChanges(t *testing.T) {
 	s.reload(p)
 	s.allow(acme(1))
 }
+
+func TestASettlementIsAKeysNextUse(t *testing.T) {
+	for _, parked := range []bool{false, true} {
+		p := onePlan(engine.Rule{Name: "n", Limit: "1/s burst=100", Per: "subject", Weighted: true})
+		p.Plans["bare"] = nil
+		s := newScene(t, p)
+		res := s.allow(guess(50))
+		slower := engine.Tenant{Overrides: limits{"n": "1/h burst=100"}}
+		s.set(slower)
+		if parked {
+			s.set(engine.Tenant{Plan: "bare"})
+		}
+		s.pass(time.Minute) // at the old rate, all would have drained
+		require.NoError(t, s.Settle(t.Context(), res, 80))
+		s.set(slower)
+		assert.EqualValues(t, 80, s.used(guess(1)), "parked: %v", parked)
+	}
+}

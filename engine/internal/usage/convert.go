@@ -71,19 +71,13 @@ func meterIn(terms *plan.Terms, l *plan.Ledger) *spec.Rule {
 	return nil
 }
 
-// findCurrent is findWord, after converting a word whose tenant has had a change of terms. If it
-// is the step that is out of date, the word stays as it is.
+// findCurrent is findWord, after converting a word that has missed a change of terms. That s has
+// the word's meter proves nothing, since s may be an earlier grant's.
 func (u *Records) findCurrent(t *table.Table, key table.Key, who *Caller, s *plan.Step) table.Word {
 	for {
 		w := findWord(t, key, s.Ledger)
-		if !w.Live() || !s.Ledger.Group.Apart || w.Rule.Same(s.Meter) {
-			return w
-		}
 		// A Reload converts every word itself, and callers must not wait for it.
-		if u.missed(who.Tenant, &plan.Column{Ledger: s.Ledger, Meter: w.Rule}) == nil {
-			return w
-		}
-		if current := meterIn(u.Terms(who.Tenant), s.Ledger); current == nil || current.Same(w.Rule) {
+		if !w.Live() || u.missed(who.Tenant, &plan.Column{Ledger: s.Ledger, Meter: w.Rule}) == nil {
 			return w
 		}
 		sh := t.Lock(key)

@@ -46,7 +46,8 @@ func (h *history) charge(r engine.Request) {
 	got, err := h.there.Charge(h.t.Context(), r)
 	require.NoError(h.t, err)
 	h.agree(want, got)
-	h.last, h.wait, h.doing = r, got.RetryAfter, "charge"
+	h.last, h.wait = r, got.RetryAfter
+	h.doing = "charge"
 	h.seen[fmt.Sprint("charge ", got.Allowed)]++
 }
 
@@ -100,13 +101,8 @@ func (h *history) adjust(r engine.Request) {
 		units := h.cost()
 		h.note("credit %s of %+v with %d", name, r, units)
 		h.counting("credit", r, func(e replica, _ *engine.Result) error { return e.Credit(ctx, r, name, units) }, new(grant))
-		if slices.ContainsFunc(h.inspect(r), func(u engine.Usage) bool { return u.Name == name && u.Used == 0 }) {
-			h.dropGrants() // it has acted as a Reset
-		}
 		return
 	}
-	// In process, a refund or Finish from before a Reset can come out of newer usage.
-	h.dropGrants()
 	kind := "reset"
 	if slices.ContainsFunc(h.inspect(r), func(u engine.Usage) bool { return u.Name == name && u.Lockout > 0 }) {
 		kind = "reset a lockout"

@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -39,7 +41,8 @@ func TestConformanceOnACluster(t *testing.T) {
 func conform(t *testing.T, c redis.UniversalClient, firstSeed uint64, algorithms ...string) {
 	seeds, err := strconv.ParseUint(os.Getenv("WEIR_SEEDS"), 10, 32)
 	if err != nil {
-		if seeds = 80; testing.Short() || algorithms != nil {
+		seeds = 80
+		if testing.Short() || algorithms != nil {
 			seeds = 10
 		}
 	}
@@ -177,8 +180,10 @@ func (h *history) take(r engine.Request) {
 	want, got := h.here.take(r), h.there.take(r)
 	h.note("take %+v: %v", r, want.Allowed)
 	h.agree(want, got)
-	if h.last, h.wait = r, got.RetryAfter; got.Allowed {
-		h.grants, h.wait = append(h.grants, grant{r, want, got}), got.ResetAfter
+	h.last, h.wait = r, got.RetryAfter
+	if got.Allowed {
+		h.grants = append(h.grants, grant{r, want, got})
+		h.wait = got.ResetAfter
 	}
 	h.doing = "take"
 	h.seen[fmt.Sprint("take ", got.Allowed)]++
@@ -204,18 +209,31 @@ func (h *history) change() {
 		require.NoError(h.t, h.here.SetTenant(id, settings))
 		require.NoError(h.t, h.there.SetTenant(id, settings))
 	}
-	h.touch(engine.Request{Tenant: "unlimited", Route: closedToAll})
+	for _, ip := range valuesFor(h.global, "ip", ips) {
+		h.touch(engine.Request{Tenant: "unlimited", Route: closedToAll}.With("ip", ip).With("model", "large"))
+	}
 	for _, tenant := range tenantIDs {
-		for _, subject := range subjectIDs {
-			h.touch(engine.Request{Tenant: tenant, Subject: subject, Route: closedToTenant})
+		for _, ip := range valuesFor(h.tenant, "ip", ips) {
+			for _, model := range valuesFor(h.tenant, "model", models) {
+				for _, subject := range valuesFor(h.tenant, "subject", subjectIDs) {
+					h.touch(engine.Request{Tenant: tenant, Subject: subject, Route: closedToTenant}.With("ip", ip).With("model", model))
+				}
+			}
 		}
 	}
+}
+
+// valuesFor returns all values if one of the limits is per part, and otherwise only the last.
+func valuesFor(families []family, part string, values []string) []string {
+	if slices.ContainsFunc(families, func(f family) bool { return strings.Contains(f.rule.Per, part) }) {
+		return values
+	}
+	return values[len(values)-1:]
 }
 
 // touch makes a Take that all of the limits see. It may start a lockout, so both engines get it.
 func (h *history) touch(r engine.Request) {
 	r.Method = "POST"
-	r = r.With("model", "large")
 	h.agree(h.here.take(r), h.there.take(r))
 }
 
@@ -230,8 +248,8 @@ func micros(d time.Duration) time.Duration {
 func (h *history) agree(want, got engine.Result) {
 	h.t.Helper()
 	public := func(r engine.Result) string {
-		return fmt.Sprintf("allowed %v by %q, %d of %d in %v, retry %v, reset %v, shadow %q, error %v",
-			r.Allowed, r.Name, r.Remaining, r.Quota, r.Window, micros(r.RetryAfter), micros(r.ResetAfter), r.Shadow, r.StoreErr)
+		return fmt.Sprintf("allowed %v (%v) by %q, %d of %d in %v, %d available, retry %v, reset %v, shadow %q, error %v",
+			r.Allowed, r.Reason(), r.Name, r.Remaining, r.Quota, r.Window, r.Available(), micros(r.RetryAfter), micros(r.ResetAfter), r.Shadow, r.StoreErr)
 	}
 	if !want.Allowed && !got.Allowed && want.Name != got.Name {
 		// Two limits' waits end in the same microsecond, and only one engine can tell which is longer.

@@ -29,7 +29,8 @@ func (s *Store) split(checks []engine.Check) (global, tenant []engine.Check) {
 // must stand whatever follows: a fallback could let the request through.
 func (s *Store) perform(e *errand, call *engine.Call) (charged []engine.Check, err error) {
 	single := s.lanes.single.Load()
-	if charged, err = s.attempt(e, call); single && err != nil && redis.HasErrorPrefix(err, "CROSSSLOT") {
+	charged, err = s.attempt(e, call)
+	if single && err != nil && redis.HasErrorPrefix(err, "CROSSSLOT") {
 		// The one address leads to a Cluster, which has run nothing.
 		s.lanes.single.Store(false)
 		return s.attempt(e, call)
@@ -141,14 +142,24 @@ func (s *Store) refuse(e *errand, call *engine.Call, global []engine.Check) {
 // retract ends a Take that one script has denied after another charged it.
 func (s *Store) retract(e *errand, call *engine.Call, charged []engine.Check) {
 	e.refused(call)
-	undone := make(chan struct{})
-	go func() {
-		defer close(undone)
-		s.giveBack(call, charged, func(engine.Check) bool { return true })
-	}()
+	undone := make(chan []engine.Check, 1)
+	go func() { undone <- s.giveBack(call, charged, func(engine.Check) bool { return true }) }()
 	select {
-	case <-undone:
+	case checks := <-undone:
+		markReturned(call, checks)
 	case <-e.wanted.Done():
+	}
+}
+
+// markReturned tells call what an undo has left of its Watched checks.
+func markReturned(call *engine.Call, undone []engine.Check) {
+	for i := range call.Checks {
+		c := &call.Checks[i]
+		j := slices.IndexFunc(undone, func(u engine.Check) bool { return u.ID == c.ID })
+		if j >= 0 && undone[j].Returned {
+			c.Returned = true
+			c.Used = undone[j].Used
+		}
 	}
 }
 
@@ -168,12 +179,12 @@ func (s *Store) abandon(call *engine.Call, charged []engine.Check, served bool) 
 	s.giveBack(call, charged, func(c engine.Check) bool { return !served || holdsSlots(c) })
 }
 
-// giveBack undoes the charged checks that match. If it fails their units stay charged,
-// which lets nothing more through.
-func (s *Store) giveBack(call *engine.Call, charged []engine.Check, match func(engine.Check) bool) {
+// giveBack undoes the charged checks that match, and returns copies of them with the server's
+// answers. If it fails their units stay charged, which lets nothing more through.
+func (s *Store) giveBack(call *engine.Call, charged []engine.Check, match func(engine.Check) bool) []engine.Check {
 	checks := slices.DeleteFunc(slices.Clone(charged), func(c engine.Check) bool { return c.Probe || !c.Allowed && !c.Charged || !match(c) })
 	if len(checks) == 0 {
-		return
+		return nil
 	}
 	s.spent.forget(call, checks)
 	e, cancel := newErrand(context.Background(), s.timeout+probeTimeout)
@@ -181,4 +192,5 @@ func (s *Store) giveBack(call *engine.Call, charged []engine.Check, match func(e
 	if s.runAll(e, undo, call, checks) != nil {
 		s.freeLater(call, checks)
 	}
+	return checks
 }

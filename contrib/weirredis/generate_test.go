@@ -23,9 +23,6 @@ type family struct {
 	rate      int64 // a bucket's n, or 0 if that changes
 }
 
-// many reports whether a tenant can have many keys of it.
-func (f family) many() bool { return f.rule.Per != "" && f.rule.Per != "tenant" }
-
 // follows reports whether it follows a calendar.
 func (f family) follows() bool { return f.algorithm == "calendar" || f.algorithm == "paced" }
 
@@ -91,8 +88,7 @@ func (g *generator) family(name, per string, mayWeigh bool) family {
 	if (f.follows() || f.algorithm == "fixed-window") && g.IntN(3) > 0 {
 		f.rule.AlertAt = []int{1 + g.IntN(99), 100}
 	}
-	// A subject's or label's key outlives its tenant's stay on a plan, where no Take can bring it a new rate.
-	if f.many() || f.scale > 1000 || g.IntN(2) == 0 {
+	if f.scale > 1000 || g.IntN(2) == 0 {
 		f.rate = (1 + g.Int64N(13)) * f.scale
 		if f.algorithm == "token-bucket" && g.pace == time.Second && g.IntN(3) == 0 {
 			f.period += 333
@@ -111,7 +107,11 @@ func (g *generator) limit(f family) string {
 		// up by a fraction of a nanosecond, which TestOddRateChanges covers.
 		n = cmp.Or(f.rate, pick[int64](g.Rand, 0, 1, 2, 4, 5, 8, 10, 20, 25))
 	}
-	switch f.algorithm {
+	algorithm := f.algorithm
+	if f.follows() && f.rule.Lockout == "" && g.IntN(4) == 0 {
+		algorithm = pick(g.Rand, "calendar", "paced")
+	}
+	switch algorithm {
 	case "token-bucket":
 		return fmt.Sprintf("token-bucket %d/%v burst=%d", n, f.period, size)
 	case "leaky-bucket":
@@ -121,9 +121,7 @@ func (g *generator) limit(f family) string {
 	case "calendar":
 		return fmt.Sprintf("calendar %d/%s", n, []string{"day", "week", "month"}[f.slots%3])
 	case "paced":
-		if f.many() {
-			n = f.rate
-		} else if g.IntN(2) == 0 {
+		if g.IntN(2) == 0 {
 			n *= 20
 		}
 		return fmt.Sprintf("paced %d/%s %s", n, []string{"day", "week", "month"}[f.slots%3], pick(g.Rand, "", "", "ahead=0", "ahead=7h", "ahead=31d"))
@@ -159,13 +157,8 @@ func (g *generator) policy() *engine.Policy {
 func (g *generator) settings() engine.Tenant {
 	t := engine.Tenant{Plan: pick(g.Rand, "small", "large")}
 	f := pick(g.Rand, g.tenant...)
-	if f.rule.Per == "tenant" && g.IntN(2) == 0 {
+	if g.IntN(2) == 0 {
 		t.Overrides = map[string]string{f.rule.Name: g.limit(f)}
-	}
-	for _, f := range g.tenant {
-		if f.many() && f.follows() {
-			return t
-		}
 	}
 	t.Zone, t.BillingDay = pick(g.Rand, "", "Asia/Tokyo", "America/Santiago"), pick(g.Rand, 0, 15, 31)
 	return t

@@ -3,6 +3,7 @@ module github.com/weir/weir/contrib/weirredis
 go 1.26.0
 
 require (
+	github.com/puzpuzpuz/xsync/v3 v3.5.1
 	github.com/redis/go-redis/v9 v9.24.0
 	github.com/weir/weir v0.0.0-20261229041235-bf4da0ba1ebb
 	github.com/stretchr/testify v1.12.1

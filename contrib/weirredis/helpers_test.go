@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -85,9 +86,13 @@ func threeNodes(t *testing.T) (*redis.ClusterClient, []*redistest.Server) {
 			return strings.Contains(info, "cluster_state:ok") && strings.Contains(info, "cluster_slots_ok:16384")
 		})
 	}
+	return clusterOf(t, servers), servers
+}
+
+func clusterOf(t *testing.T, servers []*redistest.Server) *redis.ClusterClient {
 	c := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{servers[0].Addr, servers[1].Addr, servers[2].Addr}})
 	t.Cleanup(func() { _ = c.Close() })
-	return c, servers
+	return c
 }
 
 func eventually(t *testing.T, what string, done func() bool) {
@@ -125,13 +130,17 @@ func withStore(t *testing.T, c redis.UniversalClient, opts ...weirredis.Option) 
 type replica struct {
 	*engine.Engine
 	t *testing.T
+	// kept holds its grants until the test ends, since an engine frees the slots of one that is collected.
+	kept *sync.Map
 }
 
 func newReplica(t *testing.T, p *engine.Policy, opts ...engine.Option) replica {
 	t.Helper()
 	e, err := engine.New(p, opts...)
 	require.NoError(t, err)
-	return replica{e, t}
+	kept := new(sync.Map)
+	t.Cleanup(kept.Clear)
+	return replica{e, t, kept}
 }
 
 // try returns the Result, whether or not the store failed.
@@ -139,6 +148,9 @@ func (e replica) try(r engine.Request) engine.Result {
 	e.t.Helper()
 	res, err := e.Take(context.Background(), r)
 	require.NoError(e.t, err)
+	if res.Allowed {
+		e.kept.Store(&res, nil)
+	}
 	return res
 }
 

@@ -1,13 +1,14 @@
 package weirredis
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"net/url"
+	"strconv"
+	"sync"
 
 	"github.com/weir/weir/engine"
 )
-
-// layout is the version of the keys' names and values. Stored usage depends on both.
-const layout = "1"
 
 // The hash tag of a tenant is never empty and holds no brace, so its keys share a
 // Cluster slot. Escaping also keeps a tenant, an ID, a subject and labels from running together.
@@ -15,16 +16,97 @@ const globalTag = "g"
 
 func tenantTag(tenant string) string { return "t" + url.QueryEscape(tenant) }
 
-func (s *Store) key(tag string, c *engine.Check, subject string) string {
+const (
+	// maxPart is the longest tag, subject or label value that a key holds as text, once escaped.
+	maxPart = 128
+	// pagesSuffix makes the name of a sliding log's second key.
+	pagesSuffix = ":#pages"
+)
+
+// appendKeys adds c's keys to a script's arguments: the former ones, which it counts, and then its own.
+//
+// A key keeps its name from layout 1, and is shared with older releases, unless that name
+// has a plan or a long part in it, or the key is a sliding log.
+//
+// A long tenant's first key is always a former one. So a Ring or a proxy, which goes by the
+// first key's tag, finds the server that has the tenant's former keys.
+func (s *Store) appendKeys(args []any, tag, subject string, c *engine.Check, k kind) (_ []any, formers int) {
 	if c.Scope == engine.ScopeGlobal {
 		tag = globalTag
 	}
-	key := s.prefix + ":" + layout + ":{" + tag + "}:" + c.ID
+	// The subject and labels, as layouts 1 and 2 write them.
+	var whole, short string
+	add := func(part string) {
+		part = url.QueryEscape(part)
+		whole += ":" + part
+		short += ":" + shorten(part)
+	}
 	if c.Scope == engine.ScopeSubject {
-		key += ":" + url.QueryEscape(subject)
+		add(subject)
 	}
 	for _, value := range c.Labels {
-		key += ":" + url.QueryEscape(value)
+		add(value)
 	}
-	return key
+	oldName := func(id string) string { return s.prefix + ":1:{" + tag + "}:" + id + whole }
+
+	for _, id := range c.Former {
+		args = append(args, oldName(id))
+	}
+	formers = len(c.Former)
+	hadPlan := c.Scope != engine.ScopeGlobal && whole != ""
+	if !hadPlan || formers == 0 && len(tag) > maxPart {
+		args = append(args, oldName(c.ID))
+		if k != log && len(tag) <= maxPart && short == whole {
+			return args, formers
+		}
+		formers++
+	}
+
+	var name string
+	if len(tag) <= maxPart {
+		name = s.prefix + ":2:{" + tag + "}:" + c.ID + short
+	} else {
+		name = s.prefix + ":2:{" + strconv.Itoa(int(slotTags()[slot(tag)])) + "}" + shorten(tag) + ":" + c.ID + short
+	}
+	args = append(args, name)
+	if k == log {
+		args = append(args, name+pagesSuffix)
+	}
+	return args, formers
 }
+
+// shorten hashes a long part. No escaped text has a #.
+func shorten(part string) string {
+	if len(part) <= maxPart {
+		return part
+	}
+	sum := sha256.Sum256([]byte(part))
+	return "#" + hex.EncodeToString(sum[:])
+}
+
+const slotCount = 16384
+
+// slot returns a tag's Cluster slot: its CRC-16/XMODEM, modulo slotCount.
+func slot(tag string) int {
+	var crc uint16
+	for i := range len(tag) {
+		crc ^= uint16(tag[i]) << 8
+		for range 8 {
+			crc = crc<<1 ^ crc>>15*0x1021
+		}
+	}
+	return int(crc % slotCount)
+}
+
+// slotTags has, for each slot, the least positive number that is a tag of it. That stands in for
+// a long tenant's tag, so that one script can reach both its keys and its former ones.
+var slotTags = sync.OnceValue(func() *[slotCount]int32 {
+	var tags [slotCount]int32
+	for n, found := int32(1), 0; found < slotCount; n++ {
+		if i := slot(strconv.Itoa(int(n))); tags[i] == 0 {
+			tags[i] = n
+			found++
+		}
+	}
+	return &tags
+})

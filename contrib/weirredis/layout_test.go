@@ -2,6 +2,7 @@ package weirredis_test
 
 import (
 	"encoding/binary"
+	"strings"
 	"testing"
 	"time"
 
@@ -47,28 +48,87 @@ func TestLayout1Opens(t *testing.T) {
 	assert.Equal(t, 6*time.Second, e.take(engine.Request{Tenant: "a {b}", Subject: "u:1"}).RetryAfter)
 }
 
-func TestLayout1NamesLabelsAndLocks(t *testing.T) {
-	const now = 1_800_000_000_000_000
+func TestLayout2Names(t *testing.T) {
 	ctx, c := t.Context(), oneServer(t)
 	p := policy(t, `
 global: [{name: address, limit: 9/m, per: ip}]
 plans:
   p:
     - {name: plain, limit: 9/m}
+    - {name: budget, limit: paced 9000/day}
+    - {name: log, limit: sliding-log 9/s}
     - {name: in, limit: 9/m, per: [model, ip]}
     - {name: Login, limit: 1/m, per: [subject, ip], lockout: 1h}`)
 	e := newReplica(t, p, withStore(t, c), engine.WithClock(newClock()))
 	require.Equal(t, 1, e.granted(engine.Request{Tenant: "a", Subject: "u:1"}.With("ip", "::1").With("model", "{x y}\xff"), 2))
-
-	const lock = "weir:1:{ta}:loginLOCK:leaky-bucket:s,ip:p:u%3A1:%3A%3A1"
 	assert.ElementsMatch(t, []string{
 		"weir:1:{g}:address:token-bucket:g,ip:%3A%3A1",
 		"weir:1:{ta}:plain:token-bucket:t",
-		"weir:1:{ta}:in:token-bucket:t,ip,model:p:%3A%3A1:%7Bx+y%7D%FF",
-		"weir:1:{ta}:login:token-bucket:s,ip:p:u%3A1:%3A%3A1",
-		lock,
+		"weir:1:{ta}:budget:calendar/day:t",
+		"weir:2:{ta}:log:sliding-log/1000000000:t",
+		"weir:2:{ta}:in:token-bucket:t,ip,model:%3A%3A1:%7Bx+y%7D%FF",
+		"weir:2:{ta}:login:token-bucket:s,ip:u%3A1:%3A%3A1",
+		"weir:2:{ta}:loginLOCK:leaky-bucket:s,ip:u%3A1:%3A%3A1",
 	}, c.Keys(ctx, "*").Val())
-	want, err := binary.Append(nil, binary.LittleEndian, []float64{now, 3_600_000, 0, 1, 1000})
-	require.NoError(t, err)
-	assert.Equal(t, string(want), c.Get(ctx, lock).Val())
+
+	require.NoError(t, c.FlushAll(ctx).Err())
+	e = newReplica(t, plan(t, "name: n, per: subject, limit: 9/m"), withStore(t, c))
+	e.take(engine.Request{Tenant: strings.Repeat("t", 127), Subject: strings.Repeat("s", 128)})
+	e.take(engine.Request{Tenant: strings.Repeat("t", 128), Subject: strings.Repeat("s", 129)})
+	assert.ElementsMatch(t, []string{
+		"weir:2:{" + strings.Repeat("t", 128) + "}:n:token-bucket:s:" + strings.Repeat("s", 128),
+		"weir:2:{1039}#274a580b94e9633dadb44e9968b890699edb543c6652762218e983910c9e25cc" +
+			":n:token-bucket:s:#e31d927ebc008be8d5cb8676e02f5b311fdb37fc1ad8c88d188a55ada7847dcc",
+	}, c.Keys(ctx, "*").Val())
+}
+
+// packed returns little-endian numbers: a float64 is a double, and a uint32 has 4 bytes.
+func packed(t *testing.T, numbers ...any) string {
+	var b []byte
+	for _, n := range numbers {
+		var err error
+		b, err = binary.Append(b, binary.LittleEndian, n)
+		require.NoError(t, err)
+	}
+	return string(b)
+}
+
+// Users' servers hold these values, so every release must read them as it does here.
+func TestLayout2Values(t *testing.T) {
+	const now, minute, hour = 1_800_000_000e6, 60e6, 3600e6
+	const stamp = uint32(7)
+	ctx, c := t.Context(), oneServer(t)
+	for _, k := range []struct {
+		limit, family string
+		// The value with 4 of 10 used, and after one more is taken.
+		before, after []any
+	}{
+		{"10/m", "token-bucket", []any{now, 4., 0., 10., minute, stamp}, []any{now, 5., 0., 10., minute, stamp}},
+		// It has waited for a former key until now.
+		{"10/m", "token-bucket", []any{now - minute, 4., 0., 10., minute, now, stamp}, []any{now, 5., 0., 10., minute, stamp}},
+		{"fixed-window 10/m", "fixed-window/60000000000", []any{4., now + minute, now, now, stamp}, []any{5., now + minute, now, now, stamp}},
+		{"calendar 10/day", "calendar/day", []any{4., now + 16*hour, now - 1, now - 1, stamp}, []any{5., now + 16*hour, now - 1, now, stamp}},
+		{
+			"paced 10/day ahead=4h", "calendar/day",
+			[]any{4., now + 16*hour, now, now, now + 4*hour, 10., stamp}, []any{5., now + 16*hour, now, now, now + 6*hour, 10., stamp},
+		},
+		{
+			"sliding-window 10/m", "sliding-window/60000000000/10",
+			[]any{-0x1p52, 7., now/6e6 - 1, 4.}, []any{-0x1p52, 7., now/6e6 - 1, 4., now / 6e6, 1.},
+		},
+		{
+			"sliding-log 10/m", "sliding-log/60000000000",
+			[]any{stamp, 6., uint32(16), now - 2, 5., now - 1, 1.}, []any{stamp, 7., uint32(16), now - 2, 5., now - 1, 1., now, 1.},
+		},
+	} {
+		key := "weir:2:{tacme}:n:" + k.family + ":s:"
+		require.NoError(t, c.Set(ctx, key, packed(t, k.before...), time.Hour).Err())
+		if strings.Contains(key, "log") {
+			page := redis.Z{Score: now - 2, Member: packed(t, now-minute, 2., now-2, 3.)}
+			require.NoError(t, c.ZAdd(ctx, key+":#pages", page).Err())
+		}
+		e := newReplica(t, plan(t, "name: n, per: subject, limit: "+k.limit), withStore(t, c), engine.WithClock(newClock()))
+		assert.EqualValues(t, 5, e.take(acme).Remaining, k.limit)
+		assert.Equal(t, packed(t, k.after...), c.Get(ctx, key).Val(), k.limit)
+	}
 }

@@ -4,17 +4,12 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/weir/weir/engine"
 )
-
-// leases are the in-flight slots that this process holds: a *time.Timer for each
-// request, under the receipt of its first in-flight check.
-type leases struct{ sync.Map }
 
 func holdsSlots(c engine.Check) bool { return c.Algorithm == "in-flight" }
 
@@ -32,11 +27,12 @@ func (s *Store) keepAlive(call *engine.Call, charged []engine.Check) {
 	if len(held) == 0 {
 		return
 	}
-	id, owner := held[0].Receipt, &engine.Call{Tenant: call.Tenant, Subject: call.Subject}
+	id := held[0].Receipt
+	owner := &engine.Call{Tenant: call.Tenant, Subject: call.Subject}
 	// The timer is stored before it can fire.
 	timer := time.AfterFunc(1<<62, func() {
 		if timer, ok := s.leases.Load(id); ok {
-			timer.(*time.Timer).Reset(s.lease / 3)
+			timer.Reset(s.lease / 3)
 			e, cancel := newErrand(context.Background(), s.lease/3)
 			defer cancel()
 			// After any other failure there is one more try before the lease lapses.
@@ -53,7 +49,7 @@ func (s *Store) keepAlive(call *engine.Call, charged []engine.Check) {
 func (s *Store) letGo(checks []engine.Check) {
 	if i := slices.IndexFunc(checks, holdsSlots); i >= 0 {
 		if timer, ok := s.leases.LoadAndDelete(checks[i].Receipt); ok {
-			timer.(*time.Timer).Stop()
+			timer.Stop()
 		}
 	}
 }

@@ -51,7 +51,8 @@ func (s *Store) limitOf(c *engine.Check, now time.Time) (limit, error) {
 			l.kind = paced
 		}
 	case "sliding-window":
-		if l.kind, l.params = ring, [4]int64{per, int64(c.Slots)}; per < int64(c.Slots) {
+		l.kind, l.params = ring, [4]int64{per, int64(c.Slots)}
+		if per < int64(c.Slots) {
 			return l, errors.New("a sub-window must last a microsecond or more")
 		}
 	case "sliding-log":
@@ -68,7 +69,9 @@ func (s *Store) limitOf(c *engine.Check, now time.Time) (limit, error) {
 }
 
 func bucketOf(c *engine.Check) (limit, error) {
-	n, per, size, leaky := c.N, c.Period.Microseconds(), c.Burst, int64(0)
+	n, per := c.N, c.Period.Microseconds()
+	size := c.Burst
+	var leaky int64
 	if n == 0 {
 		size = 0
 	}

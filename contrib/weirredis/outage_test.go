@@ -109,19 +109,33 @@ func TestDocumentedACL(t *testing.T) {
 	require.NoError(t, err)
 	acl := regexp.MustCompile(`(?m)^~weir:.*$`).Find(page)
 	require.NotEmpty(t, acl)
-	for _, name := range []string{"prelude", "main", "draw", "bucket", "window", "ring", "log", "inflight", "paced"} {
-		source, err := os.ReadFile("lua/" + name + ".lua")
+	files, err := os.ReadDir("lua")
+	require.NoError(t, err)
+	for _, file := range files {
+		source, err := os.ReadFile("lua/" + file.Name())
 		require.NoError(t, err)
 		for _, call := range regexp.MustCompile(`redis\.p?call\('(\w+)'`).FindAllSubmatch(source, -1) {
 			assert.Contains(t, strings.Fields(string(acl)), "+"+strings.ToLower(string(call[1])))
 		}
 	}
 
-	server := redistest.Start(t, "user weir on >pw "+string(acl))
-	c := redis.NewClient(&redis.Options{Addr: server.Addr, Username: "weir", Password: "pw"})
-	t.Cleanup(func() { _ = c.Close() })
-	for _, limit := range everyKind {
-		assert.Positive(t, newReplica(t, plan(t, "name: n, limit: "+limit), withStore(t, c)).granted(acme, 6), limit)
+	// Users have also copied this from earlier docs.
+	const earlier = "~weir:* +evalsha +eval +time +get +set +del +pexpire +pttl +lindex +llen +lrem +ltrim +rpush " +
+		"+zadd +zscore +zrem +zrangebyscore +zremrangebyscore"
+	server := redistest.Start(t, "user weir on >pw "+string(acl), "user earlier on >pw "+earlier)
+	admin := connect(t, server.Addr)
+	for _, user := range []string{"weir", "earlier"} {
+		c := redis.NewClient(&redis.Options{Addr: server.Addr, Username: user, Password: "pw"})
+		t.Cleanup(func() { _ = c.Close() })
+		for _, limit := range everyKind {
+			assert.Positive(t, newReplica(t, plan(t, "name: n, limit: "+limit), withStore(t, c)).granted(acme, 6), limit)
+		}
+		for _, s := range formerSamples(t) {
+			require.NoError(t, admin.FlushAll(t.Context()).Err())
+			e := s.open(t, c, newClock())
+			write(t, admin, s.First)
+			assert.EqualValues(t, 2, s.used(e), s.Policy)
+		}
 	}
 }
 

@@ -52,9 +52,11 @@ func TestAlertFiresOnceAcrossReplicas(t *testing.T) {
 global: [{name: site, limit: fixed-window 1000/h}]
 plans: {p: [{name: month, limit: calendar 50/month, alert_at: [80, 100]}]}`), engine.WithClock(newClock()), sent.option())
 	assert.Equal(t, 50, race(all, acme, 90))
+	start := time.Date(2027, time.January, 1, 0, 0, 0, 0, time.UTC)
+	end := start.AddDate(0, 1, 0)
 	assert.ElementsMatch(t, []engine.Alert{
-		{Tenant: "acme", Name: "month", Percent: 80, Used: 40, Quota: 50},
-		{Tenant: "acme", Name: "month", Percent: 100, Used: 50, Quota: 50},
+		{Tenant: "acme", Name: "month", Percent: 80, Used: 40, Quota: 50, Start: start, End: end},
+		{Tenant: "acme", Name: "month", Percent: 100, Used: 50, Quota: 50, Start: start, End: end},
 	}, sent.drain(all...))
 	assert.Equal(t, []int64{950, 0}, all[0].left(), "lost races give the global units back")
 }

@@ -5,6 +5,7 @@ import (
 	_ "embed"
 	"fmt"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -27,43 +28,62 @@ var (
 	inFlightLua string
 	//go:embed lua/paced.lua
 	pacedLua string
+	//go:embed lua/former.lua
+	formerLua string
+	//go:embed lua/oldlog.lua
+	oldLogLua string
 	//go:embed lua/main.lua
 	mainLua string
 	//go:embed lua/draw.lua
 	drawLua string
 )
 
-// scripts has one script for each set of kinds, because Lua builds every function of
-// a script anew in each call.
-type scripts [2 * drawing]struct{ source, hash any }
+// scripts has one script for each set of parts, because Lua builds every function of
+// a script anew in each call. Each is put together when it is first needed.
+type scripts [2 * withFormer]func() program
 
-// drawing is in the set of a draw's script.
-const drawing = 1 << kindCount
+// program is a script's text and its SHA-1, ready to be a command's arguments.
+type program struct{ source, hash any }
+
+// A set of parts has a bit for each kind, and these.
+const (
+	drawing = 1 << (kindCount + iota)
+	withFormer
+)
 
 func newScripts() (all scripts) {
-	parts := [kindCount]string{bucket: bucketLua, window: windowLua, ring: ringLua, log: logLua, inFlight: inFlightLua, paced: pacedLua}
-	constants := strings.NewReplacer(
+	for set := range all {
+		all[set] = sync.OnceValue(func() program { return newProgram(set) })
+	}
+	return all
+}
+
+func newProgram(set int) program {
+	text := preludeLua
+	for k, part := range [kindCount]string{bucket: bucketLua, window: windowLua, ring: ringLua, log: logLua, inFlight: inFlightLua, paced: pacedLua} {
+		if set&(1<<k) != 0 {
+			text += part
+		}
+	}
+	if set&withFormer != 0 {
+		if set&(1<<log) != 0 {
+			text += oldLogLua
+		}
+		text += formerLua
+	}
+	if set&drawing != 0 {
+		text += drawLua
+	} else {
+		text += mainLua
+	}
+	text = strings.NewReplacer(
 		"PEEK", fmt.Sprint(peek), "TAKE", fmt.Sprint(take), "CHARGE", fmt.Sprint(charge), "REFUND", fmt.Sprint(refund),
 		"UNDO", fmt.Sprint(undo), "RENEW", fmt.Sprint(renew), "MOST", fmt.Sprint(int64(most)), "NEVER", fmt.Sprint(int64(never)),
 		"LOOK", fmt.Sprint(look), "SPEND", fmt.Sprint(spend), "CREDIT", fmt.Sprint(credit), "RESET", fmt.Sprint(reset),
-	)
-	for set := range all {
-		var source strings.Builder
-		source.WriteString(preludeLua)
-		for k, part := range parts {
-			if set&(1<<k) != 0 {
-				source.WriteString(part)
-			}
-		}
-		if set&drawing != 0 {
-			source.WriteString(drawLua)
-		} else {
-			source.WriteString(mainLua)
-		}
-		text := constants.Replace(source.String())
-		all[set].source, all[set].hash = text, redis.NewScript(text).Hash()
-	}
-	return all
+		"PROBE", fmt.Sprint(roleProbe), "WATCHED", fmt.Sprint(roleWatched), "PAUSED", fmt.Sprint(notePaused), "RETURNED", fmt.Sprint(noteReturned),
+		"CHECK_SIZE", fmt.Sprint(checkSize), "PAGES_SUFFIX", "'"+pagesSuffix+"'",
+	).Replace(text)
+	return program{source: text, hash: redis.NewScript(text).Hash()}
 }
 
 // once is a command that go-redis will not send again after losing its reply, which
@@ -83,7 +103,7 @@ type script struct {
 	op     op
 	call   *engine.Call
 	checks []engine.Check
-	set    int // of kinds
+	set    int // of parts
 	args   []any
 	packed []byte
 	reply  string
@@ -94,22 +114,32 @@ func (s *Store) newScript(o op, call *engine.Call, tag string, checks []engine.C
 	if err != nil {
 		return nil, err
 	}
-	args, set := append(make([]any, 0, 4+len(checks)), "evalsha", nil, len(checks)), 0
+	// The script's hash and the number of keys are filled in below.
+	args := append(make([]any, 0, 4+len(checks)), "evalsha", nil, nil)
+	set := 0
 	for i := range checks {
 		c := &checks[i]
 		l, err := s.limitOf(c, call.Now)
 		if err != nil {
 			return nil, err
 		}
-		args, packed, set = append(args, s.key(tag, c, call.Subject)), appendCheck(packed, o, c, l), set|1<<l.kind
+		var formers int
+		args, formers = s.appendKeys(args, tag, call.Subject, c, l.kind)
+		packed = appendCheck(packed, o, c, l, formers)
+		set |= 1 << l.kind
+		if formers > 0 {
+			set |= withFormer
+		}
 	}
 	if set&(1<<paced) != 0 {
 		set |= 1 << window // which keeps its count
 	}
 	if o == draw {
-		packed, set = appendDraw(packed, call), set|drawing
+		packed = appendDraw(packed, call)
+		set |= drawing
 	}
-	args[1] = s.scripts[set].hash
+	args[1] = s.scripts[set]().hash
+	args[2] = len(args) - 3
 	return &script{op: o, call: call, checks: checks, set: set, args: append(args, packed), packed: packed}, nil
 }
 
@@ -125,12 +155,14 @@ func (s *Store) run(e *errand, o op, call *engine.Call, tag string, checks []eng
 	// A server that an earlier script left less than half the time is not to blame if it runs out.
 	t := trip{lane: s.lanes.of(tag), tenant: call.Tenant, tag: tag, blame: !e.asked || time.Since(e.start) < s.timeout/2}
 	t.shares = mayShare(o, checks)
-	if e.asked = true; t.blame {
+	e.asked = true
+	if t.blame {
 		e.asking.Store(t.lane)
 	} else if e.answered.Load() {
 		e.asking.Store(nil)
 	}
-	if err = s.ask(e, t, []*script{sc}); err == nil {
+	err = s.ask(e, t, []*script{sc})
+	if err == nil {
 		return s.read(e, sc)
 	}
 	if o == take && mayHaveRun(err) {
@@ -144,16 +176,21 @@ func (s *Store) read(e *errand, sc *script) error {
 	if sc.op == draw {
 		return s.readDraw(e, sc.call, sc.reply)
 	}
-	if sc.op > charge {
+	if sc.op > undo {
 		return nil
 	}
 	if len(sc.reply) != len(sc.checks)*answerSize {
 		return fmt.Errorf("the reply for %d limits has %d bytes", len(sc.checks), len(sc.reply))
 	}
 	for i := range sc.checks {
-		readAnswer(sc.reply[i*answerSize:][:answerSize], &sc.checks[i])
+		answer := sc.reply[i*answerSize:][:answerSize]
+		if sc.op < refund {
+			readAnswer(answer, &sc.checks[i])
+		} else {
+			readRefund(answer, &sc.checks[i])
+		}
 	}
-	if sc.op != charge {
+	if sc.op < charge {
 		s.spent.learn(sc.call, sc.checks, sc.op == spend || sc.op == take && !denied(sc.checks), e)
 	}
 	return nil
@@ -163,8 +200,10 @@ func (s *Store) read(e *errand, sc *script) error {
 // their slots can be freed.
 func nameLeases(checks []engine.Check, packed []byte) {
 	for i := range checks {
-		if c, end := &checks[i], headerSize+(i+1)*checkSize; leased(*c) {
-			c.Allowed, c.Receipt = true, string(packed[end-receiptSize:end])
+		if c := &checks[i]; leased(*c) {
+			end := headerSize + (i+1)*checkSize
+			c.Allowed = true
+			c.Receipt = string(packed[end-receiptSize : end])
 		}
 	}
 }
@@ -194,14 +233,17 @@ func (s *Store) ask(e *errand, t trip, pending []*script) error {
 		var loading [len(s.scripts)]bool
 		again, wait := pending[:0], false
 		for i, sc := range pending {
-			var err error
-			switch sc.reply, err = cmds[i].Text(); {
+			reply, err := cmds[i].Text()
+			switch {
 			case err == nil:
+				sc.reply = reply
 				s.lanes.reached()
 				continue
 			case sc.args[0] == "evalsha" && redis.HasErrorPrefix(err, "NOSCRIPT"):
-				if t.shares = false; !loading[sc.set] { // one loads it for those behind
-					loading[sc.set], sc.args = true, append([]any{"eval", s.scripts[sc.set].source}, sc.args[2:]...)
+				t.shares = false
+				if !loading[sc.set] { // one loads it for those behind
+					loading[sc.set] = true
+					sc.args = append([]any{"eval", s.scripts[sc.set]().source}, sc.args[2:]...)
 				}
 			case turnedAway(err):
 				wait = true
@@ -210,7 +252,8 @@ func (s *Store) ask(e *errand, t trip, pending []*script) error {
 			}
 			again = append(again, sc)
 		}
-		if pending = again; len(pending) == 0 {
+		pending = again
+		if len(pending) == 0 {
 			return nil
 		}
 		if wait {

@@ -1,9 +1,13 @@
 package weirredis
 
 import (
+	"cmp"
 	"hash/maphash"
+	"slices"
 	"sync"
 	"time"
+
+	"github.com/puzpuzpuz/xsync/v3"
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/engine"
@@ -20,17 +24,30 @@ const (
 // spent remembers the keys that the server has shown to be out of units. It is asked only
 // in a crowd or when the server gives no verdict, since another replica may have refunded some.
 type spent struct {
-	seed maphash.Seed
-	mu   sync.Mutex
-	keys map[uint64]shortage // by hash, since a key can have 8 KiB
+	seed     maphash.Seed
+	keys     *xsync.MapOf[uint64, shortage] // by hash, since a key can have 8 KiB
+	evicting sync.Mutex
 }
+
+func newSpent() spent {
+	return spent{seed: maphash.MakeSeed(), keys: xsync.NewMapOf[uint64, shortage]()}
+}
+
+// terms is what must stay the same of a limit for a shortage to hold.
+type terms struct {
+	n, burst int64
+	paced    bool
+}
+
+func termsOf(c *engine.Check) terms { return terms{c.N, c.Burst, c.Algorithm == "paced"} }
 
 // shortage is what one answer told of a key. The waits count from at.
 type shortage struct {
-	at       time.Time // on the engine's clock
-	learnt   time.Time
-	taker    uint64 // the errand that got the last unit, or 0
-	n, burst int64  // of the limit that it holds for
+	at     time.Time // on the engine's clock
+	learnt time.Time
+	taker  uint64 // the errand that got the last unit, or 0
+	limit  terms
+	paused bool
 	// No more than remaining is there until next, and less than cost until retry.
 	remaining, cost    int64
 	next, retry, reset time.Duration
@@ -76,7 +93,10 @@ func timeOf(call *engine.Call) time.Time {
 }
 
 func shortageOf(c *engine.Check, now time.Time) shortage {
-	k := shortage{at: now, learnt: time.Now(), n: c.N, burst: c.Burst, remaining: c.Remaining, cost: c.Cost, retry: c.RetryAfter, reset: c.ResetAfter}
+	k := shortage{
+		at: now, learnt: time.Now(), limit: termsOf(c), paused: c.Paused,
+		remaining: c.Remaining, cost: c.Cost, retry: c.RetryAfter, reset: c.ResetAfter,
+	}
 	switch {
 	case holdsSlots(*c):
 		k.next, k.retry = slotMemory, 0
@@ -99,8 +119,6 @@ func shortageOf(c *engine.Check, now time.Time) shortage {
 // learn takes in the server's answers. An allowed check tells what is left only if charged.
 func (s *spent) learn(call *engine.Call, checks []engine.Check, charged bool, e *errand) {
 	now := timeOf(call)
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	for i := range checks {
 		c := &checks[i]
 		switch {
@@ -111,77 +129,80 @@ func (s *spent) learn(call *engine.Call, checks []engine.Check, charged bool, e 
 				k.taker = e.id
 			}
 			s.keep(s.hash(call, c), k)
-		case len(s.keys) > 0:
-			// Replies can be read out of order, so room disproves only what was known before.
-			if h := s.hash(call, c); s.keys[h].learnt.Before(e.start) {
-				delete(s.keys, h)
-			}
+		default:
+			s.disprove(s.hash(call, c), e.start)
 		}
 	}
+}
+
+// disprove drops what was known of a key before a call that has found room in it. Replies can
+// be read out of order, so what was learnt since then stays.
+func (s *spent) disprove(h uint64, asked time.Time) {
+	if _, known := s.keys.Load(h); !known {
+		return
+	}
+	s.keys.Compute(h, func(k shortage, _ bool) (_ shortage, drop bool) { return k, k.learnt.Before(asked) })
 }
 
 func (s *spent) keep(h uint64, k shortage) {
-	if s.keys == nil {
-		s.keys = map[uint64]shortage{}
-	}
-	old, known := s.keys[h]
-	if known && old.n == k.n && old.burst == k.burst && old.remaining == k.remaining && k.cost > k.remaining+1 {
-		// A large cost must not blur what a small one has shown.
-		k.next = max(k.next, old.wait(k.remaining+1, k.at))
-	}
-	if !known && len(s.keys) >= maxSpent {
+	var isNew bool
+	s.keys.Compute(h, func(old shortage, known bool) (_ shortage, drop bool) {
+		isNew = !known
+		if known && old.limit == k.limit && old.remaining == k.remaining && k.cost > k.remaining+1 {
+			// A large cost must not blur what a small one has shown.
+			k.next = max(k.next, old.wait(k.remaining+1, k.at))
+		}
+		return k, false
+	})
+	if isNew && s.keys.Size() > maxSpent {
 		s.evict(k.at)
 	}
-	s.keys[h] = k
 }
 
-// evict drops, of a few keys, the one that has a unit back first.
+// evict drops the eighth of the keys that have a unit back first. It drops many at once, since
+// it must look at all: the map's first few would be the same ones every time.
 func (s *spent) evict(now time.Time) {
-	victim, soonest, seen := uint64(0), weir.Never, 0
-	for h, k := range s.keys {
-		if wait := k.wait(1, now); wait <= soonest {
-			victim, soonest = h, wait
-		}
-		if seen++; seen == 8 {
-			break
-		}
+	if !s.evicting.TryLock() {
+		return
 	}
-	delete(s.keys, victim)
+	defer s.evicting.Unlock()
+	type candidate struct {
+		hash uint64
+		wait time.Duration
+	}
+	all := make([]candidate, 0, s.keys.Size())
+	s.keys.Range(func(h uint64, k shortage) bool {
+		all = append(all, candidate{h, k.wait(1, now)})
+		return true
+	})
+	slices.SortFunc(all, func(a, b candidate) int { return cmp.Compare(a.wait, b.wait) })
+	for _, c := range all[:max(len(all)-maxSpent*7/8, 0)] {
+		s.keys.Delete(c.hash)
+	}
 }
 
 // forget is for checks that are getting units back.
 func (s *spent) forget(call *engine.Call, checks []engine.Check) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	for i := range checks {
-		delete(s.keys, s.hash(call, &checks[i]))
+		s.keys.Delete(s.hash(call, &checks[i]))
 	}
-}
-
-// lockOf returns the lock of checks[i], or nil. It follows its limit, under the same name.
-func lockOf(checks []engine.Check, i int) *engine.Check {
-	if i+1 < len(checks) && checks[i+1].Probe && checks[i+1].Name == checks[i].Name {
-		return &checks[i+1]
-	}
-	return nil
 }
 
 // denies reports whether memory denies call, and only then answers its checks. failed is
 // the errand that got no verdict. With none, it only repeats a denial that the server has just made.
 func (s *spent) denies(call *engine.Call, failed *errand) (denial bool) {
-	now, strict := timeOf(call), failed == nil
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	now := timeOf(call)
 	for i := range call.Checks {
 		c := &call.Checks[i]
-		k, known := s.keys[s.hash(call, c)]
-		if strict {
-			known, k.next = known && time.Since(k.learnt) < freshDenial, 0
+		k, known := s.keys.Load(s.hash(call, c))
+		if failed == nil {
+			known = known && time.Since(k.learnt) < freshDenial
+			k.next = 0
 		} else if k.taker == failed.id {
 			continue // it had room, and another of its scripts failed
 		}
 		wait := k.wait(c.Cost, now)
-		if !known || c.Shadow || k.n != c.N || k.burst != c.Burst || wait <= 0 {
+		if !known || c.Shadow || k.limit != termsOf(c) || wait <= 0 {
 			continue
 		}
 		if !denial {
@@ -190,13 +211,13 @@ func (s *spent) denies(call *engine.Call, failed *errand) (denial bool) {
 		if c.Cost > c.Burst {
 			wait = weir.Never
 		}
-		denial, c.Allowed, c.Remaining = true, false, k.remaining
-		c.RetryAfter, c.ResetAfter = wait, max(k.reset-max(now.Sub(k.at), 0), 0)
-		if lock := lockOf(call.Checks, i); lock != nil && !strict {
-			// What is remembered may be long out of date, and must not start a lockout.
-			// The engine starts none while the lock denies.
-			lock.Allowed, lock.RetryAfter = false, wait
-		}
+		denial = true
+		call.Remembered = true
+		c.Allowed = false
+		c.Remaining = k.remaining
+		c.Paused = k.paused
+		c.RetryAfter = wait
+		c.ResetAfter = max(k.reset-max(now.Sub(k.at), 0), 0)
 	}
 	return denial
 }

@@ -11,10 +11,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"hash/maphash"
 	"reflect"
 	"time"
 
+	"github.com/puzpuzpuz/xsync/v3"
 	"github.com/redis/go-redis/v9"
 
 	"github.com/weir/weir/engine"
@@ -26,9 +26,11 @@ type Store struct {
 	options
 	scripts scripts
 	lanes   *lanes
-	leases  leases
 	spent   spent
 	reports reports
+	// leases has a timer for each request that holds in-flight slots, under the receipt of
+	// its first in-flight check.
+	leases *xsync.MapOf[string, *time.Timer]
 	// punctual is set if the client can be made to return by a context's deadline, so that a
 	// call can stay on its caller's goroutine.
 	punctual bool
@@ -46,8 +48,8 @@ func NewStore(c redis.UniversalClient, opts ...Option) (*Store, error) {
 	}
 	_, single := c.(*redis.Client)
 	return &Store{
-		options: o, scripts: newScripts(), lanes: newLanes(c, o), spent: spent{seed: maphash.MakeSeed()},
-		punctual: single,
+		options: o, scripts: newScripts(), lanes: newLanes(c, o), spent: newSpent(),
+		leases: xsync.NewMapOf[string, *time.Timer](), punctual: single,
 	}, nil
 }
 
@@ -83,7 +85,8 @@ func (s *Store) Do(ctx context.Context, call *engine.Call) error {
 	case engine.OpFinish:
 		s.letGo(call.Checks)
 		s.spent.forget(call, call.Checks)
-		if err = s.await(ctx, call); err != nil {
+		err = s.await(ctx, call)
+		if err != nil {
 			s.freeLater(call, call.Checks)
 		}
 	case engine.OpReset, engine.OpCredit:
@@ -91,7 +94,8 @@ func (s *Store) Do(ctx context.Context, call *engine.Call) error {
 		err = s.await(ctx, call)
 		s.spent.forget(call, call.Checks)
 	case engine.OpDraw:
-		if err = checkDraw(call); err == nil {
+		err = checkDraw(call)
+		if err == nil {
 			err = s.await(ctx, call)
 		}
 	case engine.OpSettle:
@@ -111,7 +115,7 @@ func (s *Store) Do(ctx context.Context, call *engine.Call) error {
 func (s *Store) validate(call *engine.Call) error {
 	call.Replicas = s.replicas
 	call.Features = engine.FeatureLabels | engine.FeatureProbe | engine.FeatureUsed | engine.FeatureCharge | engine.FeatureAdmin |
-		engine.FeatureBatch | engine.FeatureDraw | engine.FeaturePaced
+		engine.FeatureBatch | engine.FeatureDraw | engine.FeaturePaced | engine.FeatureFormer
 	for i := range call.Checks {
 		if _, err := s.limitOf(&call.Checks[i], call.Now); err != nil {
 			return fmt.Errorf("limit %q: %w", call.Checks[i].Name, err)

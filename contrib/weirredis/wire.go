@@ -13,19 +13,33 @@ import (
 
 // A script takes one argument and returns one string, both of little-endian doubles:
 //
-//	argument: op, time or -1, margin; for each key: kind, shadow and probe (a byte each), cost, n, 4 parameters, receipt
-//	reply:    for each key: retry, room, reset, receipt
-//	receipt:  3 numbers of the algorithm's own, and the n and first parameter that it had
+//	argument: op, time or -1, margin; for each check: kind, shadow, role and number of former keys (a byte each),
+//	          cost, n, 4 parameters, receipt
+//	reply:    for each check: retry, room, reset, receipt, note (a byte)
+//	receipt:  the key's stamp, 3 numbers of the algorithm's own, and the n and first parameter that it had
 //
-// A paced limit that has no receipt sends its ahead, or -1, as the receipt's last number.
+// A check that is no refund sends a random stamp, for a key that it may make.
+// A paced limit sends its ahead, or -1, as the receipt's last number.
 // A draw's argument ends with its lot and hold, and its reply with the units drawn and how long they last.
 // A shared call has an argument and a reply for each request.
 const (
 	numberSize  = 8
-	receiptSize = 5 * numberSize
+	receiptSize = 6 * numberSize
 	headerSize  = 3 * numberSize
-	checkSize   = 3 + 6*numberSize + receiptSize
-	answerSize  = 3*numberSize + receiptSize
+	checkSize   = 4 + 6*numberSize + receiptSize
+	answerSize  = 3*numberSize + receiptSize + 1
+)
+
+// A check's role is one of these, or 0.
+const (
+	roleProbe = iota + 1
+	roleWatched
+)
+
+// An answer's note is a sum of these.
+const (
+	notePaused = 1 << iota
+	noteReturned
 )
 
 // op is what a script does. The scripts rely on this order.
@@ -72,30 +86,38 @@ func appendHeader(b []byte, o op, now time.Time) ([]byte, error) {
 	return appendNumbers(b, int64(o), now.UnixMicro(), engineMargin), nil
 }
 
-func appendCheck(b []byte, o op, c *engine.Check, l limit) []byte {
-	var shadow, probe byte
-	if c.Shadow {
-		shadow = 1
-	}
+func appendCheck(b []byte, o op, c *engine.Check, l limit, formers int) []byte {
+	var shadow, role byte
 	if tallies(c) {
 		shadow = 2
+	} else if c.Shadow {
+		shadow = 1
 	}
 	if c.Probe {
-		probe = 1
+		role = roleProbe
+	} else if c.Watched {
+		role = roleWatched
 	}
-	b = appendNumbers(append(b, byte(l.kind), shadow, probe), min(max(c.Cost, -c.Cost), most), l.n)
+	b = append(b, byte(l.kind), shadow, role, byte(formers))
+	b = appendNumbers(b, min(max(c.Cost, -c.Cost), most), l.n)
 	b = appendNumbers(b, l.params[:]...)
+
 	switch {
-	case o > spend && len(c.Receipt) == receiptSize:
-		return append(b, c.Receipt...)
+	case o >= refund && len(c.Receipt) == receiptSize:
+		b = append(b, c.Receipt...)
 	case l.kind == inFlight:
-		return appendNumbers(b, 0, rand.Int64N(most), rand.Int64N(most), l.n, l.params[0]) // names the lease
-	case l.kind == paced && c.Ahead < 0:
-		return appendNumbers(b, 0, 0, 0, l.n, -1)
-	case l.kind == paced:
-		return appendNumbers(b, 0, 0, 0, l.n, c.Ahead.Microseconds())
+		b = appendNumbers(b, 0, 0, rand.Int64N(most), rand.Int64N(most), l.n, l.params[0]) // names the lease
+	default:
+		b = appendNumbers(b, 1+rand.Int64N(math.MaxUint32), 0, 0, 0, l.n, l.params[0])
 	}
-	return appendNumbers(b, 0, 0, 0, l.n, l.params[0])
+	if l.kind == paced {
+		ahead := c.Ahead.Microseconds()
+		if c.Ahead < 0 {
+			ahead = -1
+		}
+		b = appendNumbers(b[:len(b)-numberSize], ahead)
+	}
+	return b
 }
 
 // tallies reports whether c is charged for every request that passes, room or not.
@@ -105,18 +127,38 @@ func numberAt(packed string, i int) float64 {
 	return math.Float64frombits(binary.LittleEndian.Uint64([]byte(packed[i*numberSize:][:numberSize])))
 }
 
-func readAnswer(answer string, c *engine.Check) {
-	wait := func(micros float64) time.Duration {
-		if micros >= never {
-			return weir.Never
-		}
-		return time.Duration(micros) * time.Microsecond
+func waitAt(packed string, i int) time.Duration {
+	micros := numberAt(packed, i)
+	if micros >= never {
+		return weir.Never
 	}
-	size, room := c.Burst, int64(min(max(numberAt(answer, 1), -1<<62), most))
+	return time.Duration(micros) * time.Microsecond
+}
+
+func readAnswer(answer string, c *engine.Check) {
+	readBalance(answer, c)
+	c.RetryAfter = waitAt(answer, 0)
+	c.Allowed = c.RetryAfter == 0
+	c.Receipt = answer[3*numberSize:][:receiptSize]
+	c.Charged = tallies(c)
+}
+
+// readRefund reads the answer to a refund or an undo, which has a balance only for a Watched check.
+func readRefund(answer string, c *engine.Check) {
+	if c.Watched {
+		readBalance(answer, c)
+		c.Returned = answer[answerSize-1]&noteReturned != 0
+	}
+}
+
+func readBalance(answer string, c *engine.Check) {
+	size := c.Burst
 	if c.N == 0 {
 		size = 0
 	}
-	c.RetryAfter, c.Remaining, c.Used, c.ResetAfter = wait(numberAt(answer, 0)), max(room, 0), size-room, wait(numberAt(answer, 2))
-	c.Allowed, c.Receipt = c.RetryAfter == 0, answer[answerSize-receiptSize:]
-	c.Charged = tallies(c)
+	room := int64(min(max(numberAt(answer, 1), -1<<62), most))
+	c.Remaining = max(room, 0)
+	c.Used = size - room
+	c.ResetAfter = waitAt(answer, 2)
+	c.Paused = answer[answerSize-1]&notePaused != 0
 }

@@ -1,5 +1,8 @@
 -- Token and leaky buckets. The state is a debt of whole + part/per units as of a
--- time, and the rate at which it drains: n units every per microseconds.
+-- time, and the rate at which it drains: n units every per microseconds. Its stamp comes last.
+--
+-- While former keys have a debt, that one drains first, or the bucket would drain twice as
+-- fast. The time at which this key's turn comes is then kept before the stamp.
 
 -- drain takes span*n/per units from a debt.
 local function drain(whole, part, span, n, per)
@@ -19,31 +22,55 @@ local function timeToDrain(whole, part, n, per)
 		return whole + part > 0 and NEVER or 0
 	end
 	local q, r = muldiv(whole, per, n)
-	return q + math.ceil((r + part) / n)
+	r = r + part
+	return q + (r + -r % n) / n
 end
 
-algorithms[1] = function(key, cost, n, per, size, leaky, hold, at, x, y, thenN, thenPer)
-	local now, whole, part, newest = clock, 0, 0, false
+algorithms[1] = function(key, cost, n, per, size, leaky, hold, stamp, at, x, y, thenN, thenPer, held, heldUntil)
+	local now, whole, part = clock, 0, 0
+	local newest, changed = false, false
+	local turn = heldUntil or 0
 	local old = redis.call('GET', key)
 	if old then
-		local since, oldN, oldPer
-		since, whole, part, oldN, oldPer = struct.unpack('<ddddd', old)
+		local since, oldN, oldPer, oldTurn, own
+		if #old == 44 then
+			since, whole, part, oldN, oldPer, own = struct.unpack('<dddddI4', old)
+		elseif #old == 52 then
+			since, whole, part, oldN, oldPer, oldTurn, own = struct.unpack('<ddddddI4', old)
+		else
+			since, whole, part, oldN, oldPer = struct.unpack('<ddddd', old)
+			own = 0
+		end
+		if own ~= stamp and own ~= 0 and (op == REFUND or op == UNDO) then
+			return
+		end
+		stamp = own
 		newest = since == at and whole == x and part == y
 		-- An older time must not rewind the state, or a span would be credited twice.
 		now = now > since and now or since
+		oldTurn = oldTurn or since
+		changed = oldTurn ~= turn and (oldTurn > now or turn > now)
+		since = oldTurn < now and oldTurn or now
 		whole, part = drain(whole, part, now - since, oldN, oldPer)
 		if oldN ~= n or oldPer ~= per then
 			local q, r = muldiv(part, per, oldPer)
-			part, newest = q + math.min(r, 1), false
+			part = q + math.min(r, 1)
+			newest, changed = false, true
 			if part == per then
 				whole, part = whole + 1, 0
 			end
-			-- Even a denial starts the new rate, so that its retry holds.
-			if op == TAKE then
-				local wait = timeToDrain(whole, part, n, per) + now - clock
-				redis.call('SET', key, struct.pack('<ddddd', now, whole, part, n, per), 'PX', expiry(wait))
-			end
 		end
+	end
+
+	-- The debt starts to drain after lag.
+	local format, lag, sixth = '<dddddI4', now - clock, stamp
+	if turn > now then
+		format, lag, sixth = '<ddddddI4', turn - clock, turn
+	end
+	-- Even a denial stores a new rate or turn, so that its retry holds.
+	if changed and op == TAKE then
+		local state = struct.pack(format, now, whole, part, n, per, sixth, stamp)
+		redis.call('SET', key, state, 'PX', expiry(timeToDrain(whole, part, n, per) + lag))
 	end
 
 	if hold > 0 then
@@ -79,10 +106,10 @@ algorithms[1] = function(key, cost, n, per, size, leaky, hold, at, x, y, thenN, 
 	elseif cost > size then
 		retry = NEVER
 	else
-		retry = timeToDrain(leaky == 1 and whole or whole + cost - size, part, n, per) + now - clock
+		retry = timeToDrain(leaky == 1 and whole or whole + cost - size, part, n, per) + lag
 	end
 
 	local reset = timeToDrain(whole, part, n, per)
-	return struct.pack('<ddddd', now, whole, part, n, per), retry, size - (part > 0 and whole + 1 or whole),
-		reset > 0 and reset + now - clock or 0, now, whole, part
+	return struct.pack(format, now, whole, part, n, per, sixth, stamp), retry, size - (part > 0 and whole + 1 or whole),
+		reset > 0 and reset + lag or 0, stamp, now, whole + (held or 0), part
 end

@@ -2,7 +2,7 @@
 -- they lapse. The member "sum" has the negated sum of their units as its score.
 -- Leases are renewed in real time, and so always run on the server's clock.
 
-algorithms[5] = function(key, cost, n, lease, _, _, _, _, x, y)
+algorithms[5] = function(key, cost, n, lease, _, _, _, _, _, x, y)
 	local now = serverTime()
 	local member, lapses = string.format('%d-%d:%d', x, y, cost), string.format('%d', now + lease)
 	local function outlive()
@@ -39,5 +39,5 @@ algorithms[5] = function(key, cost, n, lease, _, _, _, _, x, y)
 		end
 		redis.call('ZADD', key, string.format('%d', -used), 'sum')
 		outlive()
-	end, 0, n - used - cost, 0, 0, x, y
+	end, 0, n - used - cost, 0, 0, 0, x, y
 end

@@ -3,71 +3,91 @@ if op == RESET then
 	return ''
 end
 
-local function apply(key, write, reset)
-	if type(write) == 'function' then
-		write()
-	elseif write and reset > 0 then
-		redis.call('SET', key, write, 'PX', expiry(reset))
-	elseif write then
-		redis.call('DEL', key)
-	end
-end
+-- Each check has its former keys, then its own, and then a log's pages. These many are used up.
+local taken = 0
 
--- decide answers one request, whose count keys come after skip others. writes is room for its changes.
+-- decide answers one request. writes is room for its changes.
 --
--- A script has no rollback, so every limit is decided before any is charged. Only a SPEND
--- without room, which nothing can refuse, is charged at once.
-local function decide(asked, packed, skip, count, writes)
+-- A script has no rollback, so every limit is decided before any is charged. Only what
+-- nothing can refuse is done at once: a SPEND without room, and a refund.
+local function decide(asked, packed, writes)
 	op = (asked == LOOK or asked == SPEND) and TAKE or asked
 	local reply, passed = '', true
+	local count = (#packed - 24) / CHECK_SIZE
 	for i = 1, count do
-		local kind, shadow, probe, cost, n, a, b, c, d, at, x, y, thenN, thenA = struct.unpack('<BBBddddddddddd', packed, 91 * i - 66)
-		local key, algorithm, write, retry, room, reset, _ = KEYS[skip + i], algorithms[kind + 1]
-		write, retry, room, reset, at, x, y = algorithm(key, probe == 1 and 0 or cost, n, a, b, c, d, at, x, y, thenN, thenA)
-		if probe == 1 then
+		local kind, shadow, role, formers, cost, n, a, b, c, d, stamp, at, x, y, thenN, thenA =
+			struct.unpack('<BBBBdddddddddddd', packed, 25 + CHECK_SIZE * (i - 1))
+		local algorithm = formers > 0 and withFormer(kind, taken + 1, taken + formers) or algorithms[kind + 1]
+		local key = KEYS[taken + formers + 1]
+		taken = taken + formers + (kind == 3 and 2 or 1)
+
+		local note = 0
+		local write, retry, room, reset, own, paused, _
+		write, retry, room, reset, own, at, x, y, paused = algorithm(key, role == PROBE and 0 or cost, n, a, b, c, d, stamp, at, x, y, thenN, thenA)
+		if role == PROBE then
 			-- That was its balance. An idle key, as most locks are, needs no second look.
 			write = nil
 			if room < cost or reset > 0 then
-				_, retry = algorithm(key, cost, n, a, b, c, d, 0, 0, 0, thenN, thenA)
+				_, retry = algorithm(key, cost, n, a, b, c, d, stamp, 0, 0, 0, thenN, thenA)
 			end
+		elseif role == WATCHED and (asked == REFUND or asked == UNDO) then
+			op = PEEK
+			local _, _, before = algorithm(key, 0, n, a, b, c, d, stamp, 0, 0, 0, thenN, thenA)
+			op = asked
+			apply(key, write, reset)
+			op = PEEK
+			_, _, room, reset, _, _, _, _, paused = algorithm(key, 0, n, a, b, c, d, stamp, 0, 0, 0, thenN, thenA)
+			op = asked
+			write = nil
+			note = room > before and room > 0 and RETURNED or 0
 		elseif retry ~= 0 and (asked == SPEND or asked == TAKE and shadow == 2) then
 			-- For a shadow calendar too, what passed is what counts.
 			op = CHARGE
-			write, _, room, reset, at, x, y = algorithm(key, cost, n, a, b, c, d, 0, 0, 0, thenN, thenA)
+			write, _, room, reset, own, at, x, y = algorithm(key, cost, n, a, b, c, d, stamp, 0, 0, 0, thenN, thenA)
 			op = TAKE
 			if asked == SPEND then
 				apply(key, write, reset)
-				_, retry, room, reset = algorithm(key, cost, n, a, b, c, d, 0, 0, 0, thenN, thenA)
+				_, retry, room, reset, _, _, _, _, paused = algorithm(key, cost, n, a, b, c, d, stamp, 0, 0, 0, thenN, thenA)
 				write = nil
 			end
 		elseif retry ~= 0 then
 			write = nil
 		end
-		writes[2 * i - 1], writes[2 * i] = write or false, reset or 0
+		writes[3 * i - 2], writes[3 * i - 1], writes[3 * i] = key, write or false, reset or 0
 		if retry and retry ~= 0 and shadow == 0 then
 			passed = false
 		end
-		reply = reply .. struct.pack('<dddddddd', retry or 0, room or 0, reset or 0, at or 0, x or 0, y or 0, n, a)
+		reply = reply .. struct.pack('<dddddddddB', retry or 0, room or 0, reset or 0,
+			own or 0, at or 0, x or 0, y or 0, n, a, paused and note + PAUSED or note)
 	end
 
 	if asked == SPEND or passed and asked > LOOK then
-		for i = 1, count do
-			apply(KEYS[skip + i], writes[2 * i - 1], writes[2 * i])
+		for i = 3, 3 * count, 3 do
+			apply(writes[i - 2], writes[i - 1], writes[i])
 		end
 	end
 	return reply
 end
 
-local writes = { false, 0, false, 0, false, 0 } -- sized, so that it seldom grows
+local writes = { false, false, 0, false, false, 0, false, false, 0 } -- sized, so that it seldom grows
 if not ARGV[2] then
-	return decide(op, ARGV[1], 0, #KEYS, writes)
+	return decide(op, ARGV[1], writes)
 end
 
 -- The requests of a shared call have one op and time. An error is its own request's reply, in a list.
-local asked, skip, replies = op, 0, {}
+local asked, replies = op, {}
 for i, packed in ipairs(ARGV) do
-	local count = (#packed - 24) / 91
-	local ok, reply = pcall(decide, asked, packed, skip, count, writes)
-	replies[i], skip = ok and reply or { type(reply) == 'table' and reply.err or tostring(reply) }, skip + count
+	local first = taken
+	local ok, reply = pcall(decide, asked, packed, writes)
+	if not ok then
+		reply = { type(reply) == 'table' and reply.err or tostring(reply) }
+		-- Skip all of its keys, also those that it did not reach.
+		taken = first
+		for check = 25, #packed, CHECK_SIZE do
+			local kind, _, _, formers = packed:byte(check, check + 3)
+			taken = taken + formers + (kind == 3 and 2 or 1)
+		end
+	end
+	replies[i] = reply
 end
 return replies

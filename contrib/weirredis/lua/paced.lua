@@ -1,5 +1,5 @@
 -- Paced limits, with the arithmetic of ring/paced.go. The state is a calendar's, which
--- window.lua keeps, then the time up to which its grants have paid, and the n that it had.
+-- window.lua keeps, with the time up to which its grants have paid, and the n that it had.
 
 local function ceildiv(a, b, c)
 	local q, r = muldiv(a, b, c)
@@ -11,6 +11,11 @@ local function lasts(left, room, before)
 	return before > 0 and math.min(ceildiv(left + 1, room, before) - 1, 2 ^ 51) or 2 ^ 51
 end
 
+-- even returns when an even spending of n leaves room.
+local function even(room, n, start, ends)
+	return room > 0 and start + ceildiv(n - room, ends - start, n) or ends
+end
+
 -- respread returns paid once a new n or a credit has changed the room from before.
 local function respread(paid, before, room, n, now, start, ends)
 	if room == before or room <= 0 or paid <= now then
@@ -18,46 +23,66 @@ local function respread(paid, before, room, n, now, start, ends)
 	end
 	local span, lead = lasts(ends - paid, room, before), paid - now
 	lead = span < 2 ^ 51 and ceildiv(lead, ends - now, span + lead) or 0
-	return math.max(now + lead, math.min(paid, start + ceildiv(n - room, ends - start, n)))
+	return math.max(now + lead, math.min(paid, even(room, n, start, ends)))
 end
 
-algorithms[6] = function(key, cost, n, a, b, c, d, at, x, _, _, ahead)
+-- Former keys have used held units of the budget, and have paid up to heldUntil. Its y is the
+-- time that this key has paid up to.
+algorithms[6] = function(key, cost, n, a, b, c, d, stamp, at, x, _, _, ahead, held, heldUntil)
 	local asked, calendar = op, algorithms[2]
 	op = PEEK
-	local state, _, balance, reset, now, ends, _, start = calendar(key, 0, n, a, b, c, d)
+	local state, _, balance, reset, own, now, ends, start = calendar(key, 0, n, a, b, c, d, stamp)
 	op = asked
-
-	local paid, before = start, math.max(balance, 0)
-	if balance < n then
-		local _, oldEnds, _, _, oldPaid, oldN = struct.unpack('<dddddd', redis.call('GET', key))
-		paid = math.min(math.max(oldPaid, start), ends)
-		paid = respread(paid, math.max(oldN - (n - balance), 0), before, n, now, start, ends)
-		-- Even a denial starts the new terms, so that its retry holds.
-		if op == TAKE and (oldN ~= n or oldEnds ~= ends) then
-			redis.call('SET', key, state .. struct.pack('<dd', paid, n), 'PX', expiry(reset))
-		end
+	held = held or 0
+	if ahead < 0 then
+		ahead = math.floor((ends - start) / 100)
 	end
 
-	if op < CHARGE and cost > 0 and cost <= before then
-		local due = paid - (ahead < 0 and math.floor((ends - start) / 100) or ahead)
-		if due > now then
-			return nil, due - clock, balance, reset
+	local paid, before = start, math.max(balance - held, 0)
+	if balance < n then
+		local old = redis.call('GET', key)
+		local _, oldEnds = struct.unpack('<dd', old)
+		local oldPaid, oldN
+		if #old >= 48 then
+			oldPaid, oldN = struct.unpack('<dd', old, 33)
+			paid = math.min(math.max(oldPaid, start), ends)
+			paid = respread(paid, math.max(oldN - (n - balance) - held, 0), before, n, now, start, ends)
+		else
+			-- No pace has paid for a calendar's units, so they wait for the even line.
+			paid = even(before, n, start, ends)
 		end
+		-- Even a denial starts the new terms, so that its retry holds.
+		if op == TAKE and (oldN ~= n or oldEnds ~= ends) then
+			redis.call('SET', key, struct.pack('<c32ddI4', state, paid, n, own), 'PX', expiry(reset))
+		end
+	end
+	if held > 0 then
+		paid = math.max(paid, heldUntil, even(before, n, start, ends))
+	end
+
+	if op < CHARGE and cost > 0 and cost <= before and paid - ahead > now then
+		return nil, paid - ahead - clock, balance, reset, own, now, ends, paid, true
 	end
 
 	local retry, room
-	state, retry, room, reset = calendar(key, cost, n, a, b, c, d, at, x)
+	-- In a Take, a calendar would store the key without its pace.
+	op = asked == TAKE and PEEK or asked
+	state, retry, room, reset = calendar(key, cost, n, a, b, c, d, stamp, at, x)
+	op = asked
 	if not state then
 		return
-	elseif op == CREDIT then
-		paid = respread(paid, before, room, n, now, start, ends)
+	end
+	local after = room - held
+	if op == CREDIT then
+		paid = respread(paid, before, after, n, now, start, ends)
 	elseif op >= REFUND then
-		if room > before then
-			paid = math.min(paid, math.max(ends - lasts(ends - paid, room, before), start + ceildiv(n - room, ends - start, n)))
+		if after > before then
+			paid = math.min(paid, math.max(ends - lasts(ends - paid, after, before), even(after, n, start, ends)))
 		end
 	elseif retry == 0 and cost > 0 then
 		local from = math.max(paid, now)
 		paid = cost < before and from + ceildiv(cost, ends - from, before) or ends
 	end
-	return state .. struct.pack('<dd', paid, n), retry, room, reset, now, ends
+	local paused = after <= 0 or paid - ahead > now
+	return struct.pack('<c32ddI4', state, paid, n, own), retry, room, reset, own, now, ends, paid, paused
 end

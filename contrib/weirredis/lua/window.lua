@@ -1,16 +1,34 @@
--- Fixed windows and calendars. The state is the count, when it ends, and the times
--- of its first and latest charge.
+-- Fixed windows and calendars. The state is the count, when it ends, the times of its
+-- first and latest charge, and its stamp. paced.lua keeps two more numbers before the stamp.
 
 -- For a fixed window a is its length, and b is 0. For a calendar a to d are the edges
 -- of the client's period and its neighbours, since the server's time may be in any.
--- It also returns when the period starts, for paced.lua.
-algorithms[2] = function(key, cost, n, a, b, c, d, at, x)
-	local now, count, ends, first = clock, 0, 0, 0
+-- Its y is when the period starts, for paced.lua.
+algorithms[2] = function(key, cost, n, a, b, c, d, stamp, at, x)
+	local now = clock
+	local count, ends, first = 0, 0, 0
+	local pace, changed = '', false
 	local old = redis.call('GET', key)
 	if old then
-		local latest
-		count, ends, first, latest = struct.unpack('<dddd', old)
-		now = math.max(now, latest)
+		local latest, own
+		if #old == 36 then
+			count, ends, first, latest, own = struct.unpack('<ddddI4', old)
+		else
+			count, ends, first, latest = struct.unpack('<dddd', old)
+			own = #old == 52 and struct.unpack('<I4', old, 49) or 0
+		end
+		now = now > latest and now or latest
+		if own ~= stamp and own ~= 0 and (op == REFUND or op == UNDO) then
+			return
+		end
+		-- A calendar drops the pace that its key had as a paced limit. A former key, which is
+		-- asked with the stamp 0, keeps it: an older release would fail without it.
+		if #old >= 48 and stamp == 0 then
+			pace = old:sub(33, 48)
+		elseif #old >= 48 then
+			changed = true
+		end
+		stamp = own
 	end
 
 	local start, edge
@@ -33,10 +51,10 @@ algorithms[2] = function(key, cost, n, a, b, c, d, at, x)
 		-- The zone or billing day has changed. Usage from over a period before this one
 		-- (periods vary) is not carried on, or two settings could pass it back and forth
 		-- for good.
-		ends = edge
-		if op == TAKE then
-			redis.call('SET', key, struct.pack('<dddd', count, ends, first, now), 'PX', expiry(ends - clock))
-		end
+		ends, changed = edge, true
+	end
+	if changed and op == TAKE then
+		redis.call('SET', key, struct.pack('<ddddc0I4', count, ends, first, now, pace, stamp), 'PX', expiry(ends - clock))
 	end
 
 	local retry = 0
@@ -46,10 +64,11 @@ algorithms[2] = function(key, cost, n, a, b, c, d, at, x)
 			return
 		end
 		count = math.max(count - cost, 0)
-	elseif op == CHARGE or cost <= math.max(n - count, 0) then
-		count = math.min(count + cost, MOST)
+	elseif op == CHARGE or cost == 0 or cost <= n - count then
+		count = count + cost < MOST and count + cost or MOST
 	else
 		retry = cost > n and NEVER or ends - clock
 	end
-	return struct.pack('<dddd', count, ends, first, now), retry, n - count, count > 0 and ends - clock or 0, now, ends, 0, start
+	local state = struct.pack('<ddddc0I4', count, ends, first, now, pace, stamp)
+	return state, retry, n - count, count > 0 and ends - clock or 0, stamp, now, ends, start
 end

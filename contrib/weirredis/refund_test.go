@@ -1,0 +1,99 @@
+package weirredis_test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/weir/weir/contrib/weirredis"
+	"github.com/weir/weir/engine"
+)
+
+// everyAlgorithm is everyKind, and a paced limit that never pauses.
+var everyAlgorithm = append([]string{"paced 5/month ahead=31d"}, everyKind...)
+
+func TestRefundFromBeforeAResetDoesNothing(t *testing.T) {
+	ctx, c := t.Context(), oneServer(t)
+	for _, limit := range everyAlgorithm {
+		for _, byCredit := range []bool{false, true} {
+			if byCredit && strings.HasPrefix(limit, "in-flight") {
+				continue
+			}
+			// The clock stands still, and the replica that refunds has not seen the Reset.
+			p, clock := plan(t, "name: n, weighted: true, limit: "+limit), engine.WithClock(newClock())
+			e, other := newReplica(t, p, withStore(t, c), clock), newReplica(t, p, withStore(t, c), clock)
+			first := e.take(costing(5))
+			if byCredit {
+				require.NoError(t, other.Credit(ctx, acme, "n", 5))
+			} else {
+				require.NoError(t, other.Reset(ctx, acme, "n"))
+			}
+			second := e.take(costing(5))
+			require.True(t, first.Allowed && second.Allowed, limit)
+
+			require.NoError(t, e.Cancel(ctx, &first))
+			assert.Equal(t, []int64{0}, e.left(), limit)
+			require.NoError(t, e.Cancel(ctx, &second))
+			assert.Equal(t, []int64{5}, e.left(), limit)
+
+			require.NoError(t, e.Reset(ctx, acme, "n"))
+			assert.Zero(t, c.DBSize(ctx).Val(), limit)
+		}
+	}
+}
+
+func TestFurtherChargeAfterAResetRevivesNoOlderGrant(t *testing.T) {
+	ctx := t.Context()
+	e := newReplica(t, plan(t, "name: n, weighted: true, limit: calendar 10/day"), withStore(t, oneServer(t)), engine.WithClock(newClock()))
+	first, second := e.take(costing(5)), e.take(costing(5))
+	require.NoError(t, e.Reset(ctx, acme, "n"))
+	require.NoError(t, e.Settle(ctx, &first, 15))
+	require.NoError(t, e.Cancel(ctx, &second))
+	assert.Equal(t, []int64{0}, e.left())
+}
+
+// doer returns a function that sends one check to a store, at a time that stands still.
+func doer(t *testing.T) func(engine.Op, engine.Check, int64) engine.Check {
+	store, err := weirredis.NewStore(oneServer(t), weirredis.WithTimeout(patience))
+	require.NoError(t, err)
+	return func(op engine.Op, c engine.Check, cost int64) engine.Check {
+		c.Cost = cost
+		call := engine.Call{Op: op, Tenant: "acme", Now: newClock().Now(), Checks: []engine.Check{c}}
+		require.NoError(t, store.Do(t.Context(), &call))
+		return call.Checks[0]
+	}
+}
+
+func TestChargeHasAReceiptAndARefundSaysIfItLeftRoom(t *testing.T) {
+	do := doer(t)
+	bucket := engine.Check{ID: "n:token-bucket:t", Scope: engine.ScopeTenant, Algorithm: "token-bucket", N: 5, Burst: 5, Period: time.Hour, Watched: true}
+	first, inDebt := do(engine.OpCharge, bucket, 5), do(engine.OpCharge, bucket, 3)
+	require.False(t, inDebt.Allowed)
+
+	assert.False(t, do(engine.OpSettle, inDebt, -3).Returned, "it has no room yet")
+	refunded := do(engine.OpSettle, first, -2)
+	assert.True(t, refunded.Returned)
+	assert.EqualValues(t, 3, refunded.Used)
+
+	do(engine.OpReset, bucket, 0)
+	do(engine.OpTake, bucket, 1)
+	assert.False(t, do(engine.OpSettle, first, -1).Returned, "it has room, but has got nothing back")
+}
+
+func TestPacedSaysWhenItIsPaused(t *testing.T) {
+	do := doer(t)
+	paced := engine.Check{ID: "n:calendar/day:t", Scope: engine.ScopeTenant, Algorithm: "paced", N: 16, Burst: 16, Ahead: time.Hour}
+	paced.Calendar = func(t time.Time) (start, end time.Time) {
+		start = t.Truncate(24 * time.Hour)
+		return start, start.Add(24 * time.Hour)
+	}
+	// 16 hours are left, so a unit pays for one.
+	assert.False(t, do(engine.OpTake, paced, 1).Paused)
+	assert.True(t, do(engine.OpTake, paced, 1).Paused)
+	for _, cost := range []int64{0, 1, 15, 17} {
+		assert.True(t, do(engine.OpPeek, paced, cost).Paused, cost)
+	}
+}

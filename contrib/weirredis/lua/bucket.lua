@@ -28,7 +28,7 @@ end
 
 algorithms[1] = function(key, cost, n, per, size, leaky, hold, stamp, at, x, y, thenN, thenPer, held, heldUntil)
 	local now, whole, part = clock, 0, 0
-	local newest, changed = false, false
+	local changed = false
 	local turn = heldUntil or 0
 	local old = redis.call('GET', key)
 	if old then
@@ -45,7 +45,6 @@ algorithms[1] = function(key, cost, n, per, size, leaky, hold, stamp, at, x, y, 
 			return
 		end
 		stamp = own
-		newest = since == at and whole == x and part == y
 		-- An older time must not rewind the state, or a span would be credited twice.
 		now = now > since and now or since
 		oldTurn = oldTurn or since
@@ -55,7 +54,7 @@ algorithms[1] = function(key, cost, n, per, size, leaky, hold, stamp, at, x, y, 
 		if oldN ~= n or oldPer ~= per then
 			local q, r = muldiv(part, per, oldPer)
 			part = q + math.min(r, 1)
-			newest, changed = false, true
+			changed = true
 			if part == per then
 				whole, part = whole + 1, 0
 			end
@@ -85,13 +84,15 @@ algorithms[1] = function(key, cost, n, per, size, leaky, hold, stamp, at, x, y, 
 	if op == CREDIT then
 		whole, part = drain(whole - cost, part, 0, 1, per)
 	elseif op >= REFUND then
-		if whole >= MOST or op == REFUND and leaky == 1 and not newest then
-			return
-		end
 		-- What has drained of the grant's debt may have been granted again. When the rate
 		-- changed is not known, so the faster of the two counts.
 		local span = math.max(now - at, 0)
 		local q, r = drain(x, muldiv(y, per, thenPer), span, n, per)
+		-- A leaky bucket refunds only its newest grant, whose debt is the whole debt.
+		local newest = q == whole and r == part and thenN == n and thenPer == per
+		if whole >= MOST or op == REFUND and leaky == 1 and not newest then
+			return
+		end
 		x, y = drain(x, y, span, thenN, thenPer)
 		y = muldiv(y, per, thenPer)
 		if x < q or x == q and y < r then

@@ -117,10 +117,12 @@ func (t *translator) callOf(c *usage.Call) *Call {
 		call.Checks = append(call.Checks, sent)
 		return &call.Checks[len(call.Checks)-1]
 	}
-	for _, k := range c.Checks() {
+	for i, k := range c.Checks() {
 		if k.Stored != nil {
 			// A correction under a limit that has since changed would put the old rate back.
-			sent := add(t.records.Terms(c.Tenant).Current(k.Step), k.Cost, false)
+			current := t.records.Terms(c.Tenant).Current(k.Step)
+			c.Checks()[i].Step = current
+			sent := add(current, k.Cost, false)
 			sent.Receipt = k.Stored.Text
 			if c.Op == usage.Finish {
 				sent.Cost = -k.Cost

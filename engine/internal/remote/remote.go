@@ -119,6 +119,9 @@ func (r *Remote) fallBack(f Fallback, c *usage.Call) (answered bool) {
 // adjust carries out the operations that have no fallback.
 func (r *Remote) adjust(ctx context.Context, c *usage.Call) {
 	corrects := c.Op == usage.Settle || c.Op == usage.Finish
+	if c.Op == usage.Charge {
+		c.Now = r.records.Clock().Now()
+	}
 	checks, left := c.Checks(), 0
 	for i := range checks {
 		k := &checks[i]

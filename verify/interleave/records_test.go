@@ -29,6 +29,8 @@ var (
 	once     = ops{take(0, 1)}
 	twice    = ops{take(0, 1), take(0, 1)}
 	twoTakes = []ops{once, once}
+	// later moves the clock off 0, which a call takes to mean that it has not read the clock.
+	later = ops{tick(2), take(0, 1)}
 	// owing is a crowd in which a refund leaves tenant 0 a unit to lose.
 	owing = slices.Concat(ops{take(0, 2)}, crowd[1:])
 	// swept leaves uneven's first word dropped.
@@ -52,9 +54,9 @@ var records = []story{
 		setup: once, threads: []ops{once, {tick(2), take(0, 1)}}},
 	{name: "undo in a closed sub-window", plans: []plan{general}, collides: true, setup: once, threads: []ops{once, {tick(1), take(0, 1)}}},
 	{name: "early clock against a bucket's later grant", plans: []plan{{{"x", bucket, 4}}}, large: true,
-		setup: once, threads: []ops{once, {tick(4), take(0, 1)}}},
+		setup: later, threads: []ops{once, {tick(4), take(0, 1)}}},
 	{name: "early clock against a window's later grant", plans: []plan{{{"x", fixed, 4}}}, large: true,
-		setup: once, threads: []ops{once, {tick(2), take(0, 1)}}},
+		setup: later, threads: []ops{once, {tick(2), take(0, 1)}}},
 
 	{name: "rebuild against a plain Take", plans: []plan{plain}, collides: true, setup: crowd, threads: []ops{{take(6, 1)}, once}},
 	{name: "rebuild against a ring's Takes", plans: []plan{general}, collides: true, setup: crowd, threads: []ops{{take(6, 1)}, twice}},

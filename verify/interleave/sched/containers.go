@@ -17,6 +17,9 @@ type pair[K comparable, V any] struct {
 	value V
 }
 
+// Map is sync.Map.
+type Map = MapOf[any, any]
+
 // NewMapOf is xsync.NewMapOf.
 func NewMapOf[K comparable, V any]() *MapOf[K, V] { return new(MapOf[K, V]) }
 

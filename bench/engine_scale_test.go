@@ -36,12 +36,14 @@ func BenchmarkEngineWhen(b *testing.B) {
 	}
 }
 
-// moveZones gives one tenant another zone in each round.
+// moveZones gives one tenant another zone in each round. Its override of the limit "0" is new too,
+// or the engine would reuse the terms of an earlier round.
 func moveZones(b *testing.B, e *engine.Engine) {
 	zones := [...]string{"Asia/Tokyo", "Europe/Berlin"}
 	b.ReportAllocs()
 	for i := 0; b.Loop(); i++ {
-		require.NoError(b, e.SetTenant("0", engine.Tenant{Zone: zones[i%2]}))
+		overrides := map[string]string{"0": fmt.Sprintf("calendar %d/month", 11+i)}
+		require.NoError(b, e.SetTenant("0", engine.Tenant{Zone: zones[i%2], Overrides: overrides}))
 	}
 }
 
@@ -49,7 +51,7 @@ func moveZones(b *testing.B, e *engine.Engine) {
 func BenchmarkEngineSetTenant(b *testing.B) {
 	for _, tenants := range []int{1000, 10_000} {
 		b.Run(fmt.Sprint("tenants=", tenants), func(b *testing.B) {
-			e := scaleEngine(b, []engine.Rule{{Name: "month", Limit: "calendar 10/month", Per: "subject"}})
+			e := scaleEngine(b, []engine.Rule{{Name: "0", Limit: "calendar 10/month", Per: "subject"}})
 			for i := range 10 * tenants {
 				res, err := e.Take(b.Context(), engine.Request{Tenant: strconv.Itoa(i / 10), Subject: strconv.Itoa(i % 10)})
 				require.True(b, err == nil && res.Allowed)

@@ -175,7 +175,7 @@ func (r *modelRun) misspell() {
 	if _, _, known := r.model.rules(r.model.tenants[req.Tenant]); !known {
 		return
 	}
-	req = modelPick(r.gen, req.With("IP", "c"), req.With("modle", "c"), req.WithCost("Out", 1))
+	req = modelPick(r.gen, req.With("IP", "c"), req.With("mdoel", "c"), req.WithCost("Out", 1))
 	_, err := modelPick(r.gen, r.engine.Take, r.engine.Peek, r.engine.Charge)(r.t.Context(), req)
 	require.ErrorIs(r.t, err, weir.ErrInvalid)
 	r.seen["near miss"]++

@@ -86,10 +86,10 @@ func TestFormerIDsNameEveryPlanAndAlgorithm(t *testing.T) {
 func TestNamesRefuseOnlySlipsForWhatIsMissing(t *testing.T) {
 	names := compile(t, map[string][]Entry{"free": nil}).names
 	var none Extras
-	require.ErrorContains(t, names.Check(none.WithLabel("modle", "x")), `the label "modle" is not declared; did you mean "model"?`)
+	require.ErrorContains(t, names.Check(none.WithLabel("mdoel", "x")), `the label "mdoel" is not declared; did you mean "model"?`)
 	require.ErrorContains(t, names.Check(none.WithCost("input", 1).WithCost("Output", 1)), `did you mean "output"?`)
-	require.NoError(t, names.Check(none.WithLabel("modle", "x").WithLabel("model", "x")))
-	require.NoError(t, names.Check(none.WithLabel("Output", "x").WithCost("modle", 1)), "labels and costs are apart")
+	require.NoError(t, names.Check(none.WithLabel("mdoel", "x").WithLabel("model", "x")))
+	require.NoError(t, names.Check(none.WithLabel("Output", "x").WithCost("mdoel", 1)), "labels and costs are apart")
 
 	part, err := names.Cost("output")
 	require.NoError(t, err)

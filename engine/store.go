@@ -23,7 +23,7 @@ const (
 	// sets Replicas and Features. It should not need the network.
 	OpValidate Op = iota + 1
 	// OpTake charges every Check that has room, if all that are not Shadow have.
-	// Otherwise it charges none. A Shadow calendar should be charged even without room.
+	// Otherwise it charges none. A Shadow calendar is charged even without room.
 	OpTake
 	// OpPeek answers as OpTake would, and charges nothing. A Cost of 0 reads a balance.
 	OpPeek
@@ -151,8 +151,6 @@ type Check struct {
 	// Used is what counts after the operation, rounded up, and is above Burst for a debt. The
 	// store sets it for a balance, and for a calendar, paced or fixed window limit that it has charged.
 	Used int64
-	// Charged is set by the store in OpTake if it charged a Check that was not Allowed.
-	Charged bool
 	// Returned is set by the store if a Watched Check has got units back and has room: a refund in
 	// OpSettle has raised its Remaining, or OpTake has undone its charge. In OpTake, Used is
 	// then as the undo left it.

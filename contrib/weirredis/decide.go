@@ -182,7 +182,7 @@ func (s *Store) abandon(call *engine.Call, charged []engine.Check, served bool) 
 // giveBack undoes the charged checks that match, and returns copies of them with the server's
 // answers. If it fails their units stay charged, which lets nothing more through.
 func (s *Store) giveBack(call *engine.Call, charged []engine.Check, match func(engine.Check) bool) []engine.Check {
-	checks := slices.DeleteFunc(slices.Clone(charged), func(c engine.Check) bool { return c.Probe || !c.Allowed && !c.Charged || !match(c) })
+	checks := slices.DeleteFunc(slices.Clone(charged), func(c engine.Check) bool { return c.Probe || !c.Allowed && !tallies(&c) || !match(c) })
 	if len(checks) == 0 {
 		return nil
 	}

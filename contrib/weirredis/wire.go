@@ -140,7 +140,6 @@ func readAnswer(answer string, c *engine.Check) {
 	c.RetryAfter = waitAt(answer, 0)
 	c.Allowed = c.RetryAfter == 0
 	c.Receipt = answer[3*numberSize:][:receiptSize]
-	c.Charged = tallies(c)
 }
 
 // readRefund reads the answer to a refund or an undo, which has a balance only for a Watched check.

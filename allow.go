@@ -86,7 +86,7 @@ func pass(slot table.Slot, g *state.Gate, floor uint64) state.Status {
 }
 
 func takeOne(r *table.Words, slot table.Slot, now int64, mode state.Mode) state.Status {
-	w := slot.Word(&r.Rule)
+	w := slot.Word(&r.Meter)
 	out, _ := w.Take(now, state.Op{Cost: 1, Mode: mode, Brief: true})
 	return out.Status
 }

@@ -59,16 +59,16 @@ func (s *shards) batch(keys []string, mode state.Mode, statuses *[batchSize]stat
 	}
 }
 
-// newKeyAnswer remembers what a rule says to a peek at a key with no usage.
+// newKeyAnswer remembers what a meter says to a peek at a key with no usage.
 type newKeyAnswer struct {
-	rule   *table.Words
+	meter  *table.Words
 	status state.Status
 }
 
 func (u *newKeyAnswer) under(r *table.Words) state.Status {
-	if u.rule != r {
+	if u.meter != r {
 		out, _ := r.Take(state.State{}, state.Empty, 0, state.Op{Cost: 1, Mode: state.Peek, Brief: true})
-		u.rule, u.status = r, out.Status
+		u.meter, u.status = r, out.Status
 	}
 	return u.status
 }

@@ -47,7 +47,7 @@ type Decision struct {
 
 	charged int64
 	receipt state.Receipt
-	rule    *spec.Rule
+	meter   *spec.Meter
 }
 
 // Err returns nil for a grant, and otherwise ErrLimited, ErrTooCostly,
@@ -93,7 +93,7 @@ func (s *shards) decide(key string, op state.Op) (d Decision) {
 		d.open = true
 		d.charged = op.Cost
 		d.receipt = receipt
-		d.rule = &r.Rule
+		d.meter = &r.Meter
 		d.stamp = uint32(stamp)
 	}
 	return d

@@ -10,37 +10,37 @@ import (
 // Limit is an algorithm and its parameters. Limits are comparable, and the zero
 // Limit is invalid. The constructors check nothing: New reports a limit that is
 // out of range.
-type Limit struct{ spec spec.Spec }
+type Limit struct{ spec spec.Limit }
 
 // TokenBucket grants at most burst + n*T/per units in any span T. A key starts
 // with burst units, and regains them continuously.
 func TokenBucket(n int64, per time.Duration, burst int64) Limit {
-	return Limit{spec.Spec{Algorithm: spec.TokenBucket, N: n, Period: per, Burst: burst}}
+	return Limit{spec.Limit{Algorithm: spec.TokenBucket, N: n, Period: per, Burst: burst}}
 }
 
 // LeakyBucket spaces grants evenly: one of cost c holds the outlet for c*per/n.
 // Take passes only when the outlet is free. Reserve and Wait queue for it, up to
 // capacity units with the one in service.
 func LeakyBucket(n int64, per time.Duration, capacity int64) Limit {
-	return Limit{spec.Spec{Algorithm: spec.LeakyBucket, N: n, Period: per, Burst: capacity}}
+	return Limit{spec.Limit{Algorithm: spec.LeakyBucket, N: n, Period: per, Burst: capacity}}
 }
 
 // FixedWindow grants at most n units in each window of length per, counted from
 // the Unix epoch. Up to 2n can pass in a moment across the edge of a window.
 func FixedWindow(n int64, per time.Duration) Limit {
-	return Limit{spec.Spec{Algorithm: spec.FixedWindow, N: n, Period: per}}
+	return Limit{spec.Limit{Algorithm: spec.FixedWindow, N: n, Period: per}}
 }
 
 // SlidingWindow grants at most n units in any span per. It counts in 1 to 64
 // sub-windows, and so holds a unit for up to per/slots too long.
 func SlidingWindow(n int64, per time.Duration, slots int) Limit {
-	return Limit{spec.Spec{Algorithm: spec.SlidingWindow, N: n, Period: per, Slots: spec.Slots(int64(slots))}}
+	return Limit{spec.Limit{Algorithm: spec.SlidingWindow, N: n, Period: per, Slots: spec.Slots(int64(slots))}}
 }
 
 // SlidingLog grants exactly n units in any span per. It keeps 8 bytes for each unit
 // that a key holds, and a brief lock on the key.
 func SlidingLog(n int64, per time.Duration) Limit {
-	return Limit{spec.Spec{Algorithm: spec.SlidingLog, N: n, Period: per}}
+	return Limit{spec.Limit{Algorithm: spec.SlidingLog, N: n, Period: per}}
 }
 
 // WarmUp spaces grants evenly, at a third of the rate when cold and at n every
@@ -48,7 +48,7 @@ func SlidingLog(n int64, per time.Duration) Limit {
 // the caller after it, so any cost passes. It takes a lock, never refunds, and
 // is for Single only.
 func WarmUp(n int64, per, warmup time.Duration) Limit {
-	return Limit{spec.Spec{Algorithm: spec.WarmUp, N: n, Period: per, Warmup: warmup}}
+	return Limit{spec.Limit{Algorithm: spec.WarmUp, N: n, Period: per, Warmup: warmup}}
 }
 
 // ParseLimit reads "[algorithm] n/period [option=value]", in any letter case:
@@ -67,7 +67,7 @@ func WarmUp(n int64, per, warmup time.Duration) Limit {
 func ParseLimit(text string) (Limit, error) {
 	s, err := spec.Parse(text, spec.InLimiter)
 	if err == nil {
-		_, err = new(spec.Builder).Rule(s, spec.Cycle{})
+		_, err = new(spec.Builder).Meter(s, spec.Cycle{})
 	}
 	if err != nil {
 		return Limit{}, fmt.Errorf("weir: %w", err)
@@ -97,7 +97,7 @@ func (l Limit) String() string { return l.spec.String() }
 
 // MarshalText returns the text form, or an error if the limit is invalid.
 func (l Limit) MarshalText() ([]byte, error) {
-	if _, err := new(spec.Builder).Rule(l.spec, spec.Cycle{}); err != nil {
+	if _, err := new(spec.Builder).Meter(l.spec, spec.Cycle{}); err != nil {
 		return nil, fmt.Errorf("weir: %w", err)
 	}
 	return []byte(l.String()), nil

@@ -21,10 +21,10 @@ func (s *shards) reset(key string) {
 	defer s.table.Lock(k).Unlock(k)
 	// The balance may miss a grant: one that comes just before the drop, or one that other
 	// refunds have covered. It can be refunded for at most twice the time that refills the limit.
-	limit := &s.inForce[k.Shard()].Load().Spec
+	limit := &s.inForce[k.Shard()].Load().Limit
 	counts := ratio.Ceil(uint64(limit.Quota()), 2*uint64(limit.Period), uint64(max(limit.N, 1)))
 	if slot := s.table.Find(k); slot.Live() {
-		w := slot.Word(&slot.Array.Words().Rule)
+		w := slot.Word(&slot.Array.Words().Meter)
 		counts = ratio.Add(counts, uint64(w.Balance().ResetAfter))
 		w.Drop(slot.Account(&s.bound))
 		slot.Remove()

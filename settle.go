@@ -42,7 +42,7 @@ func (s *shards) settle(key string, d *Decision, actual int64) error {
 			return err
 		}
 	case actual < d.charged:
-		s.refund(key, s.stampOf(d), state.Refund{Units: d.charged - actual, Receipt: d.receipt, Under: d.rule.Rule})
+		s.refund(key, s.stampOf(d), state.Refund{Units: d.charged - actual, Receipt: d.receipt, Under: d.meter.Algorithm})
 	}
 	d.open = false
 	return nil
@@ -66,6 +66,6 @@ func (s *shards) refund(key string, granted resets.Stamp, r state.Refund) bool {
 		if !slot.Live() {
 			return table.Word{}
 		}
-		return slot.Word(&slot.Array.Words().Rule)
+		return slot.Word(&slot.Array.Words().Meter)
 	})
 }

@@ -65,21 +65,21 @@ func (s *shards) init(limit Limit, cfg config) error {
 
 func (s *shards) newWords(limit Limit) (*table.Words, error) {
 	// A lowered limit keeps room for the counts that a higher one left.
-	rule, err := (&spec.Builder{Wall: s.clock.Wall(), Ceiling: max(s.highest, limit.spec.N, 1)}).Rule(limit.spec, spec.Cycle{})
+	meter, err := (&spec.Builder{Wall: s.clock.Wall(), Ceiling: max(s.highest, limit.spec.N, 1)}).Meter(limit.spec, spec.Cycle{})
 	if err != nil {
 		return nil, fmt.Errorf("weir: %w", err)
 	}
-	return &table.Words{Rule: *rule, Bound: &s.bound}, nil
+	return &table.Words{Meter: *meter, Bound: &s.bound}, nil
 }
 
-// do runs op on k, and adds k if op leaves it with usage. It also returns the rule
+// do runs op on k, and adds k if op leaves it with usage. It also returns the meter
 // that decided.
 func (s *shards) do(k table.Key, op state.Op) (out state.Outcome, receipt state.Receipt, r *table.Words) {
 	out.Status = state.Retry
 	for swept := false; out.Status == state.Retry; {
 		if slot := s.table.Find(k); slot.Live() {
 			r = slot.Array.Words()
-			w := slot.Word(&r.Rule)
+			w := slot.Word(&r.Meter)
 			// The clock is read after the head, on every attempt.
 			now := s.clock.Now()
 			out, receipt = w.Take(now, op)
@@ -106,7 +106,7 @@ func (s *shards) do(k table.Key, op state.Op) (out state.Outcome, receipt state.
 	return out, receipt, r
 }
 
-// wordsFor returns the rule that was in force while k was absent from slot, or nil
+// wordsFor returns the meter that was in force while k was absent from slot, or nil
 // if it cannot tell.
 func (s *shards) wordsFor(k table.Key, slot table.Slot) *table.Words {
 	if slot.Array != nil {
@@ -144,7 +144,7 @@ func (s *shards) absent(k table.Key, r *table.Words, op state.Op) (state.Outcome
 	return out, receipt
 }
 
-// insert gives k a word with the cells for op, and runs op on it, unless its rule has
+// insert gives k a word with the cells for op, and runs op on it, unless its meter has
 // changed meanwhile.
 func (s *shards) insert(k table.Key, r *table.Words, op state.Op) (state.Outcome, state.Receipt) {
 	sh := s.table.Lock(k)
@@ -160,13 +160,13 @@ func (s *shards) insert(k table.Key, r *table.Words, op state.Op) (state.Outcome
 	case !present:
 		slot = sh.Add(k, slot, r.Next)
 	}
-	w := slot.Word(&r.Rule)
+	w := slot.Word(&r.Meter)
 	// Still under the lock, so that the unused word is not swept at once.
 	return w.Prepare(slot.Account(&s.bound), op)
 }
 
 // add is the usual case of insert: one unit for a key that a lookup has not found, under a
-// rule with a Gate. It reports whether it granted that.
+// meter with a Gate. It reports whether it granted that.
 func (s *shards) add(k table.Key, r *table.Words, now int64) bool {
 	sh := s.table.Lock(k)
 	defer sh.Unlock(k)

@@ -24,12 +24,12 @@ type vacancies struct {
 
 // vacant is one key's turns, in order and with gaps between them.
 type vacant struct {
-	rule  *spec.Rule
+	meter *spec.Meter
 	stamp resets.Stamp // the earliest of their grants'. A later Reset voids them all.
 	turns []state.Turn
 }
 
-func (v *vacant) booking() state.Booking { return v.rule.Rule.(state.Booking) }
+func (v *vacant) booking() state.Booking { return v.meter.Algorithm.(state.Booking) }
 
 // prune drops the turns that are overdue, and reports whether none is left.
 func (v *vacant) prune(now int64) bool {
@@ -79,15 +79,15 @@ func (s *shards) vacate(key string, d *Decision) {
 		return
 	}
 	v := all.keys[key]
-	if v.rule != d.rule || s.wasReset(key, v.stamp) {
-		v = vacant{rule: d.rule, stamp: stamp}
+	if v.meter != d.meter || s.wasReset(key, v.stamp) {
+		v = vacant{meter: d.meter, stamp: stamp}
 	}
 	v.stamp = min(v.stamp, stamp)
 	v.add(v.booking().Turn(d.receipt, d.charged))
 
 	last := v.turns[len(v.turns)-1]
 	receipt := state.Receipt{At: d.receipt.At, Mark: last.To}
-	if s.refund(key, v.stamp, state.Refund{Units: v.booking().Units(last), Receipt: receipt, Under: v.rule.Rule, Reason: state.Cancelled}) {
+	if s.refund(key, v.stamp, state.Refund{Units: v.booking().Units(last), Receipt: receipt, Under: v.meter.Algorithm, Reason: state.Cancelled}) {
 		v.turns = v.turns[:len(v.turns)-1]
 	}
 	all.put(key, v, s.clock.Now())
@@ -112,7 +112,7 @@ func (s *shards) rebook(key string, n int64, maxWait time.Duration, d *Decision)
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	v, now := all.keys[key], s.clock.Now()
-	if v.rule != &s.inForce[shard].Load().Rule {
+	if v.meter != &s.inForce[shard].Load().Meter {
 		return false
 	}
 	if s.wasReset(key, v.stamp) {
@@ -139,7 +139,7 @@ func (s *shards) rebook(key string, n int64, maxWait time.Duration, d *Decision)
 				open:       true,
 				charged:    n,
 				receipt:    receipt,
-				rule:       v.rule,
+				meter:      v.meter,
 				stamp:      uint32(v.stamp),
 			}
 			all.put(key, v, now)

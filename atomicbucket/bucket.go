@@ -2,7 +2,7 @@
 // arithmetic, and the compare-and-swap on one key's state. It knows no keys,
 // clocks or goroutines.
 //
-// Its rules run inside weir's tables, and its API may change in any release. To
+// Its algorithms run inside weir's tables, and its API may change in any release. To
 // limit anything, use package weir.
 package atomicbucket
 
@@ -30,7 +30,7 @@ const (
 	frozen = ticks(1<<64 - 1<<58)
 )
 
-// bucket is a rule whose whole state is the head: the tick at which a token
+// bucket is an algorithm whose whole state is the head: the tick at which a token
 // bucket is full again, or a leaky bucket's outlet is free. It takes no lock.
 // It is not fair: a caller that loses a race retries behind newer ones.
 type bucket struct {
@@ -39,19 +39,19 @@ type bucket struct {
 	leaky bool
 }
 
-// Token returns the rule that grants at most burst + n*d/per units in any span
+// Token returns the algorithm that grants at most burst + n*d/per units in any span
 // d, or an error if one word cannot hold its state.
-func Token(n int64, per time.Duration, burst int64) (state.Rule, error) {
+func Token(n int64, per time.Duration, burst int64) (state.Algorithm, error) {
 	return newBucket(n, per, burst, false)
 }
 
-// Leaky returns the rule that lets units out evenly, n every per, and queues up
+// Leaky returns the algorithm that lets units out evenly, n every per, and queues up
 // to capacity of them, or an error if one word cannot hold its state.
-func Leaky(n int64, per time.Duration, capacity int64) (state.Rule, error) {
+func Leaky(n int64, per time.Duration, capacity int64) (state.Algorithm, error) {
 	return newBucket(n, per, capacity, true)
 }
 
-func newBucket(n int64, per time.Duration, size int64, leaky bool) (state.Rule, error) {
+func newBucket(n int64, per time.Duration, size int64, leaky bool) (state.Algorithm, error) {
 	name := "burst"
 	if leaky {
 		name = "capacity"

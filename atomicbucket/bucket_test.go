@@ -9,14 +9,14 @@ import (
 	"github.com/weir/weir/internal/state"
 )
 
-// key is one state, carried from rule to rule.
+// key is one state, carried from algorithm to algorithm.
 type key struct {
-	rule state.Rule
+	rule state.Algorithm
 	head uint64
 	now  int64
 }
 
-func (k *key) become(rule state.Rule, err error) {
+func (k *key) become(rule state.Algorithm, err error) {
 	if err != nil {
 		panic(err)
 	}
@@ -30,7 +30,7 @@ func (k *key) become(rule state.Rule, err error) {
 type answer struct {
 	state.Outcome
 	Receipt state.Receipt
-	under   state.Rule
+	under   state.Algorithm
 }
 
 func (k *key) do(op state.Op) answer {

@@ -19,8 +19,8 @@ type warmUp struct {
 	warmup   float64
 }
 
-// WarmUp returns the rule that ramps up to n units every per over warmup.
-func WarmUp(n int64, per, warmup time.Duration) (state.Rule, error) {
+// WarmUp returns the algorithm that ramps up to n units every per over warmup.
+func WarmUp(n int64, per, warmup time.Duration) (state.Algorithm, error) {
 	if err := state.CheckRate(n, per, maxTicksPerNano*uint64(per)); err != nil {
 		return nil, err
 	}

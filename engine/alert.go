@@ -42,7 +42,7 @@ func (e *Engine) observeMarks(ctx context.Context, c *usage.Call, k *usage.Check
 	case !k.Charged:
 		return
 	}
-	quota := k.Judge().Spec.N
+	quota := k.Judge().Limit.N
 	for _, percent := range k.AlertAt {
 		mark := max(int64(ratio.Ceil(uint64(quota), uint64(percent), 100)), 1)
 		if k.Used < mark || before >= mark {
@@ -64,7 +64,7 @@ const alertMargin = 60_000
 // rearm forgets the Alerts of k's key in this period.
 func (e *Engine) rearm(ctx context.Context, c *usage.Call, k *usage.Check) {
 	for _, percent := range k.AlertAt {
-		alert := e.alertOf(c, k, percent, k.Meter.Spec.N)
+		alert := e.alertOf(c, k, percent, k.Meter.Limit.N)
 		who := alertKey(c, k, &alert)
 		e.aside(ctx, &who, usage.Reset, e.records.Policy().Alerted, 0)
 	}

@@ -34,7 +34,7 @@ func (e *Engine) book(ctx context.Context, w *waiter, c *usage.Call) bool {
 	switch {
 	case w.booking != nil, c.StoreErr != nil, e.store != nil && e.translator.features&features != features:
 		return false
-	case k.Meter.Spec.Algorithm != spec.TokenBucket, k.Purpose != usage.Spend, k.Watched:
+	case k.Meter.Limit.Algorithm != spec.TokenBucket, k.Purpose != usage.Spend, k.Watched:
 		return false
 	case w.due == 0:
 		w.due = c.Now + k.Wait()
@@ -95,7 +95,7 @@ func (e *Engine) applyBooked(ctx context.Context, w *waiter, c *usage.Call) {
 	window := int64(booked.Meter.Window(now))
 	late := window - (w.booking.fullAt - now)
 	overfull := late > window-lead(booked, now)
-	if overfull && late >= window/booked.Meter.Spec.Quota() {
+	if overfull && late >= window/booked.Meter.Limit.Quota() {
 		e.unbook(ctx, w)
 		w.due = 0
 		e.apply(ctx, c)

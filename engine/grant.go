@@ -70,7 +70,7 @@ func (g *grant) keepUnusual(checks []usage.Check) {
 	for i := range checks {
 		k := &checks[i]
 		// A named cost of 0 is not charged, but may be settled to more.
-		if k.Charged || k.Purpose == usage.Require && !k.Holds && (k.Passed() || k.Meter.Spec.Tallies()) {
+		if k.Charged || k.Purpose == usage.Require && !k.Holds && (k.Passed() || k.Meter.Limit.Tallies()) {
 			g.open |= k.Part()
 		} else {
 			k.Mark = uncharged

@@ -21,7 +21,7 @@ func (e *Engine) observeLockout(ctx context.Context, c *usage.Call, k *usage.Che
 		return
 	}
 	// Starting a timer that runs already does nothing, so no lockout is ever extended.
-	timer, ok := e.aside(ctx, &c.Caller, usage.Take, k.Lock, k.Lock.Meter.Spec.Burst)
+	timer, ok := e.aside(ctx, &c.Caller, usage.Take, k.Lock, k.Lock.Meter.Limit.Burst)
 	if !ok || timer.Out.Status == state.Full {
 		return
 	}
@@ -40,6 +40,6 @@ func (e *Engine) liftLockout(ctx context.Context, c *usage.Call, lock *plan.Step
 
 // outOfUnits reports whether k's limit has denied a cost that it will have room for again.
 func outOfUnits(k *usage.Check) bool {
-	limit := &k.Judge().Spec
+	limit := &k.Judge().Limit
 	return (k.Out.Status == state.Limited || k.Out.Status == state.Overflow) && limit.N > 0 && k.Cost <= limit.Quota()
 }

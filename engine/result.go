@@ -96,7 +96,7 @@ func firstShadow(c *usage.Call) string {
 func (res *Result) describe(k *usage.Check, now int64) {
 	meter := k.Judge()
 	res.Name = k.Name
-	res.algorithm = meter.Spec.Algorithm
+	res.algorithm = meter.Limit.Algorithm
 	res.paused = k.Paused
 	res.Quota = meter.Quota
 	res.Remaining = k.Out.Remaining

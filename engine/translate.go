@@ -35,7 +35,7 @@ var needs = [...]need{
 	{feature: FeatureProbe, what: "lockouts", step: func(s *plan.Step) bool { return s.Lock != nil }},
 	{feature: FeatureProbe, what: "named costs", step: func(s *plan.Step) bool { return s.CostOf(1, "") == 0 }},
 	{feature: FeatureUsed, what: "alerts", step: func(s *plan.Step) bool { return len(s.AlertAt) > 0 }},
-	{feature: FeaturePaced, what: "paced limits", step: func(s *plan.Step) bool { return s.Meter.Spec.Algorithm == spec.Paced }},
+	{feature: FeaturePaced, what: "paced limits", step: func(s *plan.Step) bool { return s.Meter.Limit.Algorithm == spec.Paced }},
 	{feature: FeatureCharge, what: "Charge", call: func(c *usage.Call) bool { return c.Op == usage.Charge }},
 	{feature: FeatureAdmin, what: "Reset and Credit", call: func(c *usage.Call) bool { return c.Op >= usage.Reset }},
 	{feature: FeatureBatch, what: "PeekBatch", call: func(c *usage.Call) bool { return c.Batched }},
@@ -76,7 +76,7 @@ func (t *translator) validate(steps []plan.Step) error {
 }
 
 func checkOf(s *plan.Step) Check {
-	limit := &s.Meter.Spec
+	limit := &s.Meter.Limit
 	c := Check{
 		Name: s.Name, ID: s.Ledger.ID, Scope: Scope(s.Ledger.Group.Scope), Shadow: s.Shadow, Watched: s.Watched,
 		Algorithm: limit.Algorithm.String(), N: limit.N, Burst: limit.Quota(), Period: limit.Period, Slots: int(limit.Slots),
@@ -168,7 +168,7 @@ func answer(c *usage.Call, call *Call) {
 	}
 	for i := range checks {
 		k := &checks[i]
-		taken := c.Op == usage.Take && c.Allowed && (k.Passed() || k.Meter.Spec.Tallies())
+		taken := c.Op == usage.Take && c.Allowed && (k.Passed() || k.Meter.Limit.Tallies())
 		k.Charged = k.Purpose <= usage.Observe && (taken || c.Op == usage.Charge || c.Op == usage.Settle && k.Cost > 0)
 	}
 }

@@ -49,7 +49,7 @@ func (e *Engine) read(ctx context.Context, r *Request, wanted func(*plan.Step) b
 	}
 	all := make([]Usage, 0, len(c.Checks()))
 	for _, k := range c.Checks() {
-		u := Usage{Name: k.Name, Quota: k.Judge().Spec.Quota(), Used: k.Used, Lockout: time.Duration(k.LockedFor)}
+		u := Usage{Name: k.Name, Quota: k.Judge().Limit.Quota(), Used: k.Used, Lockout: time.Duration(k.LockedFor)}
 		u.ResetAfter = max(time.Duration(k.ResetAfter(c.Now)), u.Lockout)
 		if u.Lockout == 0 {
 			u.Remaining = k.Out.Remaining

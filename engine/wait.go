@@ -120,7 +120,7 @@ func (e *Engine) arrive(w *waiter, c *usage.Call) {
 // that it is too small for, so smaller ones may have it.
 func (e *Engine) placeOf(c *usage.Call, k *usage.Check) queue.Place {
 	p := queue.Place{Key: queue.Key(e.records.Hash(k.Ledger, &c.Caller)), Cost: k.Cost, Blocks: queue.Everyone}
-	if a := k.Meter.Spec.Algorithm; a == spec.FixedWindow || a == spec.Calendar || a == spec.Paced {
+	if a := k.Meter.Limit.Algorithm; a == spec.FixedWindow || a == spec.Calendar || a == spec.Paced {
 		p.Blocks = k.Cost
 	}
 	return p
@@ -203,7 +203,7 @@ func (e *Engine) stand(ctx context.Context, w *waiter, c *usage.Call) time.Durat
 
 // waitsForReset reports whether k has room only in a later window, whatever others take of this one.
 func waitsForReset(k *usage.Check) bool {
-	a := k.Meter.Spec.Algorithm
+	a := k.Meter.Limit.Algorithm
 	return a == spec.FixedWindow || a == spec.Calendar || a == spec.Paced && k.Out.RetryAfter >= k.Out.ResetAfter
 }
 
@@ -214,7 +214,7 @@ func lead(k *usage.Check, now int64) int64 {
 	if waitsForReset(k) {
 		return int64(min(window/10, minPoll))
 	}
-	return int64(ratio.Ceil(uint64(window), uint64(k.Cost), uint64(max(k.Meter.Spec.Quota(), k.Cost))))
+	return int64(ratio.Ceil(uint64(window), uint64(k.Cost), uint64(max(k.Meter.Limit.Quota(), k.Cost))))
 }
 
 // wake wakes the waiters for the keys that c has given units back to.

@@ -18,10 +18,10 @@ import (
 // and 10^10 units a second for 40 years leaves none to spare.
 type fixed struct{ gate state.Gate } // its Scale is the radix, and its Span n
 
-// Fixed returns the rule that grants n units in each window of length per,
+// Fixed returns the algorithm that grants n units in each window of length per,
 // counted from the Unix epoch, or an error if one word cannot hold its state.
 // Its times are nanoseconds since origin.
-func Fixed(n int64, per time.Duration, origin time.Time) (state.Rule, error) {
+func Fixed(n int64, per time.Duration, origin time.Time) (state.Algorithm, error) {
 	if err := state.CheckPeriod(per); err != nil {
 		return nil, err
 	}
@@ -29,7 +29,7 @@ func Fixed(n int64, per time.Duration, origin time.Time) (state.Rule, error) {
 }
 
 // Periodic is Fixed for windows of any lengths, such as calendar months.
-func Periodic(n int64, windows state.Windows) (state.Rule, error) {
+func Periodic(n int64, windows state.Windows) (state.Algorithm, error) {
 	return newPeriodic(n, windows)
 }
 
@@ -97,8 +97,8 @@ func (f *fixed) Take(s state.State, seen uint64, now int64, op state.Op) (state.
 	return out, receipt
 }
 
-// counterOf returns the fixed rule that counts the units of r, or nil if there is none.
-func counterOf(r state.Rule) *fixed {
+// counterOf returns the fixed algorithm that counts the units of r, or nil if there is none.
+func counterOf(r state.Algorithm) *fixed {
 	switch r := r.(type) {
 	case *fixed:
 		return r

@@ -2,7 +2,7 @@
 // pacing: the arithmetic, and the compare-and-swap on one key's state. It knows
 // no keys, clocks or goroutines.
 //
-// Its rules run inside weir's tables, and its API may change in any release. To
+// Its algorithms run inside weir's tables, and its API may change in any release. To
 // limit anything, use package weir.
 package ring
 

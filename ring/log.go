@@ -17,9 +17,9 @@ type log struct {
 	per int64
 }
 
-// Log returns the rule that grants a unit if fewer than n were granted in the
+// Log returns the algorithm that grants a unit if fewer than n were granted in the
 // last per, or an error if the log would be too long.
-func Log(n int64, per time.Duration) (state.Rule, error) {
+func Log(n int64, per time.Duration) (state.Algorithm, error) {
 	if err := state.CheckRate(n, per, maxLog); err != nil {
 		return nil, err
 	}

@@ -17,7 +17,7 @@ const (
 )
 
 // paced is a calendar limit that is spent evenly. The price is a brief lock on the key. Its
-// cells are the head of a fixed rule, and next: the time up to which its grants have paid.
+// cells are the head of a fixed algorithm, and next: the time up to which its grants have paid.
 //
 // Each grant moves next on by its share of the time that is left. So what is left, over the
 // time from next to the end, never falls below the even rate, and usage is never above the
@@ -27,9 +27,9 @@ type paced struct {
 	ahead int64 // negative for a hundredth of the period
 }
 
-// Paced returns the rule that grants n units in each window, no further than ahead before
+// Paced returns the algorithm that grants n units in each window, no further than ahead before
 // an even spending of what is left would. A negative ahead is a hundredth of the window.
-func Paced(n int64, windows state.Windows, ahead time.Duration) (state.Rule, error) {
+func Paced(n int64, windows state.Windows, ahead time.Duration) (state.Algorithm, error) {
 	count, err := newPeriodic(n, windows)
 	if err != nil {
 		return nil, err
@@ -114,7 +114,7 @@ func (p *paced) Shape() state.Shape { return state.Shape{Cells: 2, Locked: true}
 
 func (p *paced) Count(mark uint64) uint64 { return p.count.Count(mark) }
 
-// countState returns the state of the fixed rule.
+// countState returns the state of the fixed algorithm.
 func countState(s state.State) (state.State, uint64) {
 	if len(s.Cells) == 0 {
 		return state.State{}, state.Empty

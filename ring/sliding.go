@@ -39,13 +39,13 @@ type sliding struct {
 	maxCount  uint64 // a full field
 }
 
-// Sliding returns the rule that grants at most n units in any span per, counted
+// Sliding returns the algorithm that grants at most n units in any span per, counted
 // in the given number of sub-windows, or an error if a word cannot hold a
 // sub-window's number and count. Its times are nanoseconds since origin.
 //
-// A positive ceiling is the highest n that the rule's states have been under. Counts may
+// A positive ceiling is the highest n that the algorithm's states have been under. Counts may
 // then saturate above twice that, and so need fewer cells.
-func Sliding(n int64, per time.Duration, slots int, origin time.Time, ceiling int64) (state.Rule, error) {
+func Sliding(n int64, per time.Duration, slots int, origin time.Time, ceiling int64) (state.Algorithm, error) {
 	if slots < 1 || slots > maxSlots {
 		return nil, fmt.Errorf("slots must be from 1 to %d, got %d", maxSlots, slots)
 	}

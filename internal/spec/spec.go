@@ -1,4 +1,4 @@
-// Package spec has every kind of limit: its text form, its family and its rule.
+// Package spec has every kind of limit: its text form, its family and its meter.
 package spec
 
 import (
@@ -30,8 +30,8 @@ const (
 // String returns the name in the text form.
 func (a Algorithm) String() string { return kinds[a].name }
 
-// Spec is an algorithm and its numbers. It may be invalid: Builder.Rule finds out.
-type Spec struct {
+// Limit is an algorithm and its numbers. It may be invalid: Builder.Meter finds out.
+type Limit struct {
 	N         int64
 	Period    time.Duration
 	Burst     int64 // or a leaky bucket's capacity
@@ -74,10 +74,10 @@ type kind struct {
 	tallies bool
 	// advances is set if units can be charged a little before they are spent.
 	advances bool
-	rule     func(s Spec, in setting) (state.Rule, error)
+	meter    func(s Limit, in setting) (state.Algorithm, error)
 }
 
-// setting is what a rule needs besides its Spec.
+// setting is what a meter needs besides its Limit.
 type setting struct {
 	origin   time.Time
 	calendar *calendar.Calendar
@@ -86,39 +86,39 @@ type setting struct {
 
 var kinds = [...]kind{
 	TokenBucket: {name: "token-bucket", use: InLimiter | InPolicy, option: sizeOption("burst"), books: true, advances: true,
-		rule: func(s Spec, _ setting) (state.Rule, error) {
+		meter: func(s Limit, _ setting) (state.Algorithm, error) {
 			return atomicbucket.Token(s.N, s.Period, s.Burst)
 		}},
 	LeakyBucket: {name: "leaky-bucket", use: InLimiter | InPolicy, option: sizeOption("capacity"), books: true,
-		rule: func(s Spec, _ setting) (state.Rule, error) {
+		meter: func(s Limit, _ setting) (state.Algorithm, error) {
 			return atomicbucket.Leaky(s.N, s.Period, s.Burst)
 		}},
 	FixedWindow: {name: "fixed-window", use: InLimiter | InPolicy, advances: true,
-		rule: func(s Spec, in setting) (state.Rule, error) {
+		meter: func(s Limit, in setting) (state.Algorithm, error) {
 			return ring.Fixed(s.N, s.Period, in.origin)
 		}},
 	SlidingWindow: {name: "sliding-window", use: InLimiter | InPolicy, option: slotsOption(), spread: true, advances: true,
-		rule: func(s Spec, in setting) (state.Rule, error) {
+		meter: func(s Limit, in setting) (state.Algorithm, error) {
 			return ring.Sliding(s.N, s.Period, int(s.Slots), in.origin, in.ceiling)
 		}},
 	SlidingLog: {name: "sliding-log", use: InLimiter | InPolicy, spread: true,
-		rule: func(s Spec, _ setting) (state.Rule, error) {
+		meter: func(s Limit, _ setting) (state.Algorithm, error) {
 			return ring.Log(s.N, s.Period)
 		}},
 	WarmUp: {name: "warm-up", use: InLimiter, option: warmupOption(), books: true,
-		rule: func(s Spec, _ setting) (state.Rule, error) {
+		meter: func(s Limit, _ setting) (state.Algorithm, error) {
 			return atomicbucket.WarmUp(s.N, s.Period, s.Warmup)
 		}},
 	Calendar: {name: "calendar", use: InPolicy, per: perUnit, tallies: true, advances: true,
-		rule: func(s Spec, in setting) (state.Rule, error) {
+		meter: func(s Limit, in setting) (state.Algorithm, error) {
 			return ring.Periodic(s.N, in.calendar)
 		}},
 	InFlight: {name: "in-flight", use: InPolicy, per: perNothing,
-		rule: func(s Spec, _ setting) (state.Rule, error) {
+		meter: func(s Limit, _ setting) (state.Algorithm, error) {
 			return ring.Periodic(s.N, forever{})
 		}},
 	Paced: {name: "paced", use: InPolicy, per: perUnit, option: aheadOption(),
-		rule: func(s Spec, in setting) (state.Rule, error) {
+		meter: func(s Limit, in setting) (state.Algorithm, error) {
 			return ring.Paced(s.N, in.calendar, s.Ahead)
 		}},
 }
@@ -131,22 +131,22 @@ func (forever) Index(int64) uint64 { return 2 }
 func (forever) Start(uint64) int64 { return state.Never }
 func (forever) Count() uint64      { return 4 }
 
-func (s *Spec) kind() *kind { return &kinds[s.Algorithm] }
+func (s *Limit) kind() *kind { return &kinds[s.Algorithm] }
 
 // Books reports whether the algorithm can grant a turn in the future.
-func (s *Spec) Books() bool { return s.kind().books }
+func (s *Limit) Books() bool { return s.kind().books }
 
 // Tallies reports whether usage is simply what has passed, and so stays true past N.
-func (s *Spec) Tallies() bool { return s.kind().tallies }
+func (s *Limit) Tallies() bool { return s.kind().tallies }
 
 // Advances reports whether units can be charged a little before they are spent.
-func (s *Spec) Advances() bool { return s.kind().advances }
+func (s *Limit) Advances() bool { return s.kind().advances }
 
 // Holds reports whether units are held until they are handed back, not for a time.
-func (s *Spec) Holds() bool { return s.Algorithm == InFlight }
+func (s *Limit) Holds() bool { return s.Algorithm == InFlight }
 
 // Quota returns the most that an unused key has room for.
-func (s *Spec) Quota() int64 {
+func (s *Limit) Quota() int64 {
 	if s.Algorithm <= LeakyBucket {
 		return s.Burst
 	}
@@ -155,7 +155,7 @@ func (s *Spec) Quota() int64 {
 
 // Family names what may not change if usage is to be kept. Usage converts between any
 // two limits of one family. Snapshots and stores hold this text, so it must never change.
-func (s *Spec) Family() string {
+func (s *Limit) Family() string {
 	if s.Algorithm == Paced {
 		return Calendar.String() + "/" + s.Unit.String()
 	}
@@ -164,7 +164,7 @@ func (s *Spec) Family() string {
 
 // FormerFamily is Family as snapshots of format 1 and the older keys of a store have it.
 // There, a paced limit has a family of its own, such as "paced/day".
-func (s *Spec) FormerFamily() string {
+func (s *Limit) FormerFamily() string {
 	switch k := s.kind(); {
 	case k.books || k.per == perNothing:
 		return k.name

@@ -19,7 +19,7 @@ const (
 )
 
 // String returns the text form, with the algorithm and its option in full.
-func (s Spec) String() string {
+func (s Limit) String() string {
 	if s.Algorithm == 0 {
 		return "invalid"
 	}
@@ -40,20 +40,20 @@ func (s Spec) String() string {
 // option is the name=value that may end a limit's text.
 type option struct {
 	name   string
-	format func(s Spec) string
-	parse  func(s *Spec, value string) error
-	absent func(s *Spec) error
+	format func(s Limit) string
+	parse  func(s *Limit, value string) error
+	absent func(s *Limit) error
 }
 
 func sizeOption(name string) option {
 	return option{
 		name:   name,
-		format: func(s Spec) string { return strconv.FormatInt(s.Burst, 10) },
-		parse: func(s *Spec, value string) (err error) {
+		format: func(s Limit) string { return strconv.FormatInt(s.Burst, 10) },
+		parse: func(s *Limit, value string) (err error) {
 			s.Burst, err = parseCount(name, value)
 			return err
 		},
-		absent: func(s *Spec) error {
+		absent: func(s *Limit) error {
 			s.Burst = s.N
 			return nil
 		},
@@ -63,13 +63,13 @@ func sizeOption(name string) option {
 func slotsOption() option {
 	return option{
 		name:   "slots",
-		format: func(s Spec) string { return strconv.Itoa(int(s.Slots)) },
-		parse: func(s *Spec, value string) error {
+		format: func(s Limit) string { return strconv.Itoa(int(s.Slots)) },
+		parse: func(s *Limit, value string) error {
 			n, err := parseCount("slots", value)
 			s.Slots = Slots(n)
 			return err
 		},
-		absent: func(s *Spec) error {
+		absent: func(s *Limit) error {
 			s.Slots = defaultSlots
 			return nil
 		},
@@ -82,27 +82,27 @@ func Slots(n int64) int32 { return int32(min(max(n, math.MinInt32), math.MaxInt3
 func warmupOption() option {
 	return option{
 		name:   "warmup",
-		format: func(s Spec) string { return formatDuration(s.Warmup) },
-		parse: func(s *Spec, value string) (err error) {
+		format: func(s Limit) string { return formatDuration(s.Warmup) },
+		parse: func(s *Limit, value string) (err error) {
 			s.Warmup, err = ParseDuration("warmup", value)
 			return err
 		},
-		absent: func(*Spec) error { return errors.New("warm-up needs its length, such as warmup=5s") },
+		absent: func(*Limit) error { return errors.New("warm-up needs its length, such as warmup=5s") },
 	}
 }
 
 func aheadOption() option {
 	return option{
 		name:   "ahead",
-		format: func(s Spec) string { return formatDuration(s.Ahead) },
-		parse: func(s *Spec, value string) (err error) {
+		format: func(s Limit) string { return formatDuration(s.Ahead) },
+		parse: func(s *Limit, value string) (err error) {
 			s.Ahead, err = ParseDuration("ahead", value)
 			if s.Ahead < 0 {
 				return fmt.Errorf("ahead must not be negative, got %s", value)
 			}
 			return err
 		},
-		absent: func(s *Spec) error {
+		absent: func(s *Limit) error {
 			s.Ahead = -1
 			return nil
 		},
@@ -151,20 +151,20 @@ func unit(name string) time.Duration {
 var extraSpaces = regexp.MustCompile(`\s*([/=])\s*|(\d)\s+((?:ms|s|m|h|d|(?:millisecond|second|sec|minute|min|hour|hr|day)s?)\b)`)
 
 // Parse reads "[algorithm] n/period [option=value]", for one of the algorithms that
-// suit use. It does not check the numbers' range: Builder.Rule does.
-func Parse(text string, use Use) (Spec, error) {
+// suit use. It does not check the numbers' range: Builder.Meter does.
+func Parse(text string, use Use) (Limit, error) {
 	if len(text) > maxText {
-		return Spec{}, fmt.Errorf("limit is %d bytes long: the most is %d", len(text), maxText)
+		return Limit{}, fmt.Errorf("limit is %d bytes long: the most is %d", len(text), maxText)
 	}
 	compact := extraSpaces.ReplaceAllString(strings.ToLower(text), "$1$2$3")
 	s, err := parseFields(strings.Fields(compact), use)
 	if err != nil {
-		return Spec{}, fmt.Errorf("limit %q: %w", text, err)
+		return Limit{}, fmt.Errorf("limit %q: %w", text, err)
 	}
 	return s, nil
 }
 
-func parseFields(fields []string, use Use) (s Spec, err error) {
+func parseFields(fields []string, use Use) (s Limit, err error) {
 	s.Algorithm = TokenBucket
 	if len(fields) > 1 && !strings.Contains(fields[0], "/") && fields[0][0] >= 'a' {
 		s.Algorithm, err = parseAlgorithm(fields[0], use)
@@ -216,7 +216,7 @@ func parseAlgorithm(name string, use Use) (Algorithm, error) {
 	return 0, fmt.Errorf("unknown algorithm %q: use %s or %s", name, strings.Join(names[:last], ", "), names[last])
 }
 
-func (s *Spec) parseOption(o option, fields []string) error {
+func (s *Limit) parseOption(o option, fields []string) error {
 	switch {
 	case len(fields) == 0 && o.name == "":
 		return nil

@@ -8,7 +8,7 @@ import (
 	"github.com/weir/weir/internal/ratio"
 )
 
-// Entry is usage in a form that outlives its Rule: Num/Den units, charged at
+// Entry is usage in a form that outlives its Algorithm: Num/Den units, charged at
 // At. Den is 1 except in buckets.
 type Entry struct {
 	At       int64
@@ -16,14 +16,14 @@ type Entry struct {
 	Pace     *Pace // nil unless a paced rule counted the units
 }
 
-// Pace is how far a paced rule had got at the time of its Entry. It is immutable.
+// Pace is how far a paced algorithm had got at the time of its Entry. It is immutable.
 type Pace struct {
 	Lead int64  // the grants had paid for this much time after At
 	Room uint64 // the units that were left of the period's budget
 }
 
 // Merge returns the usage of a and b together, oldest first, in a new slice. Both must
-// come from rules of one family.
+// come from algorithms of one family.
 func Merge(a, b []Entry) []Entry {
 	both := slices.Concat(a, b)
 	slices.SortStableFunc(both, func(x, y Entry) int { return cmp.Compare(x.At, y.At) })

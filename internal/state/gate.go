@@ -14,11 +14,11 @@ func (g *Grid) Index(t int64) uint64 { return g.PerNano.Floor(uint64(max(t+g.Shi
 // Start returns the first instant of span i.
 func (g *Grid) Start(i uint64) int64 { return g.PerNano.Reach(i) - g.Shift }
 
-// Gated is a Rule whose whole state is a head that rises as it is charged. Its
+// Gated is an Algorithm whose whole state is a head that rises as it is charged. Its
 // Receipt's Mark is the head that a grant left.
 type Gated interface{ Gate() *Gate }
 
-// Gate is a Gated rule's grant with no wait, as plain data that can be applied
+// Gate is a Gated algorithm's grant with no wait, as plain data that can be applied
 // without a call. Given a time older than the head it may deny wrongly, but it
 // never grants wrongly.
 type Gate struct {

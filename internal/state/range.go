@@ -11,7 +11,7 @@ const (
 	maxPeriod = 3660 * 24 * time.Hour
 )
 
-// CheckPeriod reports a period that no rule accepts.
+// CheckPeriod reports a period that no algorithm accepts.
 func CheckPeriod(per time.Duration) error {
 	if per < minPeriod || per > maxPeriod {
 		return fmt.Errorf("period must be from %v to %d days, got %v", minPeriod, maxPeriod/(24*time.Hour), per)

@@ -3,8 +3,8 @@
 //
 // A state is a head word and some cells. Every change takes effect at a CAS on
 // the head, and a caller always works in this order: load the head, read the
-// clock, call the Rule. The time is then no older than the state, so a caller
-// that was descheduled cannot be denied on account of a later grant. A Rule that
+// clock, call the Algorithm. The time is then no older than the state, so a caller
+// that was descheduled cannot be denied on account of a later grant. An Algorithm that
 // takes no lock may also be tried with an older time: it may then deny wrongly,
 // but never grants wrongly.
 package state
@@ -47,15 +47,15 @@ type State struct {
 	Cells []uint64
 }
 
-// Shape is the storage that a Rule needs for each key.
+// Shape is the storage that an Algorithm needs for each key.
 type Shape struct {
 	Cells int
-	// Locked rules are sequential code over the cells alone. The table owns
+	// Locked algorithms are sequential code over the cells alone. The table owns
 	// the head, and holds a lock in it around every call.
 	Locked bool
 }
 
-// Growing is a Locked rule that needs one more cell for each unit that it holds. It
+// Growing is a Locked algorithm that needs one more cell for each unit that it holds. It
 // answers NeedsCells to a grant that does not fit.
 type Growing interface {
 	// Needs returns how many cells to give a state that is to take more units.
@@ -64,16 +64,16 @@ type Growing interface {
 	Copy(to, from []uint64, now int64)
 }
 
-// Counting is a Rule that keeps one count for each window.
+// Counting is an Algorithm that keeps one count for each window.
 type Counting interface {
 	// Count returns the one that a charge left, from its Receipt's Mark.
 	Count(mark uint64) uint64
 }
 
-// Turn is a stretch of a key's queue, on a scale that its Rule chooses.
+// Turn is a stretch of a key's queue, on a scale that its Algorithm chooses.
 type Turn struct{ From, To uint64 }
 
-// Booking is a Rule that grants turns ahead of time.
+// Booking is an Algorithm that grants turns ahead of time.
 type Booking interface {
 	// Turn returns the stretch that a grant of so many units took.
 	Turn(r Receipt, units int64) Turn
@@ -121,7 +121,7 @@ const (
 	NeedsCells               // repeat the Op with more cells
 )
 
-// Outcome is a Rule's answer to an Op. It and the other structs here have at most
+// Outcome is an Algorithm's answer to an Op. It and the other structs here have at most
 // four words, the most that the compiler keeps in registers.
 type Outcome struct {
 	Status                 Status
@@ -129,7 +129,7 @@ type Outcome struct {
 	RetryAfter, ResetAfter int64
 }
 
-// Receipt identifies a grant well enough to refund it. A paced rule books nothing, but
+// Receipt identifies a grant well enough to refund it. A paced algorithm books nothing, but
 // sets Delay on every answer: for so long it will deny any cost for being ahead of its line.
 type Receipt struct {
 	At    int64  // when it was made, or a little before
@@ -151,14 +151,14 @@ const (
 type Refund struct {
 	Units     int64
 	Receipt   Receipt
-	Under     Rule // that made the grant, and is of the same family
+	Under     Algorithm // that made the grant, and is of the same family
 	Reason    Reason
 	Exclusive bool // the state cannot be moved or dropped during the call
 }
 
-// Rule is one limit's arithmetic. It is immutable and comparable. Each method
+// Algorithm is one limit's arithmetic. It is immutable and comparable. Each method
 // gets the head that the caller saw, and a time read after that.
-type Rule interface {
+type Algorithm interface {
 	Shape() Shape
 	// Take decides op. An Outcome other than Retry was true at some instant
 	// since seen was loaded.
@@ -171,7 +171,7 @@ type Rule interface {
 	// Export appends the usage that still counts, oldest first. It too holds
 	// only if the head is still seen afterwards.
 	Export(s State, seen uint64, now int64, to []Entry) []Entry
-	// Import fills cells with the usage exported by rules of the same family,
+	// Import fills cells with the usage exported by algorithms of the same family,
 	// and returns the head. With no usage it makes a new key's state.
 	Import(cells []uint64, now int64, usage []Entry) uint64
 }

@@ -123,8 +123,8 @@ func (s Slot) LongKeyLen() int64 {
 
 // Weigh estimates the bytes that a live word holds, with its key.
 func (b Account) Weigh(w *Word) int64 {
-	size := b.keyBytes + int64(w.Rule.Width)*slotBytes
-	if w.Rule.Grows {
+	size := b.keyBytes + int64(w.Meter.Width)*slotBytes
+	if w.Meter.Grows {
 		size += int64(w.extent().Len()) * arenaBytes
 	}
 	return size

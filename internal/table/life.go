@@ -9,12 +9,12 @@ import (
 
 // This file has the steps in a Word's life. Each needs the shard's lock.
 
-// beginRead starts a read of a live word, and locks it if its rule needs that. The read ends
+// beginRead starts a read of a live word, and locks it if its meter needs that. The read ends
 // with endRead or retire.
 func (w *Word) beginRead() {
 	for {
 		w.Reload()
-		if !w.Rule.Locked || w.tryLock() {
+		if !w.Meter.Locked || w.tryLock() {
 			return
 		}
 	}
@@ -22,7 +22,7 @@ func (w *Word) beginRead() {
 
 // endRead reports whether the state stayed the same since beginRead.
 func (w *Word) endRead() bool {
-	if w.Rule.Locked {
+	if w.Meter.Locked {
 		w.unlock(false)
 		return true
 	}
@@ -34,7 +34,7 @@ func (w *Word) endRead() bool {
 // storing afterwards would forget a grant made in between.
 func (w *Word) retire(mark uint64) bool {
 	seen := w.Seen
-	if w.Rule.Locked {
+	if w.Meter.Locked {
 		seen |= lockBit
 	}
 	return atomic.CompareAndSwapUint64(w.head, seen, mark)
@@ -52,15 +52,15 @@ func (w *Word) newVersion() uint64 {
 // Start makes an Empty or Dropped word live, with this usage and cells for cost more.
 // The caller has claimed its key from b.
 func (w *Word) Start(b Account, now int64, usage []state.Entry, cost int64) {
-	if w.Rule.Grows {
-		cells := w.Rule.Rule.(state.Growing).Needs(nil, now, cost)
+	if w.Meter.Grows {
+		cells := w.Meter.Algorithm.(state.Growing).Needs(nil, now, cost)
 		for _, e := range usage {
 			cells += int(e.Num)
 		}
 		w.allocCells(cells)
 	}
-	w.Seen = w.Rule.Import(w.state().Cells, now, usage)
-	if w.Rule.Locked {
+	w.Seen = w.Meter.Import(w.state().Cells, now, usage)
+	if w.Meter.Locked {
 		w.Seen = w.newVersion()
 	}
 	b.bytes.Add(b.Weigh(w))
@@ -86,13 +86,13 @@ func (w *Word) Prepare(b Account, op state.Op) (state.Outcome, state.Receipt) {
 }
 
 func (w *Word) needs(now, cost int64) int {
-	return w.Rule.Rule.(state.Growing).Needs(w.state().Cells, now, cost)
+	return w.Meter.Algorithm.(state.Growing).Needs(w.state().Cells, now, cost)
 }
 
 func (w *Word) resize(b Account, now int64, n int) {
 	old := w.state().Cells
 	w.allocCells(n)
-	w.Rule.Rule.(state.Growing).Copy(w.state().Cells, old, now)
+	w.Meter.Algorithm.(state.Growing).Copy(w.state().Cells, old, now)
 	w.a.Litter(len(old))
 	b.bytes.Add(int64(n-len(old)) * arenaBytes)
 }
@@ -112,14 +112,14 @@ func (w *Word) Drop(b Account) (head uint64) {
 // whether it did. A growing word that stays gives back the cells that it does not need.
 func (w *Word) DropIfIdle(b Account, now int64) bool {
 	w.beginRead()
-	if w.Rule.Idle(w.state(), w.Seen, now) {
+	if w.Meter.Idle(w.state(), w.Seen, now) {
 		dropped := w.retire(state.Dropped)
 		if dropped {
 			w.forget(b)
 		}
 		return dropped
 	}
-	if w.Rule.Grows && w.needs(now, 0)*2 < len(w.state().Cells) {
+	if w.Meter.Grows && w.needs(now, 0)*2 < len(w.state().Cells) {
 		w.resize(b, now, w.needs(now, 0))
 	}
 	w.endRead()
@@ -130,7 +130,7 @@ func (w *Word) forget(b Account) {
 	w.Seen = state.Dropped
 	b.keys.Add(-1)
 	b.bytes.Add(-b.Weigh(w))
-	if w.Rule.Grows {
+	if w.Meter.Grows {
 		w.a.Litter(w.extent().Len())
 	}
 }
@@ -138,7 +138,7 @@ func (w *Word) forget(b Account) {
 // Idle reports whether a live word would answer the same if it were new. now may be stale.
 func (w *Word) Idle(now int64) bool {
 	w.beginRead()
-	idle := w.Rule.Idle(w.state(), w.Seen, now)
+	idle := w.Meter.Idle(w.state(), w.Seen, now)
 	return w.endRead() && idle
 }
 
@@ -153,14 +153,14 @@ func (w *Word) Balance() state.Outcome {
 	}
 }
 
-// Change is a rule that a word should have had from some instant on.
+// Change is a meter that a word should have had from some instant on.
 type Change struct {
 	At int64
-	To *spec.Rule
+	To *spec.Meter
 }
 
-// Last returns the rule that holds after path, for a word that had first.
-func Last(path []Change, first *spec.Rule) *spec.Rule {
+// Last returns the meter that holds after path, for a word that had first.
+func Last(path []Change, first *spec.Meter) *spec.Meter {
 	if len(path) == 0 {
 		return first
 	}
@@ -187,7 +187,7 @@ func (w *Word) ExportThrough(path []Change, buf []state.Entry) []state.Entry {
 	}
 }
 
-// usage appends what w, which is being read, has at now, if each rule of path held until the next.
+// usage appends what w, which is being read, has at now, if each meter of path held until the next.
 func (w *Word) usage(path []Change, now int64, to []state.Entry) []state.Entry {
 	ends := func(i int) int64 {
 		if i < len(path) {
@@ -195,16 +195,16 @@ func (w *Word) usage(path []Change, now int64, to []state.Entry) []state.Entry {
 		}
 		return now
 	}
-	to = w.Rule.Export(w.state(), w.Seen, ends(0), to)
+	to = w.Meter.Export(w.state(), w.Seen, ends(0), to)
 	for i, change := range path {
 		to = change.To.Age(to, ends(i+1))
 	}
 	return to
 }
 
-// MoveTo carries a live word to one that has never been live, whose rule is of the same family.
+// MoveTo carries a live word to one that has never been live, whose meter is of the same family.
 func (w *Word) MoveTo(to *Word, b *Bound, how Conversion) {
-	if w.Rule.Grows {
+	if w.Meter.Grows {
 		to.allocCells(w.extent().Len())
 		w.a.Litter(w.extent().Len())
 	}
@@ -214,8 +214,8 @@ func (w *Word) MoveTo(to *Word, b *Bound, how Conversion) {
 		atomic.StoreUint64(to.head, w.copyTo(to, how))
 		moved = w.retire(state.Moved)
 	}
-	if w.Rule.Width != to.Rule.Width {
-		b.bytes.Add(int64(to.Rule.Width-w.Rule.Width) * slotBytes)
+	if w.Meter.Width != to.Meter.Width {
+		b.bytes.Add(int64(to.Meter.Width-w.Meter.Width) * slotBytes)
 	}
 }
 
@@ -223,19 +223,19 @@ func (w *Word) MoveTo(to *Word, b *Bound, how Conversion) {
 func (w *Word) copyTo(to *Word, how Conversion) uint64 {
 	old := w.state()
 	cells := to.state().Cells
-	if w.Rule.Same(to.Rule) && how.Less == 0 {
+	if w.Meter.Same(to.Meter) && how.Less == 0 {
 		for i := range old.Cells {
 			cells[i] = atomic.LoadUint64(&old.Cells[i])
 		}
 		return w.Seen
 	}
-	// The last rule holds up to this instant, and the new one from it.
+	// The last meter holds up to this instant, and the new one from it.
 	now := w.a.shard.table.clock.Now()
-	head := to.Rule.Import(cells, now, state.Less(w.usage(how.Path, now, nil), how.Less))
+	head := to.Meter.Import(cells, now, state.Less(w.usage(how.Path, now, nil), how.Less))
 	switch {
-	case !to.Rule.Locked:
+	case !to.Meter.Locked:
 		return head
-	case w.Rule.Locked:
+	case w.Meter.Locked:
 		return w.Seen
 	}
 	return to.newVersion()

@@ -22,7 +22,7 @@ func TestALogMovedWithinItsArrayLeavesItsCellsAsLitter(t *testing.T) {
 	f.take("k", 10_000)
 	s := f.Find(f.Key("k"))
 	a := s.Array
-	from, to := s.Word(&f.rule.Rule), a.Load(&a.At(a.Alloc(int(f.rule.Width)))[0], &f.rule.Rule)
+	from, to := s.Word(&f.meter.Meter), a.Load(&a.At(a.Alloc(int(f.meter.Width)))[0], &f.meter.Meter)
 	require.False(t, a.littered())
 	from.MoveTo(&to, &f.Bound, Conversion{})
 	require.True(t, a.littered())

@@ -25,9 +25,9 @@ type fixture struct {
 	*Table
 	Bound
 	time  *fakeClock
-	spec  spec.Spec
-	rule  *Words
-	first Contents // of new arrays, if not rule
+	spec  spec.Limit
+	meter *Words
+	first Contents // of new arrays, if not meter
 }
 
 func newFixture(t *testing.T, text string) *fixture {
@@ -45,10 +45,10 @@ func (f *fixture) setN(t *testing.T, n int64) {
 	t.Helper()
 	s := f.spec
 	s.N = n
-	rule, err := (&spec.Builder{Wall: clock.FixedWall(time.Unix(0, 0))}).Rule(s, spec.Cycle{})
+	meter, err := (&spec.Builder{Wall: clock.FixedWall(time.Unix(0, 0))}).Meter(s, spec.Cycle{})
 	require.NoError(t, err)
-	f.rule = &Words{*rule, &f.Bound}
-	f.eachArray(func(a *Array) { a.Rebuild(f.rule.Next()) })
+	f.meter = &Words{*meter, &f.Bound}
+	f.eachArray(func(a *Array) { a.Rebuild(f.meter.Next()) })
 }
 
 func (f *fixture) eachArray(visit func(*Array)) {
@@ -67,10 +67,10 @@ func (f *fixture) take(key string, cost int64) state.Outcome {
 	sh := f.Lock(k)
 	defer sh.Unlock(k)
 	s := f.Find(k)
-	out, _ := f.rule.Take(state.State{}, state.Empty, f.clock.Now(), state.Op{Cost: cost, Mode: state.Peek})
+	out, _ := f.meter.Take(state.State{}, state.Empty, f.clock.Now(), state.Op{Cost: cost, Mode: state.Peek})
 	switch {
 	case s.Live():
-		w := s.Word(&f.rule.Rule)
+		w := s.Word(&f.meter.Meter)
 		if out, _ = w.Take(f.clock.Now(), op); out.Status != state.NeedsCells {
 			return out
 		}
@@ -79,9 +79,9 @@ func (f *fixture) take(key string, cost int64) state.Outcome {
 	case !f.Claim(0):
 		return state.Outcome{Status: state.Full}
 	default:
-		s = sh.Add(k, s, cmp.Or[Contents](f.first, f.rule).Next)
+		s = sh.Add(k, s, cmp.Or[Contents](f.first, f.meter).Next)
 	}
-	w := s.Word(&f.rule.Rule)
+	w := s.Word(&f.meter.Meter)
 	out, _ = w.Prepare(s.Account(&f.Bound), op)
 	return out
 }
@@ -90,7 +90,7 @@ func (f *fixture) delete(key string) {
 	k := f.Key(key)
 	defer f.Lock(k).Unlock(k)
 	if s := f.Find(k); s.Live() {
-		w := s.Word(&f.rule.Rule)
+		w := s.Word(&f.meter.Meter)
 		w.Drop(s.Account(&f.Bound))
 		s.Remove()
 	}
@@ -103,7 +103,7 @@ func (f *fixture) check(t *testing.T) {
 	f.eachArray(func(a *Array) {
 		live := 0
 		for s := range a.Slots() {
-			w := s.Word(&f.rule.Rule)
+			w := s.Word(&f.meter.Meter)
 			live, bytes = live+1, bytes+s.Account(&f.Bound).Weigh(&w)
 		}
 		require.Equal(t, live, a.live)
@@ -279,7 +279,7 @@ func (c counted) Sweep(p Piece, now int64) {
 func (c counted) Move(p Piece) {
 	*c.slots += (p.to - p.from) / int(p.a.stride)
 	for s := range p.Slots() {
-		from, to := s.Word(&c.Rule), s.Successor().Word(&c.Rule)
+		from, to := s.Word(&c.Meter), s.Successor().Word(&c.Meter)
 		from.MoveTo(&to, c.Bound, Conversion{})
 	}
 }
@@ -287,7 +287,7 @@ func (c counted) Move(p Piece) {
 func TestNoCallDoesMoreThanAFewPieces(t *testing.T) {
 	const keys = 30_000
 	f, slots := newFixture(t, "fixed-window 1/s"), 0
-	f.shardMask, f.first, f.piece, f.small = 0, counted{f.rule, &slots}, 16, 32
+	f.shardMask, f.first, f.piece, f.small = 0, counted{f.meter, &slots}, 16, 32
 	bounded := func(call func()) {
 		slots = 0
 		call()

@@ -12,18 +12,18 @@ import (
 	"github.com/weir/weir/internal/state"
 )
 
-// mover carries one word from rule to rule. Its clock starts at a midnight of UTC.
+// mover carries one word from meter to meter. Its clock starts at a midnight of UTC.
 type mover struct {
 	*fixture
-	t     *testing.T
-	rules spec.Builder
-	slot  Slot
-	word  Word
+	t      *testing.T
+	meters spec.Builder
+	slot   Slot
+	word   Word
 }
 
 func newMover(t *testing.T, limit string) *mover {
 	t.Helper()
-	m := &mover{fixture: newFixture(t, "1/s"), t: t, rules: spec.Builder{Wall: clock.FixedWall(time.Unix(0, 0))}}
+	m := &mover{fixture: newFixture(t, "1/s"), t: t, meters: spec.Builder{Wall: clock.FixedWall(time.Unix(0, 0))}}
 	m.take("k", 1)
 	m.slot = m.Find(m.Key("k"))
 	m.word = m.newWord(limit, "UTC")
@@ -34,10 +34,10 @@ func newMover(t *testing.T, limit string) *mover {
 func (m *mover) newWord(limit, zone string) Word {
 	s, err := spec.Parse(limit, spec.InPolicy)
 	require.NoError(m.t, err)
-	rule, err := m.rules.Rule(s, spec.Cycle{Zone: zone, BillingDay: 1})
+	meter, err := m.meters.Meter(s, spec.Cycle{Zone: zone, BillingDay: 1})
 	require.NoError(m.t, err)
 	a := m.slot.Array
-	return a.Load(&a.At(a.Alloc(int(rule.Width)))[0], rule)
+	return a.Load(&a.At(a.Alloc(int(meter.Width)))[0], meter)
 }
 
 func (m *mover) moveTo(limit string) {
@@ -48,7 +48,7 @@ func (m *mover) moveTo(limit string) {
 
 func (m *mover) moveSince(limit, zone string, since time.Duration) {
 	to := m.newWord(limit, zone)
-	m.word.MoveTo(&to, &m.Bound, Conversion{Path: []Change{{int64(since), to.Rule}}})
+	m.word.MoveTo(&to, &m.Bound, Conversion{Path: []Change{{int64(since), to.Meter}}})
 	m.word = to
 }
 
@@ -120,8 +120,8 @@ func TestARefundFollowsItsGrantBetweenCalendarAndPaced(t *testing.T) {
 	for from, to := range map[string]string{"calendar 100/day": "paced 100/day", "paced 100/day": "calendar 100/day"} {
 		m := newMover(t, from)
 		_, receipt := m.run(state.Take, 60)
-		refund := state.Refund{Units: 20, Receipt: receipt, Under: m.word.Rule.Rule}
-		find := func() Word { return m.slot.Array.Load(m.word.head, m.word.Rule) }
+		refund := state.Refund{Units: 20, Receipt: receipt, Under: m.word.Meter.Algorithm}
+		find := func() Word { return m.slot.Array.Load(m.word.head, m.word.Meter) }
 		m.moveTo(to)
 		m.Refund(m.Key("k"), refund, find)
 		assert.EqualValues(t, 40, m.used(), from)

@@ -9,7 +9,7 @@ import (
 	"github.com/weir/weir/internal/view"
 )
 
-// Under a locked rule, the head is a version number with a lock in its lowest
+// Under a locked meter, the head is a version number with a lock in its lowest
 // bit. Taking the lock by a CAS from the head seen earlier shows that the state
 // has not changed since the caller read the clock.
 const (
@@ -21,21 +21,21 @@ const (
 // that stalled across a reset cannot mistake one for the other.
 func firstVersion(life uint32) uint64 { return 1<<62 | uint64(life%(1<<30))<<32 }
 
-// Word is one key's state under one rule: a head, the cells after it, and the value
+// Word is one key's state under one meter: a head, the cells after it, and the value
 // that the caller saw in the head.
 type Word struct {
-	Rule *spec.Rule
-	Seen uint64
-	head *uint64
-	a    *Array
+	Meter *spec.Meter
+	Seen  uint64
+	head  *uint64
+	a     *Array
 }
 
 // Word returns the Word that is the whole of s.
-func (s Slot) Word(rule *spec.Rule) Word { return Word{rule, s.Seen, s.Head(), s.Array} }
+func (s Slot) Word(meter *spec.Meter) Word { return Word{meter, s.Seen, s.Head(), s.Array} }
 
-// Load returns the Word at head, which is in a's slots or arena and has room for rule.
-func (a *Array) Load(head *uint64, rule *spec.Rule) Word {
-	return Word{rule, atomic.LoadUint64(head), head, a}
+// Load returns the Word at head, which is in a's slots or arena and has room for meter.
+func (a *Array) Load(head *uint64, meter *spec.Meter) Word {
+	return Word{meter, atomic.LoadUint64(head), head, a}
 }
 
 // Reload loads the head again.
@@ -47,14 +47,14 @@ func (w *Word) Live() bool { return w.Seen >= state.First }
 // Swap replaces the head, if it is still the one seen.
 func (w *Word) Swap(next uint64) bool { return atomic.CompareAndSwapUint64(w.head, w.Seen, next) }
 
-func (w *Word) cells() []uint64 { return view.After(w.head, int(w.Rule.Width)-1) }
+func (w *Word) cells() []uint64 { return view.After(w.head, int(w.Meter.Width)-1) }
 
 // extent says where a growing word's cells are.
 func (w *Word) extent() Extent { return Extent(w.cells()[0]) }
 
-// state needs the word's lock, if its rule has one.
+// state needs the word's lock, if its meter has one.
 func (w *Word) state() state.State {
-	if w.Rule.Grows {
+	if w.Meter.Grows {
 		return state.State{Head: w.head, Cells: w.a.At(w.extent().Place())[:w.extent().Len()]}
 	}
 	return state.State{Head: w.head, Cells: w.cells()}
@@ -62,13 +62,13 @@ func (w *Word) state() state.State {
 
 // Take runs op on a live word. now must have been read after its head.
 func (w *Word) Take(now int64, op state.Op) (state.Outcome, state.Receipt) {
-	if !w.Rule.Locked {
-		return w.Rule.Take(state.State{Head: w.head, Cells: w.cells()}, w.Seen, now, op)
+	if !w.Meter.Locked {
+		return w.Meter.Take(state.State{Head: w.head, Cells: w.cells()}, w.Seen, now, op)
 	}
 	if !w.tryLock() {
 		return state.Outcome{Status: state.Retry}, state.Receipt{}
 	}
-	out, receipt := w.Rule.Take(w.state(), w.Seen, now, op)
+	out, receipt := w.Meter.Take(w.state(), w.Seen, now, op)
 	w.unlock(out.Status == state.Granted && op.Writes())
 	return out, receipt
 }
@@ -97,13 +97,13 @@ func (t *Table) Refund(k Key, r state.Refund, find func() Word) bool {
 }
 
 func (w *Word) refund(now int64, r state.Refund) state.Status {
-	if w.Rule.Locked {
+	if w.Meter.Locked {
 		if !w.tryLock() {
 			return state.Retry
 		}
 		defer w.unlock(true)
 	}
-	return w.Rule.Refund(w.state(), w.Seen, now, r)
+	return w.Meter.Refund(w.state(), w.Seen, now, r)
 }
 
 func (w *Word) tryLock() bool {

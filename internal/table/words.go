@@ -7,9 +7,9 @@ import (
 	"github.com/weir/weir/internal/state"
 )
 
-// Words is the Contents of arrays whose slots each hold one Word, under one rule.
+// Words is the Contents of arrays whose slots each hold one Word, under one meter.
 type Words struct {
-	spec.Rule
+	spec.Meter
 	Bound *Bound
 }
 
@@ -29,7 +29,7 @@ func (c *Words) Sweep(p Piece, now int64) {
 		if s.Seen > floor {
 			continue
 		}
-		w := s.Word(&c.Rule)
+		w := s.Word(&c.Meter)
 		if w.DropIfIdle(s.Account(c.Bound), now) {
 			s.Remove()
 		}
@@ -48,16 +48,16 @@ func (c *Words) Move(p Piece) {
 				continue
 			}
 		}
-		from := s.Word(&c.Rule)
-		w := to.Word(&next.Rule)
+		from := s.Word(&c.Meter)
+		w := to.Word(&next.Meter)
 		from.MoveTo(&w, c.Bound, Conversion{})
 	}
 }
 
-// Begin starts the word of a slot that Add has returned, under a rule with a Gate. The
+// Begin starts the word of a slot that Add has returned, under a meter with a Gate. The
 // caller has claimed its key.
 func (c *Words) Begin(s Slot, head uint64) {
-	w := s.Word(&c.Rule)
+	w := s.Word(&c.Meter)
 	c.Bound.bytes.Add(s.Account(c.Bound).Weigh(&w))
 	atomic.StoreUint64(s.Head(), head)
 }

@@ -98,7 +98,7 @@ func mutants() []mutant {
 		{"path: an undo hides an alert", "an alert", "engine/alert.go", replace("before = 0", "return")},
 
 		{"advance: no hold in the charge", "Faults", "engine/translate.go", append(
-			after("call.Lot, call.Hold = lot, hold", "if c.Checks()[0].Meter.Spec.Books() { call.Hold = 0 }"),
+			after("call.Lot, call.Hold = lot, hold", "if c.Checks()[0].Meter.Limit.Books() { call.Hold = 0 }"),
 			before("return advance.Drawn{", "if call.Hold == 0 { call.Lasts = hold }")...)},
 		{"advance: no hold in the store's charge", "Faults", "verify/fleet/store_test.go", replace("v.debt = max(v.debt, v.n*int64(call.Hold))", "")},
 		{"advance: a block does not lapse", "Faults", stock, replace("return now.Steady >= b.until.Steady || now.Wall >= b.until.Wall", "return false")},

@@ -95,8 +95,8 @@ func (a *Stocks) Find(k Key) *Stock {
 }
 
 // holdFor keeps a bucket's hold to half its burst, and a window's within its sub-window.
-func (a *Stocks) holdFor(r *spec.Rule, now int64) time.Duration {
-	return min(a.hold, r.Window(now)/time.Duration(max(r.Spec.Slots, 2)))
+func (a *Stocks) holdFor(r *spec.Meter, now int64) time.Duration {
+	return min(a.hold, r.Window(now)/time.Duration(max(r.Limit.Slots, 2)))
 }
 
 // Notice counts a request for a key that has no Stock, and gives it one if that makes it busy.

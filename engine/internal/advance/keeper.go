@@ -74,7 +74,7 @@ func (k *keeper) answer(now int64) {
 	switch {
 	case !k.asked.Load():
 	case now < k.nextDraw(now):
-		k.stale = k.key.Meter.Spec.Books()
+		k.stale = k.key.Meter.Limit.Books()
 	default:
 		k.asked.Store(false)
 		if !k.stale {
@@ -144,7 +144,7 @@ func (k *keeper) restock() {
 	if b := k.blocks[1].Load(); b != nil && b.left.Load() >= max(b.low.Load(), lot) {
 		return
 	}
-	most := min(max(k.size, k.spent+k.spentLive()+k.granted.Load()), k.key.Meter.Spec.Quota())
+	most := min(max(k.size, k.spent+k.spentLive()+k.granted.Load()), k.key.Meter.Limit.Quota())
 	if most < times(lot, busyRequests) {
 		return
 	}
@@ -176,7 +176,7 @@ func (k *keeper) restock() {
 	if drawn.Units < most {
 		// It outlasts the wait for the next draw, whose answer replaces it.
 		wait := k.hold / 2
-		if !k.key.Meter.Spec.Books() {
+		if !k.key.Meter.Limit.Books() {
 			// A window's room comes all at once.
 			wait = min(wait, max(drawn.RetryAfter, k.hold/20))
 		}
@@ -216,7 +216,7 @@ func (k *keeper) seal(i int) {
 	}
 	left := b.left.Swap(sealed)
 	k.spent, k.wasted = k.spent+b.units-left, k.wasted || left >= k.lot.Load()
-	if left > 0 && !k.key.Meter.Spec.Books() {
+	if left > 0 && !k.key.Meter.Limit.Books() {
 		k.source.HandBack(b.Stored.Text, left)
 	}
 }

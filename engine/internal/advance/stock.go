@@ -104,7 +104,7 @@ func (s *Stock) Take(now clock.Reading, cost int64, peek bool, out *state.Outcom
 		retryAt = min(retryAt, short.until)
 	}
 	*out = state.Outcome{RetryAfter: max(state.Until(retryAt, now.Steady), int64(minHold)), ResetAfter: state.Until(short.resetAt, now.Steady)}
-	if limit := &s.key.Meter.Spec; limit.N > 0 && cost > limit.Quota() {
+	if limit := &s.key.Meter.Limit; limit.N > 0 && cost > limit.Quota() {
 		out.Status, out.RetryAfter = state.TooCostly, state.Never
 	}
 	return nil, true

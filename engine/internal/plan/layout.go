@@ -9,7 +9,7 @@ import (
 // Column says whose usage a word of a record is, and how it is counted.
 type Column struct {
 	Ledger *Ledger
-	Meter  *spec.Rule
+	Meter  *spec.Meter
 	At     int // the word's offset in a record, once the Column is in a Layout
 }
 

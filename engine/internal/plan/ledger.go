@@ -106,7 +106,7 @@ func ledgerID(name, family string, g *Group) string {
 }
 
 // ledger returns the one Ledger for a limit. If it is new, it joins g.
-func (c *Catalog) ledger(name string, s spec.Spec, g *Group) *Ledger {
+func (c *Catalog) ledger(name string, s spec.Limit, g *Group) *Ledger {
 	id := ledgerID(name, s.Family(), g)
 	l := c.ledgers.get(id)
 	if l == nil {
@@ -125,7 +125,7 @@ const maxFormer = 16
 // Former returns the other IDs that a store may have s's usage under: those that name a plan, or
 // "paced" in place of "calendar". The one for p and s's algorithm comes first, and may be s's ID.
 func (p *Plan) Former(s *Step) (ids []string) {
-	l, limit := s.Ledger, s.Meter.Spec
+	l, limit := s.Ledger, s.Meter.Limit
 	families := []string{limit.FormerFamily()}
 	if limit.Unit != 0 {
 		limit.Algorithm = spec.Calendar + spec.Paced - limit.Algorithm
@@ -152,7 +152,7 @@ func (p *Plan) Former(s *Step) (ids []string) {
 func (c *Catalog) Knows(id string) bool { return c.ledgers.get(id) != nil }
 
 // Ledger returns the ledger with this ID, or nil if a limit like s cannot be kept in it.
-func (c *Catalog) Ledger(id string, s spec.Spec) *Ledger {
+func (c *Catalog) Ledger(id string, s spec.Limit) *Ledger {
 	name, rest, _ := strings.Cut(id, ":")
 	_, per, _ := strings.Cut(rest, ":")
 	if per == "" || !strings.Contains(scopeLetters, per[:1]) || strings.Count(per, ",") > MaxLabels {

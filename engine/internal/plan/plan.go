@@ -41,7 +41,7 @@ type Step struct {
 
 func newStep(r *Rule, c *Column) Step {
 	simple := c.Meter.Gate != nil && !r.Shadow && !r.Watched
-	return Step{Column: c, Rule: r, Simple: simple, Holds: c.Meter.Spec.Holds(), Own: c.Ledger.Group.Prefix == ""}
+	return Step{Column: c, Rule: r, Simple: simple, Holds: c.Meter.Limit.Holds(), Own: c.Ledger.Group.Prefix == ""}
 }
 
 // pointInto makes s refer to its column in a layout that is complete.

@@ -82,24 +82,22 @@ func (r *Rule) UsualCost(cost int64) int64 {
 
 // newRule checks e, the next entry of plan, and returns it with its column.
 func (p *Policy) newRule(plan *Plan, path []string, e *Entry) (r *Rule, c Column, err error) {
-	mistake := func(field string, cause error) (*Rule, Column, error) {
-		return nil, Column{}, &Mistake{At(path, field), cause}
-	}
+	mistake := func(field string, cause error) error { return &Mistake{At(path, field), cause} }
 	r = &Rule{Name: strings.Clone(e.Name), Index: len(plan.Steps), Shadow: e.Shadow, always: e.always(), part: Unweighted, cost: strings.Clone(e.Cost)}
 	if err := checkName(At(path, "name"), e.Name); err != nil {
 		return nil, c, err
 	}
 	group, err := p.parsePer(e.Per)
 	if err != nil {
-		return mistake("per", err)
+		return nil, c, mistake("per", err)
 	}
 	name := strings.ToLower(r.Name)
 	if other := plan.named(name); other != nil {
-		return mistake("name", fmt.Errorf("the name %q repeats %q", e.Name, other.Name))
+		return nil, c, mistake("name", fmt.Errorf("the name %q repeats %q", e.Name, other.Name))
 	}
 	c.Meter, err = p.catalog.Meter(e.Limit, defaultCycle())
 	if err != nil {
-		return mistake("limit", err)
+		return nil, c, mistake("limit", err)
 	}
 	if e.Cost != "" {
 		r.part = p.names.costs[e.Cost]
@@ -107,7 +105,7 @@ func (p *Policy) newRule(plan *Plan, path []string, e *Entry) (r *Rule, c Column
 		r.part = Weighted
 	}
 	if r.part == 0 {
-		return mistake("cost", undeclared("cost", e.Cost, p.names.costs))
+		return nil, c, mistake("cost", undeclared("cost", e.Cost, p.names.costs))
 	}
 	r.when, err = p.parseWhen(At(path, "when"), e.When)
 	if err != nil {
@@ -115,11 +113,11 @@ func (p *Policy) newRule(plan *Plan, path []string, e *Entry) (r *Rule, c Column
 	}
 	r.AlertAt = slices.Compact(slices.Sorted(slices.Values(e.AlertAt)))
 	if err := r.checkAlerts(c.Meter); err != nil {
-		return mistake("alert_at", err)
+		return nil, c, mistake("alert_at", err)
 	}
 	lockout, err := parseLockout(e.Lockout)
 	if err != nil {
-		return mistake("lockout", err)
+		return nil, c, mistake("lockout", err)
 	}
 
 	g := p.catalog.group(group)
@@ -130,21 +128,21 @@ func (p *Policy) newRule(plan *Plan, path []string, e *Entry) (r *Rule, c Column
 		group.name = name
 		g = p.catalog.group(group)
 	}
-	c.Ledger = p.catalog.ledger(name, c.Meter.Spec, g)
+	c.Ledger = p.catalog.ledger(name, c.Meter.Limit, g)
 	if lockout > 0 && !r.Shadow {
 		r.Lock = p.catalog.timer(r.Name, name+lockSuffix, lockout, c.Ledger.Group)
 	}
 	r.Watched = r.Lock != nil || len(r.AlertAt) > 0
 	if err := r.checkLockout(c.Meter); err != nil {
-		return mistake("lockout", err)
+		return nil, c, mistake("lockout", err)
 	}
 	return r, c, nil
 }
 
 // timer returns the step of a timer that runs for up to longest, which is at most maxLockout.
 func (c *Catalog) timer(name, ledger string, longest time.Duration, g *Group) *Step {
-	limit := spec.Spec{Algorithm: spec.LeakyBucket, N: 1, Period: time.Millisecond, Burst: longest.Milliseconds()}
-	meter, _ := c.Meters.Rule(limit, spec.Cycle{}) // it is in range
+	limit := spec.Limit{Algorithm: spec.LeakyBucket, N: 1, Period: time.Millisecond, Burst: longest.Milliseconds()}
+	meter, _ := c.Meters.Meter(limit, spec.Cycle{}) // it is in range
 	step := newStep(&Rule{Name: name, Timer: true}, &Column{Ledger: c.ledger(ledger, limit, g), Meter: meter})
 	return &step
 }
@@ -206,20 +204,20 @@ func (p *Policy) parseWhen(path []string, when map[string][]string) (all []condi
 }
 
 // checkAlerts takes the meter of r's own limit, or of an override.
-func (r *Rule) checkAlerts(meter *spec.Rule) error {
+func (r *Rule) checkAlerts(meter *spec.Meter) error {
 	for _, percent := range r.AlertAt {
 		if percent < 1 || percent > 100 {
 			return fmt.Errorf("want percentages from 1 to 100, got %d", percent)
 		}
-		if meter.Calendar == nil && meter.Spec.Algorithm != spec.FixedWindow {
-			return fmt.Errorf("alert_at needs a calendar or a fixed window, and this is a %s limit", meter.Spec.Algorithm)
+		if meter.Calendar == nil && meter.Limit.Algorithm != spec.FixedWindow {
+			return fmt.Errorf("alert_at needs a calendar or a fixed window, and this is a %s limit", meter.Limit.Algorithm)
 		}
 	}
 	return nil
 }
 
-func (r *Rule) checkLockout(meter *spec.Rule) error {
-	if r.Lock != nil && meter.Spec.Algorithm == spec.Paced {
+func (r *Rule) checkLockout(meter *spec.Meter) error {
+	if r.Lock != nil && meter.Limit.Algorithm == spec.Paced {
 		return errors.New("a paced limit denies in its ordinary course, so it cannot have a lockout")
 	}
 	return nil
@@ -238,7 +236,7 @@ func parseLockout(text string) (time.Duration, error) {
 }
 
 // Meter builds the arithmetic for a limit's text.
-func (c *Catalog) Meter(text string, cycle spec.Cycle) (*spec.Rule, error) {
+func (c *Catalog) Meter(text string, cycle spec.Cycle) (*spec.Meter, error) {
 	if strings.TrimSpace(text) == "" {
 		return nil, errors.New(`a limit is required, such as "100/s"`)
 	}
@@ -246,5 +244,5 @@ func (c *Catalog) Meter(text string, cycle spec.Cycle) (*spec.Rule, error) {
 	if err != nil {
 		return nil, err
 	}
-	return c.Meters.Rule(s, cycle)
+	return c.Meters.Meter(s, cycle)
 }

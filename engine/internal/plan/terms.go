@@ -134,7 +134,7 @@ func (p *Policy) changedSteps(path []string, id termsID, overrides map[string]st
 		if err != nil {
 			return nil, &Mistake{path, err}
 		}
-		ledger := p.catalog.ledger(usual.Ledger.name, meter.Spec, usual.Ledger.Group)
+		ledger := p.catalog.ledger(usual.Ledger.name, meter.Limit, usual.Ledger.Group)
 		step := newStep(usual.Rule, &Column{Ledger: ledger, Meter: meter})
 		step.overridden = true
 		changed[usual.Index] = step
@@ -144,7 +144,7 @@ func (p *Policy) changedSteps(path []string, id termsID, overrides map[string]st
 			if usual.Meter.Calendar == nil || changed[usual.Index].Rule != nil {
 				continue
 			}
-			meter, err := p.catalog.Meters.Rule(usual.Meter.Spec, id.cycle)
+			meter, err := p.catalog.Meters.Meter(usual.Meter.Limit, id.cycle)
 			if err != nil {
 				return nil, &Mistake{path, err}
 			}
@@ -293,7 +293,7 @@ func (t *Terms) Settings() Settings {
 		if s.Overrides == nil {
 			s.Overrides = map[string]string{}
 		}
-		s.Overrides[step.Name] = step.Meter.Spec.String()
+		s.Overrides[step.Name] = step.Meter.Limit.String()
 	}
 	return s
 }

@@ -15,7 +15,7 @@ import (
 
 // advances reports whether k's key may have blocks.
 func advances(k *usage.Check) bool {
-	return k.Meter.Spec.Advances() && !k.Watched && !k.Shadow && k.Purpose != usage.Read
+	return k.Meter.Limit.Advances() && !k.Watched && !k.Shadow && k.Purpose != usage.Read
 }
 
 // keyOf returns who's key in a column, which lasts as room's does. last may have it already.
@@ -118,7 +118,7 @@ func (r *Remote) undoBlocks(c *usage.Call) {
 	checks := c.Checks()
 	for i := range checks {
 		k := &checks[i]
-		if k.Local && k.Charged && !k.Stored.Block.Add(k.Cost) && !k.Meter.Spec.Books() {
+		if k.Local && k.Charged && !k.Stored.Block.Add(k.Cost) && !k.Meter.Limit.Books() {
 			r.sourceOf(c, k).HandBack(k.Stored.Text, k.Cost)
 		}
 		k.Charged = false

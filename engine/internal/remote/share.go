@@ -15,7 +15,7 @@ func (r *Remote) decideShare(c *usage.Call) {
 	debts, waits := make([]int64, len(checks)), make([]int64, len(checks))
 	for i := range checks {
 		k := &checks[i]
-		if share := k.Meter.Spec.Share(r.replicas); k.Cost <= k.Meter.Spec.Quota() {
+		if share := k.Meter.Limit.Share(r.replicas); k.Cost <= k.Meter.Limit.Quota() {
 			debts[i] = max(k.Cost-share.Quota(), 0)
 			k.Cost -= debts[i]
 		}
@@ -45,7 +45,7 @@ func (r *Remote) decideShare(c *usage.Call) {
 func (r *Remote) chargeDebt(c *usage.Call, k *usage.Check, debt int64) {
 	more := c.Aside(usage.Settle, k.Step, usage.Spend, debt)
 	r.records.Apply(&more)
-	if !k.Meter.Spec.Books() {
+	if !k.Meter.Limit.Books() {
 		wait := ratio.Ceil(uint64(k.Meter.Window(c.Now)), uint64(k.Cost+debt), uint64(k.Cost))
 		// At its bound, owing leaves the key to its window alone.
 		_ = r.owing.Charge(r.records.Hash(k.Ledger, &c.Caller), int64(min(ratio.Ceil(wait, 1, 1e6), math.MaxInt64)))

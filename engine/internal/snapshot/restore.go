@@ -32,7 +32,7 @@ type restorer struct {
 
 type savedAllowance struct {
 	Allowance
-	rule   *spec.Rule
+	meter  *spec.Meter
 	ledger *plan.Ledger // the last that it was found to suit
 }
 
@@ -89,18 +89,18 @@ func (r *restorer) addKey(key []byte, number int, entries []state.Entry) error {
 		}
 		return err
 	}
-	if r.format1 != nil && a.rule.Spec.Algorithm == spec.Paced {
+	if r.format1 != nil && a.meter.Limit.Algorithm == spec.Paced {
 		entries = pacedUsage(entries)
 	}
 	who, ok := usage.Whose(r.ledger.Group, key)
-	if !ok || !a.rule.Fits(entries) {
+	if !ok || !a.meter.Fits(entries) {
 		return frame.Damaged("a key or its usage does not suit the limit %s", r.ledgerID)
 	}
-	entries = r.age(a.rule, entries)
-	if len(entries) == 0 || a.rule.Spec.Holds() {
+	entries = r.age(a.meter, entries)
+	if len(entries) == 0 || a.meter.Limit.Holds() {
 		return nil
 	}
-	if !r.importKey(&who, key, plan.Column{Ledger: r.ledger, Meter: a.rule}, entries) {
+	if !r.importKey(&who, key, plan.Column{Ledger: r.ledger, Meter: a.meter}, entries) {
 		return frame.Damaged("a key of the limit %s is repeated", r.ledgerID)
 	}
 	return nil
@@ -119,20 +119,20 @@ func (r *restorer) importKey(who *usage.Caller, key []byte, c plan.Column, entri
 	return ok
 }
 
-// resolve finds a's rule and the present ledger, and checks that they go together.
+// resolve finds a's meter and the present ledger, and checks that they go together.
 func (r *restorer) resolve(a *savedAllowance) error {
-	if a.rule == nil {
-		rule, err := r.catalog.Meter(a.Limit, spec.Cycle{Zone: a.Zone, BillingDay: max(a.BillingDay, 1)})
+	if a.meter == nil {
+		meter, err := r.catalog.Meter(a.Limit, spec.Cycle{Zone: a.Zone, BillingDay: max(a.BillingDay, 1)})
 		if err != nil {
 			return err
 		}
-		a.rule = rule
+		a.meter = meter
 	}
 	if r.ledger != nil && a.ledger == r.ledger {
 		return nil
 	}
-	ledger := r.catalog.Ledger(r.ledgerID, a.rule.Spec)
-	if ledger == nil || a.rule.Calendar != nil && a.BillingDay == 0 {
+	ledger := r.catalog.Ledger(r.ledgerID, a.meter.Limit)
+	if ledger == nil || a.meter.Calendar != nil && a.BillingDay == 0 {
 		return frame.Damaged("the allowance %q does not suit the limit %s", a.Limit, r.ledgerID)
 	}
 	r.ledger = ledger
@@ -141,15 +141,15 @@ func (r *restorer) resolve(a *savedAllowance) error {
 }
 
 // age returns what is left of usage now. The time spent down passes under the
-// rule that it was saved with, since a new one applies only from the restart.
-func (r *restorer) age(rule *spec.Rule, usage []state.Entry) []state.Entry {
+// meter that it was saved with, since a new one applies only from the restart.
+func (r *restorer) age(meter *spec.Meter, usage []state.Entry) []state.Entry {
 	shift := r.base
-	if s := &rule.Spec; s.Slots > 0 && r.rewound {
+	if s := &meter.Limit; s.Slots > 0 && r.rewound {
 		// The sub-windows no longer line up. Going by their ends frees nothing early.
 		shift += int64(s.Period)/int64(s.Slots) - 1
 	}
 	for i := range usage {
 		usage[i].At = min(usage[i].At+shift, r.now)
 	}
-	return rule.Age(usage, r.now)
+	return meter.Age(usage, r.now)
 }

@@ -15,8 +15,8 @@ type saver struct {
 	base int64
 
 	// The numbers of the records written so far.
-	terms map[*plan.Terms]int
-	rules map[*spec.Rule]int
+	terms  map[*plan.Terms]int
+	meters map[*spec.Meter]int
 
 	keys    map[*plan.Ledger]*[]byte // of the shard being read
 	entries []state.Entry
@@ -25,7 +25,7 @@ type saver struct {
 // Save writes every word and tenant as it was at some moment during the call.
 func Save(to io.Writer, from *usage.Records) error {
 	clock := from.Clock()
-	s := saver{base: clock.Now(), terms: map[*plan.Terms]int{}, rules: map[*spec.Rule]int{}, keys: map[*plan.Ledger]*[]byte{}}
+	s := saver{base: clock.Now(), terms: map[*plan.Terms]int{}, meters: map[*spec.Meter]int{}, keys: map[*plan.Ledger]*[]byte{}}
 	s.Writer = NewWriter(to, clock.Wall().Time(s.base))
 	for id, terms := range from.Tenants {
 		if terms.Origin == plan.ByPolicy {
@@ -50,19 +50,19 @@ func (s *saver) settingsOf(t *plan.Terms) int {
 }
 
 func (s *saver) addKey(c *plan.Column, key []byte, usage []state.Entry) {
-	if c.Meter.Spec.Holds() {
+	if c.Meter.Limit.Holds() {
 		return
 	}
-	number := s.rules[c.Meter]
+	number := s.meters[c.Meter]
 	if number == 0 {
-		a := Allowance{Limit: c.Meter.Spec.String()}
+		a := Allowance{Limit: c.Meter.Limit.String()}
 		if cal := c.Meter.Calendar; cal != nil {
 			a.Zone = cal.Zone()
 			a.BillingDay = cal.BillingDay()
 		}
 		s.Ledger(c.Ledger.ID)
 		number = s.Allowance(a)
-		s.rules[c.Meter] = number
+		s.meters[c.Meter] = number
 	}
 	s.entries = s.entries[:0]
 	for _, e := range usage {

@@ -39,7 +39,7 @@ func (u *Records) giveBack(c *Call, k *Check) {
 		return balance.Out.Remaining
 	}
 	before := left()
-	u.refund(c, k, state.Refund{Units: -k.Cost, Under: k.Meter.Rule})
+	u.refund(c, k, state.Refund{Units: -k.Cost, Under: k.Meter.Algorithm})
 	k.Returned = left() > before
 }
 
@@ -74,7 +74,7 @@ func (u *Records) refund(c *Call, k *Check, r state.Refund) {
 // used returns the units that count in a word whose balance k has read, debt included.
 func (u *Records) used(who *Caller, k *Check) (used int64) {
 	if k.Out.Remaining > 0 {
-		return k.Judge().Spec.Quota() - k.Out.Remaining
+		return k.Judge().Limit.Quota() - k.Out.Remaining
 	}
 	u.withWord(who, k.Step, func(_ *record, w table.Word, _ *plan.Column) { used = state.Units(w.Export(nil)) })
 	return used
@@ -92,7 +92,7 @@ func (u *Records) reset(who *Caller, s *plan.Step) {
 // credit takes the newest units off a word. It moves the record, which is the one way to
 // change any state at one instant.
 func (u *Records) credit(who *Caller, s *plan.Step, units int64) {
-	u.withWord(who, s, func(r *record, w table.Word, c *plan.Column) {
+	u.withWord(who, s, func(r *record, w table.Word, _ *plan.Column) {
 		ends := w.Balance().ResetAfter
 		r.become(r.layout.Base, r.layout.Parked(), func(from, _ *plan.Column) (how table.Conversion) {
 			if from.Ledger == s.Ledger {
@@ -100,7 +100,7 @@ func (u *Records) credit(who *Caller, s *plan.Step, units int64) {
 			}
 			return how
 		})
-		c = r.layout.Find(s.Ledger)
+		c := r.layout.Find(s.Ledger)
 		w = r.word(c)
 		if w.DropIfIdle(r.account(c), u.clock.Now()) {
 			u.voidRefunds(r, c, ends, 0)
@@ -113,8 +113,8 @@ func (u *Records) forget(r *record, w table.Word, c *plan.Column) {
 	lasts := w.Balance().ResetAfter
 	head := w.Drop(r.account(c))
 	var slots int64
-	if c.Meter.Spec.Holds() {
-		slots = int64(c.Meter.Rule.(state.Counting).Count(head))
+	if c.Meter.Limit.Holds() {
+		slots = int64(c.Meter.Algorithm.(state.Counting).Count(head))
 	}
 	u.voidRefunds(r, c, lasts, slots)
 }
@@ -122,7 +122,7 @@ func (u *Records) forget(r *record, w table.Word, c *plan.Column) {
 // voidRefunds follows the drop of usage that would have counted for so long. A refund of it
 // would otherwise come out of newer charges.
 func (u *Records) voidRefunds(r *record, c *plan.Column, lasts, slots int64) {
-	if c.Meter.Spec.Holds() && slots == 0 {
+	if c.Meter.Limit.Holds() && slots == 0 {
 		return
 	}
 	now := u.clock.Now()

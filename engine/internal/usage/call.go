@@ -254,12 +254,12 @@ func (k *Check) Passed() bool { return k.Out.Status == state.Granted }
 func (k *Check) Denies() bool { return !k.Shadow && (!k.Passed() || k.LockedFor > 0) }
 
 // Judge returns the meter that Out is of.
-func (k *Check) Judge() *spec.Rule { return k.word.Rule }
+func (k *Check) Judge() *spec.Meter { return k.word.Meter }
 
 // Answer gives k an outcome from elsewhere than its word.
 func (k *Check) Answer(out state.Outcome) {
 	k.Out = out
-	k.word.Rule = k.Meter
+	k.word.Meter = k.Meter
 	k.gated = false
 }
 
@@ -269,7 +269,7 @@ func (k *Check) ResetAfter(now int64) int64 {
 	case k.Holds:
 		return 0 // nobody knows when a request will finish
 	case k.gated:
-		return state.Until(k.word.Rule.Gate.Drained(k.Mark), now)
+		return state.Until(k.word.Meter.Gate.Drained(k.Mark), now)
 	}
 	return k.Out.ResetAfter
 }
@@ -282,7 +282,7 @@ func (k *Check) Wait() int64 {
 	switch {
 	case k.Passed():
 		return k.LockedFor
-	case k.Holds && k.Out.Status == state.Limited && k.Judge().Spec.N >= k.Cost:
+	case k.Holds && k.Out.Status == state.Limited && k.Judge().Limit.N >= k.Cost:
 		return max(inFlightHint, k.LockedFor)
 	}
 	return max(k.Out.RetryAfter, k.LockedFor)
@@ -298,7 +298,7 @@ func (c *Call) Binding() (binds *Check) {
 	leastLeft, itsQuota := uint64(1), uint64(0) // an infinite ratio
 	for i := range checks {
 		k := &checks[i]
-		left, quota := uint64(k.Out.Remaining), uint64(k.word.Rule.Quota)
+		left, quota := uint64(k.Out.Remaining), uint64(k.word.Meter.Quota)
 		if tighter(left, quota, leastLeft, itsQuota) && !k.Shadow {
 			binds = k
 			leastLeft, itsQuota = left, quota

@@ -71,7 +71,7 @@ func (u *Records) trim(r *record, parked []plan.Column) []plan.Column {
 		soonest, least := -1, state.Never
 		for i, c := range parked {
 			w := r.word(r.layout.Find(c.Ledger))
-			if ends := w.Balance().ResetAfter; ends <= least && !c.Meter.Spec.Holds() {
+			if ends := w.Balance().ResetAfter; ends <= least && !c.Meter.Limit.Holds() {
 				soonest, least = i, ends
 			}
 		}

@@ -64,7 +64,7 @@ func (u *Records) missed(tenant string, c *plan.Column) (path []table.Change) {
 }
 
 // meterIn returns the meter that terms have for a ledger that is not global, or nil.
-func meterIn(terms *plan.Terms, l *plan.Ledger) *spec.Rule {
+func meterIn(terms *plan.Terms, l *plan.Ledger) *spec.Meter {
 	if c := terms.Layout(l.Group).Find(l); c != nil {
 		return c.Meter
 	}
@@ -77,7 +77,7 @@ func (u *Records) findCurrent(t *table.Table, key table.Key, who *Caller, s *pla
 	for {
 		w := findWord(t, key, s.Ledger)
 		// A Reload converts every word itself, and callers must not wait for it.
-		if !w.Live() || u.missed(who.Tenant, &plan.Column{Ledger: s.Ledger, Meter: w.Rule}) == nil {
+		if !w.Live() || u.missed(who.Tenant, &plan.Column{Ledger: s.Ledger, Meter: w.Meter}) == nil {
 			return w
 		}
 		sh := t.Lock(key)

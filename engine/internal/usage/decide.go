@@ -84,7 +84,7 @@ func (u *Records) load(c *Call, checks []Check) {
 
 // findIn loads k's word from a record that may be absent, or have another layout than the step's.
 func (k *Check) findIn(r *record) {
-	k.word.Rule = k.Meter
+	k.word.Meter = k.Meter
 	switch column := r.column(k.Ledger); {
 	case column == nil:
 	case column.Meter.Same(k.Meter):
@@ -101,7 +101,7 @@ func pass(checks []Check, now int64) (passed int) {
 		if !k.Simple || k.Purpose != Spend || !k.word.Live() {
 			return i
 		}
-		meter := k.word.Rule
+		meter := k.word.Meter
 		g := meter.Gate
 		var floor uint64
 		if meter.Calendar == nil {
@@ -135,7 +135,7 @@ func (u *Records) judge(c *Call, checks []Check, i int, early bool) {
 		}
 		u.answer(c, k)
 		c.Allowed = c.Allowed && !k.Denies()
-		c.Quiet = c.Quiet && !k.Shadow && !k.Watched && k.word.Rule == k.Meter && k.Out.Status != state.Full
+		c.Quiet = c.Quiet && !k.Shadow && !k.Watched && k.word.Meter == k.Meter && k.Out.Status != state.Full
 		i++
 		i += pass(checks[i:], c.Now)
 	}
@@ -196,7 +196,7 @@ func (u *Records) commit(c *Call, checks []Check) {
 	for i := range checks {
 		k := &checks[i]
 		if k.Purpose == Observe {
-			u.charge(c, k, c.Op == Charge || k.Meter.Spec.Tallies())
+			u.charge(c, k, c.Op == Charge || k.Meter.Limit.Tallies())
 		}
 		k.noteCharge(c.Now)
 	}
@@ -219,7 +219,7 @@ func swap(checks []Check) (left int) {
 func (u *Records) charge(c *Call, k *Check, forced bool) bool {
 	if k.Passed() && !k.retry(c.Now) {
 		u.run(c, k, state.Op{Cost: k.Cost})
-		c.Quiet = c.Quiet && k.word.Rule == k.Meter && k.Out.Status != state.Full
+		c.Quiet = c.Quiet && k.word.Meter == k.Meter && k.Out.Status != state.Full
 	}
 	k.Charged = k.Passed()
 	if k.Charged || !forced {
@@ -270,7 +270,7 @@ func (u *Records) undo(c *Call, checks []Check) {
 		if !k.Charged {
 			continue
 		}
-		u.refund(c, k, state.Refund{Units: k.Cost, Under: k.word.Rule.Rule, Reason: state.Undone})
+		u.refund(c, k, state.Refund{Units: k.Cost, Under: k.word.Meter.Algorithm, Reason: state.Undone})
 		k.Charged = false
 		if k.Watched {
 			// Others may have been denied, or have missed a mark, on account of the charge.
@@ -284,9 +284,9 @@ func (u *Records) undo(c *Call, checks []Check) {
 
 // noteCharge sets Used, and converts the Mark of a word that had another meter than the step's.
 func (k *Check) noteCharge(now int64) {
-	from, to := k.word.Rule, k.Meter
+	from, to := k.word.Meter, k.Meter
 	if k.Charged && len(k.AlertAt) > 0 {
-		k.Used = int64(from.Rule.(state.Counting).Count(k.Mark))
+		k.Used = int64(from.Algorithm.(state.Counting).Count(k.Mark))
 	}
 	if from.Same(to) {
 		return
@@ -294,10 +294,10 @@ func (k *Check) noteCharge(now int64) {
 	k.Out.ResetAfter = k.ResetAfter(now)
 	k.gated = false
 	switch {
-	case from.Calendar != to.Calendar, to.Spec.Books() && (from.Gate == nil || to.Gate == nil):
+	case from.Calendar != to.Calendar, to.Limit.Books() && (from.Gate == nil || to.Gate == nil):
 		k.Mark = 0 // nothing can be shown to be this charge's own
-	case to.Spec.Books():
+	case to.Limit.Books():
 		units := (k.Mark - from.Floor(now)) / from.Gate.Step
-		k.Mark = to.Floor(now) + min(units, uint64(to.Spec.Burst))*to.Gate.Step
+		k.Mark = to.Floor(now) + min(units, uint64(to.Limit.Burst))*to.Gate.Step
 	}
 }

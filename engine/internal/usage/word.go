@@ -33,7 +33,7 @@ func (k *Check) take(now int64, op state.Op) {
 func (k *Check) unused(now int64, op state.Op) {
 	var receipt state.Receipt
 	op.Mode = state.Peek
-	k.word.Rule = k.Meter
+	k.word.Meter = k.Meter
 	k.Out, receipt = k.Meter.Take(state.State{}, state.Empty, now, op)
 	k.note(receipt)
 }
@@ -105,7 +105,7 @@ func (u *Records) start(t *table.Table, key table.Key, who *Caller, k *Check, op
 	w := findWord(t, key, k.Ledger)
 	wasLive := w.Live()
 	switch {
-	case wasLive && (op.Mode == state.Peek || !w.Rule.Grows):
+	case wasLive && (op.Mode == state.Peek || !w.Meter.Grows):
 		k.Out.Status = state.Retry
 		return
 	case op.Mode == state.Peek && !bound.Full(spare):
@@ -123,7 +123,7 @@ func (u *Records) start(t *table.Table, key table.Key, who *Caller, k *Check, op
 		bound.Claim(table.Unbounded) // reshaping has dropped the word, and its key with it
 	}
 	var receipt state.Receipt
-	k.word.Rule = w.Rule
+	k.word.Meter = w.Meter
 	k.Out, receipt = w.Prepare(account, op)
 	k.note(receipt)
 }

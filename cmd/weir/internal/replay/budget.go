@@ -57,7 +57,7 @@ func newBudgets(p *engine.Policy) *budgets {
 	return b
 }
 
-func paced(limit string) *spec.Spec {
+func paced(limit string) *spec.Limit {
 	if s, err := spec.Parse(limit, spec.InPolicy); err == nil && s.Algorithm == spec.Paced {
 		return &s
 	}

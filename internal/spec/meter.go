@@ -14,25 +14,25 @@ import (
 	"github.com/weir/weir/internal/state"
 )
 
-// Rule is a Spec with its arithmetic, and what the hot paths would otherwise ask for.
-type Rule struct {
-	state.Rule
+// Meter is a Limit with its arithmetic, and what the hot paths would otherwise ask for.
+type Meter struct {
+	state.Algorithm
 	Gate   *state.Gate // nil unless it is state.Gated
 	Width  int32       // the words of its state in a slot, with the head
 	Locked bool
 	Grows  bool // it is state.Growing: its one cell says where the others are
-	Spec   Spec
-	Quota  int64 // the Spec's
+	Limit  Limit
+	Quota  int64 // the Limit's
 	// Calendar is set for the kinds that follow one.
 	Calendar *calendar.Calendar
 }
 
-// Same reports whether two rules of one Builder give a state the same meaning.
-func (r *Rule) Same(o *Rule) bool { return r == o || r.Spec == o.Spec && r.Calendar == o.Calendar }
+// Same reports whether two meters of one Builder give a state the same meaning.
+func (r *Meter) Same(o *Meter) bool { return r == o || r.Limit == o.Limit && r.Calendar == o.Calendar }
 
 // Window returns the time that the quota is for.
-func (r *Rule) Window(now int64) time.Duration {
-	switch s := &r.Spec; {
+func (r *Meter) Window(now int64) time.Duration {
+	switch s := &r.Limit; {
 	case r.Gate != nil && r.Gate.Window != 0:
 		return time.Duration(r.Gate.Window)
 	case s.Burst > 0 && s.N > 0:
@@ -45,20 +45,20 @@ func (r *Rule) Window(now int64) time.Duration {
 }
 
 // Period returns, in UTC, the period of a calendar or fixed window that holds t.
-func (r *Rule) Period(t time.Time) (start, end time.Time) {
+func (r *Meter) Period(t time.Time) (start, end time.Time) {
 	if r.Calendar != nil {
 		start, end = r.Calendar.Bounds(t)
 		return start.UTC(), end.UTC()
 	}
 	// Truncate counts from the year 1, and fixed windows from 1970.
 	epoch := time.Unix(0, 0)
-	phase := epoch.Sub(epoch.Truncate(r.Spec.Period))
-	start = t.Add(-phase).Truncate(r.Spec.Period).Add(phase).UTC()
-	return start, start.Add(r.Spec.Period)
+	phase := epoch.Sub(epoch.Truncate(r.Limit.Period))
+	start = t.Add(-phase).Truncate(r.Limit.Period).Add(phase).UTC()
+	return start, start.Add(r.Limit.Period)
 }
 
-// Floor returns the head of a key with no usage, for a rule with a Gate.
-func (r *Rule) Floor(now int64) uint64 {
+// Floor returns the head of a key with no usage, for a meter with a Gate.
+func (r *Meter) Floor(now int64) uint64 {
 	if r.Calendar == nil {
 		return r.Gate.GridFloor(now)
 	}
@@ -66,7 +66,7 @@ func (r *Rule) Floor(now int64) uint64 {
 }
 
 // Age returns what is left of usage at now, if r has held since it was exported. It reuses the slice.
-func (r *Rule) Age(usage []state.Entry, now int64) []state.Entry {
+func (r *Meter) Age(usage []state.Entry, now int64) []state.Entry {
 	cells := r.Shape().Cells
 	if r.Grows {
 		cells += int(state.Units(usage))
@@ -78,12 +78,12 @@ func (r *Rule) Age(usage []state.Entry, now int64) []state.Entry {
 }
 
 // Fits reports whether r could have exported usage, with an entry for each unit if it grows.
-func (r *Rule) Fits(usage []state.Entry) bool {
-	k := r.Spec.kind()
+func (r *Meter) Fits(usage []state.Entry) bool {
+	k := r.Limit.kind()
 	if len(usage) != 1 && !k.spread {
 		return false
 	}
-	paced := r.Spec.Algorithm == Paced
+	paced := r.Limit.Algorithm == Paced
 	for _, e := range usage {
 		switch {
 		case e.Den != 1 && !k.books, e.Num != 1 && r.Grows, (e.Pace != nil) != paced:
@@ -94,7 +94,7 @@ func (r *Rule) Fits(usage []state.Entry) bool {
 }
 
 // Units returns the sum of what r has exported, rounded up.
-func (r *Rule) Units(usage []state.Entry) int64 {
+func (r *Meter) Units(usage []state.Entry) int64 {
 	return state.Units(usage)
 }
 
@@ -104,12 +104,12 @@ type Cycle struct {
 	BillingDay int
 }
 
-// Builder makes rules. It is not safe for concurrent use.
+// Builder makes meters. It is not safe for concurrent use.
 type Builder struct {
-	Wall *clock.Wall // has the origin of the rules' times; nil for rules that are only checked
-	// Replicas, if over 1, makes each rule enforce only one replica's share.
+	Wall *clock.Wall // has the origin of the meters' times; nil for meters that are only checked
+	// Replicas, if over 1, makes each meter enforce only one replica's share.
 	Replicas int64
-	// Ceiling, if set, is the highest n that the rules' states have been under.
+	// Ceiling, if set, is the highest n that the meters' states have been under.
 	Ceiling   int64
 	calendars map[calendarID]*calendar.Calendar
 }
@@ -121,12 +121,12 @@ type calendarID struct {
 
 func (b *Builder) wall() *clock.Wall { return cmp.Or(b.Wall, new(clock.Wall)) }
 
-// Rule builds s, or says what is out of range. Only a calendar reads c.
-func (b *Builder) Rule(s Spec, c Cycle) (r *Rule, err error) {
+// Meter builds s, or says what is out of range. Only a calendar reads c.
+func (b *Builder) Meter(s Limit, c Cycle) (r *Meter, err error) {
 	if s.Algorithm == 0 {
 		return nil, errors.New("the zero Limit is invalid: use ParseLimit, TokenBucket or another constructor")
 	}
-	r = &Rule{Spec: s, Quota: s.Quota()}
+	r = &Meter{Limit: s, Quota: s.Quota()}
 	if s.Unit != 0 {
 		r.Calendar, err = b.Calendar(s.Unit, c)
 		if err != nil {
@@ -134,17 +134,17 @@ func (b *Builder) Rule(s Spec, c Cycle) (r *Rule, err error) {
 		}
 	}
 	in := setting{origin: b.wall().Origin(), calendar: r.Calendar, ceiling: b.Ceiling}
-	r.Rule, err = s.kind().rule(s.Share(max(b.Replicas, 1)), in)
+	r.Algorithm, err = s.kind().meter(s.Share(max(b.Replicas, 1)), in)
 	if err != nil {
 		return nil, fmt.Errorf("limit %q: %w", s, err)
 	}
-	if gated, ok := r.Rule.(state.Gated); ok {
+	if gated, ok := r.Algorithm.(state.Gated); ok {
 		r.Gate = gated.Gate()
 		if r.Calendar == nil {
 			r.Gate.Window = int64(r.Window(0))
 		}
 	}
-	_, r.Grows = r.Rule.(state.Growing)
+	_, r.Grows = r.Algorithm.(state.Growing)
 	r.Width = int32(1 + r.Shape().Cells)
 	r.Locked = r.Shape().Locked
 	return r, nil
@@ -173,7 +173,7 @@ func (b *Builder) Calendar(unit calendar.Unit, c Cycle) (*calendar.Calendar, err
 }
 
 // Share divides a limit among replicas, leaving each room for at least one unit.
-func (s Spec) Share(replicas int64) Spec {
+func (s Limit) Share(replicas int64) Limit {
 	if replicas == 1 {
 		return s
 	}

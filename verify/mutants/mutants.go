@@ -89,7 +89,7 @@ func mutants() []mutant {
 		{"path: a sweep ignores missed changes", "conversion", layouts, replace("u.idle(tenant, w, c)", "len(tenant) >= 0")},
 		{"path: a conversion ignores missed changes", "conversion", usage + "change.go", replace("how.Path = u.missed(tenant, from)", "")},
 		{"path: a caller waits for a Reload", "Reload and back", usage + "convert.go", after("w := findWord(t, key, s.Ledger)",
-			"if w.Live() && s.Ledger.Group.Apart && !w.Rule.Same(s.Meter) { t.Lock(key).Unlock(key) }")},
+			"if w.Live() && s.Ledger.Group.Apart && !w.Meter.Same(s.Meter) { t.Lock(key).Unlock(key) }")},
 		{"path: a record counted after its terms", "conversion", usage + "held.go", replace("if r.alive() || !g.Apart {", "if true {")},
 		{"path: a ticket without its generation", "two copies", "engine/grant.go", before("if !t.generation.CompareAndSwap(",
 			"g.generation = (t.generation.Load() - 1) | 1")},

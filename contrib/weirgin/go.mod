@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/gin-gonic/gin v1.13.0
-	github.com/weir/weir v0.0.0-20261229041235-bf4da0ba1ebb
+	github.com/weir/weir v0.0.0-20261231065637-ab1f1722d407
 	github.com/stretchr/testify v1.12.1
 )
 

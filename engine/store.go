@@ -48,6 +48,13 @@ const (
 	// nothing is drawn. A window's Lasts also ends with the window, or sub-window, that is charged.
 	// RetryAfter is then the wait for one more Lot, and the Receipt serves any number of refunds.
 	OpDraw
+	// OpOpen tells the store of an Engine, which it counts among the Replicas until OpClose.
+	// It should not wait for the network. Other operations may still follow an OpClose.
+	OpOpen
+	OpClose
+	// OpVoid takes the place of the Op of a Pending call. It undoes what that has charged, and
+	// keeps it from being carried out later.
+	OpVoid
 )
 
 // Feature is a set of things that a Store can do, beyond the first five operations.
@@ -64,6 +71,7 @@ const (
 	FeatureDraw                       // OpDraw
 	FeaturePaced                      // the algorithm "paced"
 	FeatureFormer                     // Check.Former
+	FeatureOnce                       // Call.Pending, Check.At, OpOpen, OpClose and OpVoid
 )
 
 // Scope says who shares an allowance.
@@ -85,6 +93,9 @@ const (
 	FallbackAllow
 	// FallbackLocal enforces 1/Replicas of each limit in this process.
 	FallbackLocal
+	// FallbackShare enforces 1/Replicas of what each key was last known to have left, and denies
+	// paced limits. With no Replicas, it denies.
+	FallbackShare
 )
 
 // Call is one operation on the limits of one request.
@@ -99,15 +110,26 @@ type Call struct {
 	Lot, Drawn  int64
 	Hold, Lasts time.Duration
 
-	// Set by the store.
+	// Listed is set if the tenant is listed or set. A store that is nearly full keeps its room for those.
+	Listed bool
+	// For OpOpen and OpClose: a random number that stands for the Engine, and its error handler.
+	Replica uint64
+	Notify  func(error)
+
+	// Set by the store. It sets Replicas with FallbackShare, or in OpValidate for FallbackLocal.
 	Replicas int
 	Features Feature
 	Fallback Fallback
 	// Report is a lasting failure in OpTake or OpPeek, for the Engine's error handler. The
 	// store sets it seldom enough for a log.
 	Report error
-	// Remembered is set if a denial repeats an earlier one, without asking. It starts no lockout.
-	Remembered bool
+	// Pending is set by the store if the call may have left charges or refunds that its outcome
+	// does not show, as when a reply is lost. A failed call with none has done nothing, and never will.
+	//
+	// The Engine sends a Pending call again, until it succeeds and the store has cleared Pending.
+	// The store carries it out once in all, and gives that outcome. The Engine may first set
+	// Check.At, or make the Op OpVoid, as it does for every OpTake and OpDraw.
+	Pending any
 }
 
 // Check is one limit in a Call.
@@ -137,6 +159,9 @@ type Check struct {
 	Ahead  time.Duration
 	Shadow bool
 	Cost   int64
+	// At is when a Cost was spent, if OpCharge or OpSettle comes late. It counts in the period
+	// that holds At, unless that has stopped counting. In a bucket, it has drained since then.
+	At time.Time
 	// A Probe needs room for its Cost as any Check does, but is never charged. Its
 	// Remaining and ResetAfter are those of the balance.
 	Probe bool

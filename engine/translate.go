@@ -141,7 +141,6 @@ func (t *translator) callOf(c *usage.Call) *Call {
 func answer(c *usage.Call, call *Call) {
 	checks, answers := c.Checks(), call.Checks
 	c.Allowed = true
-	c.Unsure = call.Remembered
 	for i := range checks {
 		k, a := &checks[i], &answers[0]
 		out := state.Outcome{Remaining: a.Remaining, RetryAfter: int64(a.RetryAfter), ResetAfter: int64(a.ResetAfter)}

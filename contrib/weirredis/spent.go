@@ -212,7 +212,6 @@ func (s *spent) denies(call *engine.Call, failed *errand) (denial bool) {
 			wait = weir.Never
 		}
 		denial = true
-		call.Remembered = true
 		c.Allowed = false
 		c.Remaining = k.remaining
 		c.Paused = k.paused

@@ -28,6 +28,7 @@ func (s *Store) split(checks []engine.Check) (global, tenant []engine.Check) {
 // charged, even if it then failed. It calls e.refused as soon as call's checks hold a denial, which
 // must stand whatever follows: a fallback could let the request through.
 func (s *Store) perform(e *errand, call *engine.Call) (charged []engine.Check, err error) {
+	defer func() { call.Pending = nil }()
 	single := s.lanes.single.Load()
 	charged, err = s.attempt(e, call)
 	if single && err != nil && redis.HasErrorPrefix(err, "CROSSSLOT") {

@@ -111,11 +111,8 @@ func (e *Engine) applyBooked(ctx context.Context, w *waiter, c *usage.Call) {
 	answer.Answer(balance.Out)
 	c.Checks()[i].Cost = 0
 	c.DropFree()
-	others := len(c.Checks())
 	e.apply(ctx, c)
-	if len(c.Checks()) == others { // or else the store has failed
-		c.Insert(i, answer)
-	}
+	c.Insert(i, answer)
 	c.Allowed = c.Allowed && late >= 0
 	if c.Allowed && overfull {
 		// A second charge, less the refund of the first, takes away what has refilled.

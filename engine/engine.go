@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -81,15 +82,21 @@ func New(p *Policy, opts ...Option) (*Engine, error) {
 			return nil, fmt.Errorf("engine: snapshot %q: %w", e.snapshotPath, err)
 		}
 	}
+	if e.store != nil {
+		if err := e.translator.announce(OpOpen); err != nil {
+			return nil, fmt.Errorf("engine: %w", err)
+		}
+	}
 	return e, nil
 }
 
-// Close hands back what it can of its advances, stops the timed saves, saves, and waits for
-// the alerts so far. It returns the save's error, and may then be called again.
-// The Engine goes on deciding afterwards, but saves and draws no more.
+// Close stops the timed saves, saves, and waits for the alerts so far. With a store, it hands
+// back what it can of its advances, and sends what is owed. An error says what it could not save or
+// send, and it may then be called again. The Engine goes on deciding afterwards, but saves and draws no more.
 func (e *Engine) Close() error {
+	var unsent error
 	if e.remote != nil {
-		e.remote.Close()
+		unsent = e.disconnect()
 	}
 	save := func(bool) error { return nil }
 	if e.saver != nil {
@@ -100,5 +107,5 @@ func (e *Engine) Close() error {
 		_ = save(false) // the last one, which also has what the handler changes, gives the error
 		<-alerts
 	}
-	return save(true)
+	return errors.Join(unsent, save(true))
 }

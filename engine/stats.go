@@ -20,6 +20,8 @@ type Stats struct {
 	UnknownTenant int64
 	// StoreErrors counts the requests that a store's fallback decided.
 	StoreErrors int64
+	// Owed is the units that have yet to be charged to the store, or taken off it, summed over the limits.
+	Owed int64
 	// Local counts the requests that were decided from advances, with no call to the store.
 	Local int64
 	// MostDenied lists up to 20 tenants, the most denied first. The counts are
@@ -85,7 +87,7 @@ func (e *Engine) count(c *usage.Call, binds *usage.Check, res *Result) {
 
 // Stats returns the counts so far. They are not read at one instant.
 func (e *Engine) Stats() Stats {
-	s := Stats{Denials: map[Reason]int64{}, StoreErrors: e.storeErrors.Value(), Local: e.local.Value()}
+	s := Stats{Denials: map[Reason]int64{}, StoreErrors: e.storeErrors.Value(), Local: e.local.Value(), Owed: e.remote.Owed()}
 	for why := range e.denials {
 		s.Denials[Reason(why)] = e.denials[why].Value()
 	}

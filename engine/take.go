@@ -41,8 +41,9 @@ func (e *Engine) Peek(ctx context.Context, r Request) (res Result, err error) {
 // Allowed tells whether all had room. It leaves in-flight limits alone, starts no lockout, goes
 // on when ctx is cancelled, and is final. Stats does not count it.
 //
-// An unknown tenant or a failed store is an error. So is a limit with no room for a new key,
-// which matches weir.ErrTableFull and charges nothing.
+// After an error nothing is recorded: for an unknown tenant, or a limit with no room for a new key,
+// which matches weir.ErrTableFull. If a store fails but can be told later, the error is nil, and
+// the Result has StoreErr and its fallback's verdict.
 func (e *Engine) Charge(ctx context.Context, r Request) (res Result, err error) {
 	var c usage.Call
 	if err := e.prepare(&c, usage.Charge, &r); err != nil {
@@ -57,11 +58,8 @@ func (e *Engine) Charge(ctx context.Context, r Request) (res Result, err error) 
 	}
 	c.DropFree()
 	err = e.run(ctx, &c)
-	if c.StoreErr != nil {
-		c.Unanswer()
-	}
 	e.fill(&res, &c, &r)
-	if full := c.Full(); full != nil {
+	if full := c.Full(); full != nil && !c.Owed {
 		return Result{Name: full.Name, reason: Full}, fmt.Errorf("engine: limit %q: %w", full.Name, weir.ErrTableFull)
 	}
 	return res, err
@@ -75,7 +73,7 @@ func (e *Engine) run(ctx context.Context, c *usage.Call) error {
 	c.Strict = true
 	e.apply(ctx, c)
 	e.observe(ctx, c)
-	if c.StoreErr != nil {
+	if c.StoreErr != nil && !c.Owed {
 		return fmt.Errorf("engine: %w", c.StoreErr)
 	}
 	return nil
@@ -117,12 +115,12 @@ func (e *Engine) PeekBatch(ctx context.Context, rs []Request, ok []bool) error {
 		}
 	}
 	c.End()
-	e.remote.Send(ctx, unsent)
+	err := e.remote.Send(ctx, unsent)
 	for i, c := range unsent {
 		ok[places[i]] = c.Allowed
 	}
-	if len(unsent) > 0 && unsent[0].StoreErr != nil {
-		return fmt.Errorf("engine: %w", unsent[0].StoreErr)
+	if err != nil {
+		return fmt.Errorf("engine: %w", err)
 	}
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -20,6 +21,8 @@ type translator struct {
 	*options
 	records  *usage.Records
 	features Feature
+	replicas int64 // for FallbackLocal
+	replica  uint64
 }
 
 // need is something that a policy or a call may ask of a Store.
@@ -99,6 +102,7 @@ func sendsLock(c *usage.Call, k *usage.Check) bool {
 
 func (t *translator) callOf(c *usage.Call) *Call {
 	call := &Call{Op: ops[c.Op], Tenant: c.Tenant, Subject: c.Subject, Checks: make([]Check, 0, len(c.Checks()))}
+	call.Listed = c.Terms.Origin != plan.ByDefault
 	if t.customClock != nil {
 		clock := t.records.Clock()
 		call.Now = clock.Wall().Time(clock.Now())
@@ -118,7 +122,7 @@ func (t *translator) callOf(c *usage.Call) *Call {
 		return &call.Checks[len(call.Checks)-1]
 	}
 	for i, k := range c.Checks() {
-		if k.Stored != nil {
+		if c.Op == usage.Settle || c.Op == usage.Finish {
 			// A correction under a limit that has since changed would put the old rate back.
 			current := t.records.Terms(c.Tenant).Current(k.Step)
 			c.Checks()[i].Step = current
@@ -138,9 +142,9 @@ func (t *translator) callOf(c *usage.Call) *Call {
 }
 
 // answer gives c the outcome of call.
-func answer(c *usage.Call, call *Call) {
+func answer(c *remote.Call, call *Call) {
 	checks, answers := c.Checks(), call.Checks
-	c.Allowed = true
+	c.Allowed, c.Unsure = !c.Void, c.Void
 	for i := range checks {
 		k, a := &checks[i], &answers[0]
 		out := state.Outcome{Remaining: a.Remaining, RetryAfter: int64(a.RetryAfter), ResetAfter: int64(a.ResetAfter)}
@@ -154,7 +158,7 @@ func answer(c *usage.Call, call *Call) {
 		k.Paused = a.Paused
 		k.Returned = a.Returned
 		answers = answers[1:]
-		if sendsLock(c, k) {
+		if sendsLock(c.Call, k) {
 			if lock := &answers[0]; !lock.Allowed {
 				k.LockedFor = int64(lock.RetryAfter)
 			}
@@ -180,41 +184,77 @@ func (t *translator) send(ctx context.Context, call *Call) error {
 	return err
 }
 
+// prepare returns what to send for c.
+func (t *translator) prepare(c *remote.Call) *Call {
+	call, again := c.Pending.(*Call)
+	if !again {
+		call = t.callOf(c.Call)
+	}
+	if c.Void {
+		call.Op = OpVoid
+	}
+	for i := range call.Checks {
+		call.Checks[i].At = c.SpentAt
+	}
+	return call
+}
+
+// conclude notes how a call has ended, whether or not it was sent alone.
+func (t *translator) conclude(c *remote.Call, call *Call, err error) {
+	c.StoreErr = err
+	c.Fallback = remote.Fallback(call.Fallback)
+	c.Replicas = int64(call.Replicas)
+	if call.Fallback == FallbackLocal {
+		c.Replicas = t.replicas
+	}
+	c.Pending = nil
+	if call.Pending != nil {
+		c.Pending = call
+	}
+}
+
 // Do implements remote.Store.
-func (t *translator) Do(ctx context.Context, calls ...*usage.Call) remote.Fallback {
+func (t *translator) Do(ctx context.Context, calls ...*remote.Call) {
 	sent := make([]*Call, len(calls))
 	for i, c := range calls {
-		sent[i] = t.callOf(c)
+		sent[i] = t.prepare(c)
 	}
 	call := sent[0]
 	if calls[0].Batched {
 		call = &Call{Op: OpPeekBatch, Batch: sent}
 	}
-	err := t.lacks(nil, calls[0])
+	err := t.lacks(nil, calls[0].Call)
 	if err == nil {
 		err = t.send(ctx, call)
 	}
 	for i, c := range calls {
-		c.StoreErr = err
+		t.conclude(c, call, err)
 		if err == nil {
 			answer(c, sent[i])
 		}
 	}
-	return remote.Fallback(call.Fallback)
 }
 
 // Draw implements remote.Store.
-func (t *translator) Draw(c *usage.Call, lot int64, hold time.Duration) (advance.Drawn, error) {
-	call := t.callOf(c)
+func (t *translator) Draw(c *remote.Call, lot int64, hold time.Duration) advance.Drawn {
+	call := t.prepare(c)
 	call.Op = OpDraw
 	call.Lot, call.Hold = lot, hold
-	err := t.send(context.Background(), call)
+	t.conclude(c, call, t.send(context.Background(), call))
 	a := &call.Checks[0]
-	return advance.Drawn{Units: call.Drawn, Lasts: call.Lasts, Remaining: a.Remaining, RetryAfter: a.RetryAfter, ResetAfter: a.ResetAfter, Receipt: a.Receipt}, err
+	return advance.Drawn{Units: call.Drawn, Lasts: call.Lasts, Remaining: a.Remaining, RetryAfter: a.RetryAfter, ResetAfter: a.ResetAfter, Receipt: a.Receipt}
+}
+
+// announce tells a store that counts replicas of this one's start or end.
+func (t *translator) announce(op Op) error {
+	if t.features&FeatureOnce == 0 {
+		return nil
+	}
+	return t.store.Do(context.Background(), &Call{Op: op, Replica: t.replica, Notify: t.onError})
 }
 
 // connect asks the store what it can do, and makes it the keeper of e's usage.
-func (e *Engine) connect() (err error) {
+func (e *Engine) connect() error {
 	call := Call{Op: OpValidate}
 	if err := e.store.Do(context.Background(), &call); err != nil {
 		return err
@@ -222,8 +262,17 @@ func (e *Engine) connect() (err error) {
 	if e.hold > 0 && call.Features&FeatureDraw == 0 {
 		return unsupported("WithAdvance")
 	}
-	e.translator = &translator{options: &e.options, records: e.records, features: call.Features}
-	e.catalog.Meters.Replicas = int64(call.Replicas)
-	e.remote, err = remote.New(e.translator, e.records, int64(call.Replicas), e.hold, e.customClock)
-	return err
+	e.translator = &translator{options: &e.options, records: e.records, features: call.Features, replicas: int64(call.Replicas), replica: rand.Uint64()}
+	e.remote = remote.New(remote.Config{Store: e.translator, Records: e.records, Hold: e.hold, Once: call.Features&FeatureOnce != 0, Observe: e.observe})
+	return nil
+}
+
+// disconnect pays what it can of what is owed, and leaves the replicas.
+func (e *Engine) disconnect() error {
+	owed := e.remote.Close()
+	_ = e.translator.announce(OpClose) // one that cannot say so stays counted for a while, which is safe
+	if owed > 0 {
+		return fmt.Errorf("engine: %d units are still owed to the store, which has not taken them", owed)
+	}
+	return nil
 }

@@ -107,8 +107,6 @@ type Cycle struct {
 // Builder makes meters. It is not safe for concurrent use.
 type Builder struct {
 	Wall *clock.Wall // has the origin of the meters' times; nil for meters that are only checked
-	// Replicas, if over 1, makes each meter enforce only one replica's share.
-	Replicas int64
 	// Ceiling, if set, is the highest n that the meters' states have been under.
 	Ceiling   int64
 	calendars map[calendarID]*calendar.Calendar
@@ -134,7 +132,7 @@ func (b *Builder) Meter(s Limit, c Cycle) (r *Meter, err error) {
 		}
 	}
 	in := setting{origin: b.wall().Origin(), calendar: r.Calendar, ceiling: b.Ceiling}
-	r.Algorithm, err = s.kind().meter(s.Share(max(b.Replicas, 1)), in)
+	r.Algorithm, err = s.kind().meter(s, in)
 	if err != nil {
 		return nil, fmt.Errorf("limit %q: %w", s, err)
 	}
@@ -170,20 +168,4 @@ func (b *Builder) Calendar(unit calendar.Unit, c Cycle) (*calendar.Calendar, err
 	cal := calendar.New(unit, zone, c.BillingDay, b.wall())
 	b.calendars[calendarID{c, unit}] = cal
 	return cal, nil
-}
-
-// Share divides a limit among replicas, leaving each room for at least one unit.
-func (s Limit) Share(replicas int64) Limit {
-	if replicas == 1 {
-		return s
-	}
-	divide := func(n int64) int64 { return max(n/replicas, min(n, 1)) }
-	s.Burst = divide(s.Burst)
-	// A longer period divides a bucket's rate exactly.
-	if longer := ratio.Mul(uint64(s.Period), uint64(replicas)); s.Books() && longer <= uint64(10*state.Year) {
-		s.Period = time.Duration(longer)
-	} else {
-		s.N = divide(s.N)
-	}
-	return s
 }

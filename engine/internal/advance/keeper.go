@@ -160,7 +160,8 @@ func (k *keeper) restock() {
 	most -= most % lot
 	drawn, err := k.source.Draw(most, lot, k.hold)
 	now := k.all.clock.Now()
-	k.shortage.Store(nil)
+	k.shortUntil.Store(0)
+	k.deniedUntil.Store(0)
 	if err != nil || time.Duration(now-sent.Steady) > k.hold*3/4 {
 		k.pause = min(max(2*k.pause, k.hold/2), maxPause*k.hold)
 	} else {
@@ -181,10 +182,8 @@ func (k *keeper) restock() {
 			wait = min(wait, max(drawn.RetryAfter, k.hold/20))
 		}
 		k.notBefore = max(k.notBefore, now+int64(wait))
-		k.shortage.Store(&shortage{
-			cost: drawn.Remaining + 1, lot: lot, until: now + int64(wait+k.hold/2), ofDraw: true,
-			retryAt: after(now, int64(max(drawn.RetryAfter, wait))), resetAt: after(now, int64(drawn.ResetAfter)),
-		})
+		k.drawAt.Store(now + int64(wait))
+		k.shortUntil.Store(now + int64(wait+k.hold/2))
 	}
 }
 

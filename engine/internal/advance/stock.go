@@ -55,29 +55,24 @@ func (b *Block) Add(units int64) bool {
 	}
 }
 
-// shortage says that the store has no room for a cost, or for any larger one. retryAt is for a lot.
-type shortage struct {
-	cost, lot, until, retryAt, resetAt int64
-	ofDraw                             bool // it lasts until the next one
-}
-
 // Stock is a busy key's blocks. Its methods take no lock, but to wake its keeper when a draw may be due.
 type Stock struct {
-	key      Key
-	blocks   [2]atomic.Pointer[Block] // the older first
-	shortage atomic.Pointer[shortage]
-	asked    atomic.Bool // for a draw
-	woken    chan struct{}
-	lot      atomic.Int64 // a recent grant's cost
+	key    Key
+	blocks [2]atomic.Pointer[Block] // the older first
+	// Until these times, the store need not be asked again: after a denial, and after a draw
+	// that got too little. The next draw is due at drawAt.
+	deniedUntil, shortUntil, drawAt atomic.Int64
+	asked                           atomic.Bool // for a draw
+	woken                           chan struct{}
+	lot                             atomic.Int64 // a recent grant's cost
 
 	_ [64]byte // grants read what precedes, and denials write what follows
 	// What the blocks did not serve, since the keeper last looked.
 	requests, granted, denied atomic.Int64
 }
 
-// Take answers from this process if it can, and sets out. A grant comes with its block, which
-// it has been charged to unless it is a peek.
-func (s *Stock) Take(now clock.Reading, cost int64, peek bool, out *state.Outcome) (from *Block, answered bool) {
+// Take returns a block that has room for cost, or nil. It charges the block, unless it is a peek.
+func (s *Stock) Take(now clock.Reading, cost int64, peek bool) (*Block, state.Outcome) {
 	for i := range s.blocks {
 		b := s.blocks[i].Load()
 		if b == nil || now.Steady < b.from || b.lapsed(now) {
@@ -91,23 +86,20 @@ func (s *Stock) Take(now clock.Reading, cost int64, peek bool, out *state.Outcom
 			if left < max(b.low.Load(), 0) && !peek {
 				s.wake(cost)
 			}
-			*out = state.Outcome{Status: state.Granted, Remaining: b.remaining + left, ResetAfter: state.Until(b.resetAt, now.Steady)}
-			return b, true
+			return b, state.Outcome{Status: state.Granted, Remaining: b.remaining + left, ResetAfter: state.Until(b.resetAt, now.Steady)}
 		}
 	}
-	short := s.shortage.Load()
-	if short == nil || cost < short.cost || now.Steady >= short.until {
-		return nil, false
+	return nil, state.Outcome{}
+}
+
+// Short reports whether the store has just found the key short of units. After a draw, it also
+// returns the wait for the next. Requests should wait for that one, since a flood that went to the
+// store would never leave enough for a block.
+func (s *Stock) Short(now int64) (short bool, untilDraw int64) {
+	if now < s.shortUntil.Load() {
+		return true, max(s.drawAt.Load()-now, 1)
 	}
-	retryAt := short.retryAt
-	if cost < short.lot {
-		retryAt = min(retryAt, short.until)
-	}
-	*out = state.Outcome{RetryAfter: max(state.Until(retryAt, now.Steady), int64(minHold)), ResetAfter: state.Until(short.resetAt, now.Steady)}
-	if limit := &s.key.Meter.Limit; limit.N > 0 && cost > limit.Quota() {
-		out.Status, out.RetryAfter = state.TooCostly, state.Never
-	}
-	return nil, true
+	return now < s.deniedUntil.Load(), 0
 }
 
 // wake tells the keeper to check this key. A lot of 0 keeps the present one.
@@ -141,24 +133,16 @@ func (s *Stock) Denied(cost int64) {
 	}
 }
 
-// Short repeats a denial of the store's, until its wait or half a hold is over.
-func (a *Stocks) Short(s *Stock, cost int64, out state.Outcome) {
+// NoteDenial makes s Short for half a hold.
+func (a *Stocks) NoteDenial(s *Stock) {
 	now := a.clock.Now()
-	wait := min(out.RetryAfter, int64(a.holdFor(s.key.Meter, now)/2))
-	short := shortage{cost: cost, lot: cost, until: now + wait, retryAt: after(now, out.RetryAfter), resetAt: after(now, out.ResetAfter)}
-	old := s.shortage.Load()
-	if old != nil && old.ofDraw && now < old.until {
-		// A fast bucket's wait is next to nothing. In place of a draw's, it would send the
-		// flood to the store, which would then never have enough for a block.
-		short = *old
-		short.cost = min(cost, old.cost)
-	}
-	s.shortage.CompareAndSwap(old, &short)
+	s.deniedUntil.Store(now + int64(a.holdFor(s.key.Meter, now)/2))
 }
 
 // Refilled is for a key that has got units back in the store.
 func (s *Stock) Refilled(reset bool) {
-	s.shortage.Store(nil)
+	s.deniedUntil.Store(0)
+	s.shortUntil.Store(0)
 	for i := range s.blocks {
 		if b := s.blocks[i].Load(); b != nil && reset {
 			b.reset.Store(true)

@@ -6,7 +6,6 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/weir/weir/internal/clock"
-	"github.com/weir/weir/internal/state"
 )
 
 // stockOf returns a Stock with one block, which is valid from time 10 until 20.
@@ -27,8 +26,8 @@ func TestABlockGrantsOnlyWithinItsTime(t *testing.T) {
 		{Steady: 19, Wall: 120}: false,
 	} {
 		s, _ := stockOf(1)
-		_, answered := s.Take(now, 1, false, new(state.Outcome))
-		assert.Equal(t, want, answered, "at %+v", now)
+		block, _ := s.Take(now, 1, false)
+		assert.Equal(t, want, block != nil, "at %+v", now)
 	}
 }
 

@@ -3,7 +3,6 @@ package remote
 import (
 	"context"
 	"errors"
-	"strings"
 	"time"
 
 	"github.com/weir/weir/engine/internal/advance"
@@ -18,10 +17,10 @@ func advances(k *usage.Check) bool {
 	return k.Meter.Limit.Advances() && !k.Watched && !k.Shadow && k.Purpose != usage.Read
 }
 
-// keyOf returns who's key in a column, which lasts as room's does. last may have it already.
-func (r *Remote) keyOf(room *usage.KeyRoom, who *usage.Caller, c *plan.Column, last advance.Key) advance.Key {
+// stockKey returns who's key in a column, which lasts as room's does. last may have it already.
+func (r *Remote) stockKey(room *usage.KeyRoom, who *usage.Caller, c *plan.Column, last advance.Key) advance.Key {
 	if last.Column == nil || last.Ledger.Group != c.Ledger.Group {
-		last.Text, last.Hash = r.records.KeyOf(room, c.Ledger.Group, who)
+		last.Text, last.Hash = r.Records.KeyOf(room, c.Ledger.Group, who)
 	}
 	last.Column = c
 	return last
@@ -30,8 +29,8 @@ func (r *Remote) keyOf(room *usage.KeyRoom, who *usage.Caller, c *plan.Column, l
 // stockOf returns the Stock of k's key, or nil.
 func (r *Remote) stockOf(c *usage.Call, k *usage.Check) *advance.Stock {
 	var room usage.KeyRoom
-	defer r.records.Free(&room)
-	return r.stocks.Find(r.keyOf(&room, &c.Caller, k.Column, advance.Key{}))
+	defer r.Records.Free(&room)
+	return r.stocks.Find(r.stockKey(&room, &c.Caller, k.Column, advance.Key{}))
 }
 
 // useBlocks answers the checks that it can from blocks, and marks them Local. It returns how
@@ -39,10 +38,10 @@ func (r *Remote) stockOf(c *usage.Call, k *usage.Check) *advance.Stock {
 func (r *Remote) useBlocks(c *usage.Call) (left int) {
 	checks := c.Checks()
 	if r.stocks == nil || len(checks) == 0 {
-		c.Now = r.records.Clock().Now()
+		c.Now = r.clock.Now()
 		return len(checks)
 	}
-	now := r.records.Clock().Read()
+	now := r.clock.Read()
 	c.Now = now.Steady
 	if len(checks) > 1 && r.stocks.Barred(c.Tenant, c.Now) && r.takeBlocks(now, c, true) > 0 {
 		// It needs the store anyway, which then judges all its limits at once.
@@ -71,32 +70,31 @@ func (r *Remote) takeBlocks(now clock.Reading, c *usage.Call, peek bool) (left i
 		if !advances(k) {
 			continue
 		}
-		key = r.keyOf(&room, &c.Caller, k.Column, key)
+		key = r.stockKey(&room, &c.Caller, k.Column, key)
 		stock := r.stocks.Find(key)
 		if stock == nil {
 			continue
 		}
-		var out state.Outcome
 		charges := !peek && k.Purpose == usage.Spend && denials == 0
-		block, answered := stock.Take(now, k.Cost, !charges, &out)
+		block, out := stock.Take(now, k.Cost, !charges)
 		switch {
-		case !answered:
-			continue
-		case block == nil:
-			denier, deniedCost = stock, k.Cost
-			denials++
-		case !peek:
+		case block != nil:
+			if k.Purpose == usage.Require {
+				out.Remaining += k.Cost
+			}
+			k.Answer(out)
 			k.Charged = charges
 			k.Stored = &block.Stored
+		case r.repeatDenial(c, k, stock):
+			denier, deniedCost = stock, k.Cost
+			denials++
+		default:
+			continue
 		}
-		if block != nil && k.Purpose == usage.Require {
-			out.Remaining += k.Cost
-		}
-		k.Answer(out)
 		k.Local = true
 		left--
 	}
-	r.records.Free(&room)
+	r.Records.Free(&room)
 	c.Allowed = denials == 0
 	if c.Allowed {
 		return left
@@ -113,6 +111,21 @@ func (r *Remote) takeBlocks(now clock.Reading, c *usage.Call, peek bool) (left i
 	return 0
 }
 
+// repeatDenial denies k from what is known, if its busy key has just been found short.
+func (r *Remote) repeatDenial(c *usage.Call, k *usage.Check, stock *advance.Stock) bool {
+	short, untilDraw := stock.Short(c.Now)
+	if !short {
+		return false
+	}
+	b := r.balanceOf(c, k)
+	wait := max(b.wait(k, c.Now), untilDraw)
+	if b == nil || k.Cost <= b.left(k) || wait == 0 {
+		return false
+	}
+	b.deny(k, max(wait, int64(time.Millisecond)), c.Now)
+	return true
+}
+
 // undoBlocks gives back what a denied request took from blocks.
 func (r *Remote) undoBlocks(c *usage.Call) {
 	checks := c.Checks()
@@ -125,8 +138,8 @@ func (r *Remote) undoBlocks(c *usage.Call) {
 	}
 }
 
-// learn takes from the store's answer to the rest of a Take which keys are busy, and which are short.
-func (r *Remote) learn(whole, c *usage.Call) {
+// noteDemand learns from the store's answer to the rest of a Take which keys are busy, and which are short.
+func (r *Remote) noteDemand(whole, c *usage.Call) {
 	if r.stocks == nil || c.Op != usage.Take || c.StoreErr != nil {
 		return
 	}
@@ -153,7 +166,9 @@ func (r *Remote) learn(whole, c *usage.Call) {
 		switch {
 		case stock == nil:
 		case !c.Allowed:
-			r.stocks.Short(stock, k.Cost, k.Out)
+			if !k.Passed() {
+				r.stocks.NoteDenial(stock)
+			}
 			if denials == 1 && demand {
 				stock.Denied(k.Cost)
 			}
@@ -166,12 +181,12 @@ func (r *Remote) learn(whole, c *usage.Call) {
 // notice returns the Stock of k's key, if it has one or is now busy enough for one.
 func (r *Remote) notice(c *usage.Call, k *usage.Check) *advance.Stock {
 	var room usage.KeyRoom
-	defer r.records.Free(&room)
-	key := r.keyOf(&room, &c.Caller, k.Column, advance.Key{})
+	defer r.Records.Free(&room)
+	key := r.stockKey(&room, &c.Caller, k.Column, advance.Key{})
 	if stock := r.stocks.Find(key); stock != nil {
 		return stock
 	}
-	return r.stocks.Notice(key, r.records.Hash(k.Ledger, &c.Caller), k.Cost, func() advance.Source { return r.sourceOf(c, k) })
+	return r.stocks.Notice(key, r.Records.Hash(k.Ledger, &c.Caller), k.Cost, func() advance.Source { return r.sourceOf(c, k) })
 }
 
 // refilled stops a key that has got units back in the store from being denied here.
@@ -192,26 +207,35 @@ type source struct {
 }
 
 func (r *Remote) sourceOf(c *usage.Call, k *usage.Check) *source {
-	s := &source{r, c.Caller, k.Step}
-	s.who.Tenant = strings.Clone(c.Tenant)
-	s.who.Subject = strings.Clone(c.Subject)
-	return s
+	return &source{r, ownCopy(&c.Caller), k.Step}
 }
 
 var errChanged = errors.New("the limit has changed")
 
 func (s *source) Draw(most, lot int64, hold time.Duration) (advance.Drawn, error) {
-	if !s.records.InForce(s.who.Tenant, s.step.Column) {
+	if !s.Records.InForce(s.who.Tenant, s.step.Column) {
 		return advance.Drawn{}, errChanged
 	}
 	c := s.who.Aside(usage.Take, s.step, usage.Spend, most)
-	return s.store.Draw(&c, lot, hold)
+	sent, heard := &Call{Call: &c}, s.known.heard.Load()
+	drawn := s.Store.Draw(sent, lot, hold)
+	s.void(sent)
+	if c.StoreErr == nil {
+		// The answer is that of a Peek at one more lot.
+		k := &c.Checks()[0]
+		k.Cost, k.Purpose = lot, usage.Require
+		out := state.Outcome{Remaining: drawn.Remaining, RetryAfter: int64(drawn.RetryAfter), ResetAfter: int64(drawn.ResetAfter)}
+		if drawn.RetryAfter == 0 {
+			out.Status = state.Granted
+		}
+		k.Answer(out)
+		s.learn(&c, heard)
+	}
+	return drawn, c.StoreErr
 }
 
 func (s *source) HandBack(receipt string, units int64) {
 	c := s.who.Aside(usage.Settle, s.step, usage.Spend, -units)
 	c.Checks()[0].Stored = &usage.Stored{Text: receipt}
-	// If it fails the units stay charged, which lets nothing more through.
-	s.store.Do(context.Background(), &c)
-	s.refilled(&c, &c.Checks()[0])
+	s.record(context.Background(), &c)
 }

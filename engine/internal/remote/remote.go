@@ -1,64 +1,86 @@
 // Package remote applies calls to usage that a store keeps: from advances where it can, in the
-// store otherwise, and by the fallback when that fails.
+// store otherwise, and by the fallback when that fails. What the store has missed is paid later.
 package remote
 
 import (
 	"context"
 	"time"
 
-	"github.com/weir/weir"
 	"github.com/weir/weir/engine/internal/advance"
 	"github.com/weir/weir/engine/internal/usage"
+	"github.com/weir/weir/internal/clock"
+	"github.com/weir/weir/internal/state"
 )
 
-// Fallback is how a request is decided when the store has failed. It mirrors engine.Fallback.
-type Fallback uint8
+// Call is a usage.Call on its way to the store.
+type Call struct {
+	*usage.Call
+	// SpentAt is set for a charge that comes late.
+	SpentAt time.Time
+	// Void asks the store to undo a Pending call, in place of finishing it.
+	Void bool
 
-// The fallbacks.
-const (
-	Deny Fallback = iota
-	Allow
-	Share
-)
+	// Pending is set while the call may have done what its outcome does not show.
+	Pending any
+	// Set with StoreErr.
+	Fallback Fallback
+	Replicas int64
+}
 
 // Store is an engine.Store, in the engine's own terms.
 type Store interface {
 	// Do answers the checks of each call, or else sets its StoreErr. Several calls are all Peeks.
-	Do(ctx context.Context, calls ...*usage.Call) Fallback
+	Do(ctx context.Context, calls ...*Call)
 	// Draw draws up to the Cost of c's one check.
-	Draw(c *usage.Call, lot int64, hold time.Duration) (advance.Drawn, error)
+	Draw(c *Call, lot int64, hold time.Duration) advance.Drawn
+}
+
+// Config is what a Remote is made of.
+type Config struct {
+	Store   Store
+	Records *usage.Records // has the terms, and what the fallback has counted
+	Hold    time.Duration  // 0 without advances
+	// Once is set if the store can take late charges, and a call twice.
+	Once bool
+	// Observe hears of the calls that pay what was owed.
+	Observe func(context.Context, *usage.Call)
 }
 
 // Remote is an engine's side of a store. It is safe for concurrent use.
 type Remote struct {
-	store    Store
-	records  *usage.Records  // has the terms, and what the fallback has counted
-	stocks   *advance.Stocks // nil without advances
-	replicas int64
-	// owing holds back the keys of windows that were granted more than their share, since a
-	// window forgets its debt when it ends. A unit is a millisecond.
-	owing *weir.Limiter[uint64]
+	Config
+	clock  *clock.Source
+	stocks *advance.Stocks // nil without advances
+	known  *known
+	owed   *owed
 }
 
-// New returns a Remote. A hold of 0 means no advances, and clock may be nil.
-func New(store Store, records *usage.Records, replicas int64, hold time.Duration, clock weir.Clock) (r *Remote, err error) {
-	r = &Remote{store: store, records: records, replicas: max(replicas, 1)}
-	if hold > 0 {
-		r.stocks = advance.New(records.Clock(), hold)
+// New returns a Remote.
+func New(c Config) *Remote {
+	r := &Remote{Config: c, clock: c.Records.Clock()}
+	r.known = newKnown()
+	r.owed = newOwed(r.pay)
+	if c.Hold > 0 {
+		r.stocks = advance.New(r.clock, c.Hold)
 	}
-	var withClock weir.Option
-	if clock != nil {
-		withClock = weir.WithClock(clock)
-	}
-	r.owing, err = weir.New[uint64](weir.TokenBucket(1, time.Millisecond, 1), withClock)
-	return r, err
+	return r
 }
 
-// Close hands back what it can of the advances.
-func (r *Remote) Close() {
+// Close hands back what it can of the advances, and pays what it can. It returns what is still owed.
+func (r *Remote) Close() (units int64) {
 	if r.stocks != nil {
 		r.stocks.Close()
 	}
+	r.owed.flush()
+	return r.Owed()
+}
+
+// Owed returns the units that have yet to be charged to the store, or taken off it. r may be nil.
+func (r *Remote) Owed() int64 {
+	if r == nil {
+		return 0
+	}
+	return r.owed.units.Load()
 }
 
 // Apply carries out c.
@@ -66,10 +88,17 @@ func (r *Remote) Apply(ctx context.Context, c *usage.Call) {
 	if c.Follows || c.Op >= usage.Charge && c.Op <= usage.Finish {
 		ctx = context.WithoutCancel(ctx) // what was spent must be recorded, and a lockout started
 	}
-	if c.Op > usage.Peek {
+	switch c.Op {
+	case usage.Take, usage.Peek:
+		r.decide(ctx, c)
+	case usage.Charge, usage.Settle, usage.Finish:
+		r.record(ctx, c)
+	default:
 		r.adjust(ctx, c)
-		return
 	}
+}
+
+func (r *Remote) decide(ctx context.Context, c *usage.Call) {
 	c.Allowed = true
 	if left := r.useBlocks(c); left == 0 {
 		return
@@ -79,76 +108,108 @@ func (r *Remote) Apply(ctx context.Context, c *usage.Call) {
 		c.Unsent = rest
 		return
 	}
-	fallback := r.store.Do(ctx, rest)
-	r.learn(c, rest)
-	answered := r.fallBack(fallback, rest)
+	sent := &Call{Call: rest}
+	r.send(ctx, sent)
+	r.noteDemand(c, rest)
+	r.void(sent)
+	r.fallBack(sent)
 	if !rest.Allowed {
 		r.undoBlocks(c)
 	}
 	c.Join(rest)
-	c.Stamp = rest.Stamp // the fallback's, which its refunds need
-	if !answered {
-		c.Unanswer()
-	}
+	c.Stamp = rest.Stamp // of a grant by the fallback
 }
 
-// Send decides what Batched calls have left Unsent, in one round trip. r may be nil if there is none.
-func (r *Remote) Send(ctx context.Context, calls []*usage.Call) {
+// Send decides what Batched calls have left Unsent, in one round trip, and returns the store's
+// error. r may be nil if there are none.
+func (r *Remote) Send(ctx context.Context, calls []*usage.Call) error {
 	if len(calls) == 0 {
-		return
+		return nil
 	}
-	fallback := r.store.Do(ctx, calls...)
+	sent := make([]*Call, len(calls))
+	for i, c := range calls {
+		sent[i] = &Call{Call: c}
+	}
+	r.send(ctx, sent...)
+	err := calls[0].StoreErr
+	for _, c := range sent {
+		r.fallBack(c)
+	}
+	return err
+}
+
+// send is the one way to the store, and so remembers all that it says.
+func (r *Remote) send(ctx context.Context, calls ...*Call) {
+	heard := r.known.heard.Load()
+	r.Store.Do(ctx, calls...)
 	for _, c := range calls {
-		r.fallBack(fallback, c)
+		if c.StoreErr == nil && !c.Void {
+			r.learn(c.Call, heard)
+		}
 	}
 }
 
-// fallBack decides c if the store has not, and reports whether its checks have answers.
-func (r *Remote) fallBack(f Fallback, c *usage.Call) (answered bool) {
-	switch {
-	case c.StoreErr == nil:
-		return true
-	case f == Share && !c.Strict:
-		r.decideShare(c)
-		return true
-	}
-	c.Allowed = f == Allow && !c.Strict
-	return false
-}
-
-// adjust carries out the operations that have no fallback.
-func (r *Remote) adjust(ctx context.Context, c *usage.Call) {
-	corrects := c.Op == usage.Settle || c.Op == usage.Finish
-	if c.Op == usage.Charge {
-		c.Now = r.records.Clock().Now()
-	}
+// record carries out a Charge, a Settle or a Finish. What the store cannot take now is owed.
+func (r *Remote) record(ctx context.Context, c *usage.Call) {
 	checks, left := c.Checks(), 0
 	for i := range checks {
 		k := &checks[i]
-		k.Local = corrects && (k.Stored == nil || k.Stored.Block != nil && k.Stored.Block.Add(-k.Cost))
+		k.Local = c.Op != usage.Charge && r.correctHere(c, k)
 		if !k.Local {
 			left++
 		}
 	}
 	c.Allowed = true
 	if left > 0 {
-		rest := c.Rest()
-		r.store.Do(ctx, rest)
-		c.Join(rest)
-	}
-	if c.Op == usage.Charge {
-		return
-	}
-	if corrects || c.StoreErr == nil {
-		r.records.Apply(c) // to what the fallback has counted
+		sent := &Call{Call: c.Rest()}
+		sent.Now = r.clock.Now()
+		r.send(ctx, sent)
+		if sent.StoreErr != nil {
+			r.postpone(sent)
+		}
+		c.Join(sent.Call)
+		c.Now = sent.Now
 	}
 	for i := range checks {
-		k := &checks[i]
-		if k.Local {
-			k.Charged, k.Returned = false, false // the fallback raises no alert, and lifts no lockout
-		}
-		if !corrects || k.Cost < 0 {
+		if k := &checks[i]; k.Cost < 0 {
 			r.refilled(c, k)
 		}
+	}
+}
+
+// correctHere reports whether a correction needs no call to the store, and then makes it. That
+// is so for a grant from a block that can take it, and mostly for one by the fallback.
+func (r *Remote) correctHere(c *usage.Call, k *usage.Check) bool {
+	from := k.Stored
+	if from.Scale > 0 && (k.Cost < 0 || !r.Once) {
+		r.countLocally(c, k, from.Scale)
+	}
+	if from.Block != nil {
+		return from.Block.Add(-k.Cost)
+	}
+	return from.Unsent
+}
+
+// adjust carries out a Reset or a Credit, which is never owed.
+func (r *Remote) adjust(ctx context.Context, c *usage.Call) {
+	rest := c.Rest()
+	r.send(ctx, &Call{Call: rest})
+	c.Join(rest)
+	if c.StoreErr != nil {
+		return
+	}
+	r.Records.Apply(c) // to what the fallback has counted
+	checks := c.Checks()
+	for i := range checks {
+		r.refilled(c, &checks[i])
+	}
+}
+
+// leaveUnjudged gives c a verdict that comes from no limit.
+func leaveUnjudged(c *usage.Call, allowed bool) {
+	c.Allowed, c.Unjudged = allowed, true
+	checks := c.Checks()
+	for i := range checks {
+		checks[i].Answer(state.Outcome{Status: state.Granted})
 	}
 }

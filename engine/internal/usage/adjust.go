@@ -18,7 +18,6 @@ func (u *Records) adjust(c *Call) {
 			}
 		case c.Op == Credit:
 			u.credit(&c.Caller, k.Step, k.Cost)
-		case k.Stored != nil: // it was not charged here
 		case k.Cost > 0:
 			u.charge(c, k, true)
 			k.noteCharge(c.Now)

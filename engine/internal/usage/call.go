@@ -64,16 +64,18 @@ type Header struct {
 	// Unsent is what is left to ask the store, for a call that is Batched.
 	Unsent *Call
 
-	Hash    uint32 // of the tenant, set by Identify
-	Op      Op
-	Strict  bool // it must not fall back
-	Follows bool // it follows from another, and goes on if that one's caller hangs up
-	Batched bool // it must not go to the store yet
-	Allowed bool
-	Quiet   bool // every check was judged by its Gate, so there is nothing to observe
-	Local   bool // it was decided from advances alone
-	Waiting bool // it is one try of a Wait
-	Unsure  bool // its denial comes from a lost race, or from memory, and starts no lockout
+	Hash     uint32 // of the tenant, set by Identify
+	Op       Op
+	Strict   bool // it must not fall back
+	Follows  bool // it follows from another, and goes on if that one's caller hangs up
+	Batched  bool // it must not go to the store yet
+	Allowed  bool
+	Quiet    bool // every check was judged by its Gate, so there is nothing to observe
+	Local    bool // it was decided from advances alone
+	Unjudged bool // its verdict comes from no limit
+	Owed     bool // the store has failed, but will be told later
+	Waiting  bool // it is one try of a Wait
+	Unsure   bool // its denial comes from a lost race, or from memory, and starts no lockout
 
 	n    int
 	more *[]Check // in place of few
@@ -112,8 +114,12 @@ type Receipt struct {
 // Stored is a store's receipt.
 type Stored struct {
 	Text string
-	// Block is set if the units came from an advance.
+	// Block is set if the units came from an advance, or are owed. It may take a correction.
 	Block interface{ Add(units int64) bool }
+	// Unsent is set if the store has not been charged, and will be only through Block.
+	Unsent bool
+	// Scale is what a unit counts for in the records, if a fallback has charged those.
+	Scale int64
 }
 
 var moreChecks = sync.Pool{New: func() any { return new([]Check) }}
@@ -216,7 +222,7 @@ func (who *Caller) Aside(op Op, s *plan.Step, purpose Purpose, cost int64) Call 
 
 // Rest returns a copy of c, on the heap, without its Local checks. It needs no End.
 func (c *Call) Rest() *Call {
-	rest := &Call{Header: Header{Caller: c.Caller, Now: c.Now, Op: c.Op, Strict: c.Strict, Batched: c.Batched}}
+	rest := &Call{Header: Header{Caller: c.Caller, Now: c.Now, Op: c.Op, Strict: c.Strict, Follows: c.Follows, Batched: c.Batched}}
 	if c.n > len(c.few) {
 		more := make([]Check, c.n)
 		rest.more = &more
@@ -234,6 +240,8 @@ func (c *Call) Rest() *Call {
 func (c *Call) Join(rest *Call) {
 	c.Allowed = rest.Allowed
 	c.Unsure = rest.Unsure
+	c.Unjudged = rest.Unjudged
+	c.Owed = rest.Owed
 	c.StoreErr = rest.StoreErr
 	checks, answers := c.Checks(), rest.Checks()
 	for i := range checks {
@@ -243,9 +251,6 @@ func (c *Call) Join(rest *Call) {
 		}
 	}
 }
-
-// Unanswer drops the checks of a call whose verdict comes from no limit.
-func (c *Call) Unanswer() { c.n = 0 }
 
 // Passed reports whether the limit had room.
 func (k *Check) Passed() bool { return k.Out.Status == state.Granted }
@@ -292,6 +297,9 @@ func (k *Check) Wait() int64 {
 // longest wait, and in a grant the enforced one with the lowest Remaining/Quota.
 func (c *Call) Binding() (binds *Check) {
 	checks := c.Checks()
+	if c.Unjudged {
+		return nil
+	}
 	if !c.Allowed {
 		return longestWait(checks)
 	}

@@ -43,16 +43,16 @@ func (g *grant) keep(c *usage.Call, r *Request) {
 	g.at = c.Now
 	g.stamp = c.Stamp
 	checks := c.Checks()
-	usual := len(checks) <= len(g.marks)
-	var open plan.Part
-	for i := range checks {
-		k := &checks[i]
-		usual = usual && k.Charged && k.Stored == nil
-		open |= k.Part()
-		g.marks[i%len(g.marks)] = k.Mark
-	}
-	g.open = open
-	if !usual {
+	if c.Quiet && len(checks) <= len(g.marks) && !c.Terms.Plan.Unusual {
+		// Every check has been charged in this process.
+		var open plan.Part
+		marks := g.marks[:len(checks)]
+		for i := range marks {
+			marks[i] = checks[i].Mark
+			open |= checks[i].Part()
+		}
+		g.open = open
+	} else {
 		g.keepUnusual(checks)
 	}
 	if g.open&plan.Slots != 0 {
@@ -60,13 +60,12 @@ func (g *grant) keep(c *usage.Call, r *Request) {
 	}
 }
 
-// keepUnusual keeps the receipts again, if some are a store's, are of no charge, or do not fit.
+// keepUnusual keeps receipts of which some may be a store's, be of no charge, or not fit.
 func (g *grant) keepUnusual(checks []usage.Check) {
 	if len(checks) > len(g.marks) || len(checks) > len(g.stored) && slices.ContainsFunc(checks, isStored) {
 		spill := make([]usage.Receipt, len(checks))
 		g.spill = &spill
 	}
-	g.open = 0
 	for i := range checks {
 		k := &checks[i]
 		// A named cost of 0 is not charged, but may be settled to more.

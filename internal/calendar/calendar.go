@@ -119,6 +119,15 @@ func (c *Calendar) Index(t int64) uint64 {
 	}
 }
 
+// Length returns that of the period which holds t.
+func (c *Calendar) Length(t int64) time.Duration {
+	if p := c.latest.Load(); c.Cached(t) == uint64(p.number) {
+		return time.Duration(p.to - p.from)
+	}
+	i := c.Index(t)
+	return time.Duration(c.Start(i+1) - c.Start(i))
+}
+
 // Start returns the first instant of a period.
 func (c *Calendar) Start(number uint64) int64 {
 	p := c.latest.Load()

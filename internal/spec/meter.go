@@ -40,8 +40,7 @@ func (r *Meter) Window(now int64) time.Duration {
 	case r.Calendar == nil:
 		return s.Period
 	}
-	i := r.Calendar.Index(now)
-	return time.Duration(r.Calendar.Start(i+1) - r.Calendar.Start(i))
+	return r.Calendar.Length(now)
 }
 
 // Period returns, in UTC, the period of a calendar or fixed window that holds t.

@@ -56,6 +56,25 @@ func (g *Gate) Raise(seen, floor, units uint64) uint64 {
 	return ratio.Add(max(seen, floor), ratio.Mul(units, g.Step))
 }
 
+// Deny returns the answer to a cost that has no room now, but will have. It reports false for any
+// other cost, and for a leaky bucket.
+func (g *Gate) Deny(seen, floor, cost uint64, now int64) (Outcome, bool) {
+	need := ratio.Mul(cost, g.Step)
+	level := max(seen, floor)
+	if need > g.Span || level-floor <= g.Span-need || g.Room+g.Step-1 != g.Span {
+		return Outcome{}, false
+	}
+	out := Outcome{Status: Limited, ResetAfter: Until(g.Drained(level), now)}
+	out.RetryAfter = out.ResetAfter
+	if g.Scale == 1 {
+		out.RetryAfter = Until(g.Drained(level-(g.Span-need)), now)
+	}
+	if left := ratio.Sub(g.Span, level-floor); left >= g.Step {
+		out.Remaining = int64(left / g.Step)
+	}
+	return out, true
+}
+
 // Drained returns when a head above the floor has sunk to it.
 func (g *Gate) Drained(head uint64) int64 {
 	switch {

@@ -60,9 +60,9 @@ func (l *Layout) Find(ledger *Ledger) *Column {
 	return nil
 }
 
-// Has reports whether s's very Column is l's. If not, l may still have one like it.
-func (l *Layout) Has(s *Step) bool {
-	return uint(s.place) < uint(len(l.Columns)) && &l.Columns[s.place] == s.Column
+// IsIn reports whether s's very Column is among columns. If not, one like it may still be.
+func (s *Step) IsIn(columns []Column) bool {
+	return uint(s.place) < uint(len(columns)) && &columns[s.place] == s.Column
 }
 
 // Same reports whether words mean the same under both lists of columns.

@@ -122,7 +122,7 @@ func TestTermsChangeOnlyTheLayoutsThatTheyMust(t *testing.T) {
 		assert.Equal(t, c.sameApart, terms.SameApart(p.Default), name)
 		assert.Same(t, p.Default.Layout(models), terms.Layout(models), name)
 		for _, s := range terms.Steps() {
-			assert.True(t, terms.Layout(s.Ledger.Group).Has(s), "%s: %s", name, s.Name)
+			assert.True(t, s.IsIn(terms.Layout(s.Ledger.Group).Columns), "%s: %s", name, s.Name)
 		}
 		subjects := terms.Layout(p.Subjects)
 		require.Len(t, subjects.Columns, 2)

@@ -326,10 +326,9 @@ func longestWait(checks []Check) (binds *Check) {
 
 // tighter reports whether left/quota is under otherLeft/otherQuota.
 func tighter(left, quota, otherLeft, otherQuota uint64) bool {
-	if (quota|otherQuota)>>32 == 0 {
-		return left*otherQuota < otherLeft*quota
-	}
 	hi, lo := bits.Mul64(left, otherQuota)
 	otherHi, otherLo := bits.Mul64(otherLeft, quota)
-	return hi < otherHi || hi == otherHi && lo < otherLo
+	_, borrow := bits.Sub64(lo, otherLo, 0)
+	_, borrow = bits.Sub64(hi, otherHi, borrow)
+	return borrow != 0
 }

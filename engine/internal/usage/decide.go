@@ -52,12 +52,13 @@ func (r *record) load(checks []Check) (loaded int) {
 	if !r.alive() {
 		return 0
 	}
+	array, words, columns := r.slot.Array, r.words, r.layout.Columns
 	for i := range checks {
-		k := &checks[i]
-		if !k.Simple || !r.layout.Has(k.Step) {
+		s := checks[i].Step
+		if !s.Simple || !s.IsIn(columns) {
 			return i
 		}
-		k.word = r.word(k.Column)
+		checks[i].word = array.Load(&words[s.At], s.Meter)
 	}
 	return len(checks)
 }
@@ -133,12 +134,28 @@ func (u *Records) judge(c *Call, checks []Check, i int, early bool) {
 			early = false
 			c.Now = u.clock.Now()
 		}
-		u.answer(c, k)
-		c.Allowed = c.Allowed && !k.Denies()
-		c.Quiet = c.Quiet && !k.Shadow && !k.Watched && k.word.Meter == k.Meter && k.Out.Status != state.Full
+		if c.Op != Charge && k.deny(c.Now) {
+			c.Allowed = false
+		} else {
+			u.answer(c, k)
+			c.Allowed = c.Allowed && !k.Denies()
+			c.Quiet = c.Quiet && !k.Shadow && !k.Watched && k.word.Meter == k.Meter && k.Out.Status != state.Full
+		}
 		i++
 		i += pass(checks[i:], c.Now)
 	}
+}
+
+// deny answers a Simple check that has no room, if its Gate can tell the wait, and reports
+// whether it has. In a flood, this is the usual answer.
+func (k *Check) deny(now int64) bool {
+	if !k.Simple || k.Purpose != Spend || !k.word.Live() {
+		return false
+	}
+	meter := k.word.Meter
+	out, ok := meter.Gate.Deny(k.word.Seen, meter.Floor(now), uint64(k.Cost), now)
+	k.Out = out
+	return ok
 }
 
 // inWindowOf reports whether k's word is a count in the window of now. All that it counts was

@@ -27,7 +27,7 @@ func (s *Store) peekBatch(e *errand, calls []*engine.Call) error {
 		if len(checks) == 0 {
 			return nil
 		}
-		sc, err := s.newScript(peek, call, tag, checks)
+		sc, err := s.newScript(peek, call, tag, checks, nil, false)
 		if err != nil {
 			return err
 		}
@@ -43,7 +43,7 @@ func (s *Store) peekBatch(e *errand, calls []*engine.Call) error {
 	// Until something is sent, no server's silence explains a timeout.
 	e.asking.Store(nil)
 	for _, call := range calls {
-		global, tenant := s.split(call.Checks)
+		global, tenant := s.split(call)
 		if err := cmp.Or(add(call, tenantTag(call.Tenant), tenant), add(call, globalTag, global)); err != nil {
 			return err
 		}
@@ -67,7 +67,7 @@ func (s *Store) peekBatch(e *errand, calls []*engine.Call) error {
 		err = cmp.Or(err, <-p.outcome)
 	}
 	for i := 0; i < len(scripts) && err == nil; i++ {
-		err = s.read(e, scripts[i])
+		err = readReply(peek, scripts[i].checks, scripts[i].reply)
 	}
 	return err
 }

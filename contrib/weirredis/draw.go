@@ -29,17 +29,12 @@ func appendDraw(b []byte, call *engine.Call) []byte {
 	return appendNumbers(b, min(call.Lot, most), (call.Hold + lateness(call) + time.Microsecond - 1).Microseconds())
 }
 
-func (s *Store) readDraw(e *errand, call *engine.Call, reply string) error {
-	if len(reply) != answerSize+2*numberSize {
+func readDraw(call *engine.Call, reply string) error {
+	if len(reply) != drawReplySize {
 		return fmt.Errorf("the reply to a draw has %d bytes", len(reply))
 	}
 	c, rest := &call.Checks[0], reply[answerSize:]
 	readAnswer(reply[:answerSize], c)
-	// The answer is that of a peek at one more lot.
-	next := *c
-	next.Cost = call.Lot
-	s.spent.learn(call, []engine.Check{next}, false, e)
-
 	lasts := time.Duration(min(numberAt(rest, 1), never))*time.Microsecond - lateness(call)
 	call.Drawn, call.Lasts = int64(numberAt(rest, 0)), min(max(lasts, 0), call.Hold)
 	c.Allowed = call.Drawn > 0

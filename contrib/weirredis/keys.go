@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"net/url"
+	"slices"
 	"strconv"
 	"sync"
 
@@ -23,14 +24,21 @@ const (
 	pagesSuffix = ":#pages"
 )
 
-// appendKeys adds c's keys to a script's arguments: the former ones, which it counts, and then its own.
+// keyList is a script's arguments, up to its last key.
+type keyList struct {
+	args []any
+	// long has each long subject or label once. A former key has {#1} in place of the first, and so on.
+	long []any
+}
+
+// add adds c's keys: the former ones, which it counts, and then its own.
 //
 // A key keeps its name from layout 1, and is shared with older releases, unless that name
 // has a plan or a long part in it, or the key is a sliding log.
 //
 // A long tenant's first key is always a former one. So a Ring or a proxy, which goes by the
 // first key's tag, finds the server that has the tenant's former keys.
-func (s *Store) appendKeys(args []any, tag, subject string, c *engine.Check, k kind) (_ []any, formers int) {
+func (keys *keyList) add(prefix, tag, subject string, c *engine.Check, k kind) (formers int) {
 	if c.Scope == engine.ScopeGlobal {
 		tag = globalTag
 	}
@@ -38,8 +46,8 @@ func (s *Store) appendKeys(args []any, tag, subject string, c *engine.Check, k k
 	var whole, short string
 	add := func(part string) {
 		part = url.QueryEscape(part)
-		whole += ":" + part
 		short += ":" + shorten(part)
+		whole += ":" + keys.standIn(part)
 	}
 	if c.Scope == engine.ScopeSubject {
 		add(subject)
@@ -47,32 +55,56 @@ func (s *Store) appendKeys(args []any, tag, subject string, c *engine.Check, k k
 	for _, value := range c.Labels {
 		add(value)
 	}
-	oldName := func(id string) string { return s.prefix + ":1:{" + tag + "}:" + id + whole }
+	addOld := func(id string) { keys.args = append(keys.args, prefix+":1:{"+tag+"}:"+id+whole) }
 
 	for _, id := range c.Former {
-		args = append(args, oldName(id))
+		addOld(id)
 	}
 	formers = len(c.Former)
 	hadPlan := c.Scope != engine.ScopeGlobal && whole != ""
 	if !hadPlan || formers == 0 && len(tag) > maxPart {
-		args = append(args, oldName(c.ID))
+		addOld(c.ID)
 		if k != log && len(tag) <= maxPart && short == whole {
-			return args, formers
+			return formers
 		}
 		formers++
 	}
 
-	var name string
-	if len(tag) <= maxPart {
-		name = s.prefix + ":2:{" + tag + "}:" + c.ID + short
-	} else {
-		name = s.prefix + ":2:{" + strconv.Itoa(int(slotTags()[slot(tag)])) + "}" + shorten(tag) + ":" + c.ID + short
+	name := prefix + ":2:{" + shortTag(tag) + "}"
+	if len(tag) > maxPart {
+		name += shorten(tag)
 	}
-	args = append(args, name)
+	name += ":" + c.ID + short
+	keys.args = append(keys.args, name)
 	if k == log {
-		args = append(args, name+pagesSuffix)
+		keys.args = append(keys.args, name+pagesSuffix)
 	}
-	return args, formers
+	return formers
+}
+
+// standIn returns what is sent for a part of a former key.
+func (keys *keyList) standIn(part string) string {
+	if len(part) <= maxPart {
+		return part
+	}
+	if !slices.Contains(keys.long, any(part)) {
+		keys.long = append(keys.long, part)
+	}
+	return "{#" + strconv.Itoa(slices.Index(keys.long, any(part))+1) + "}"
+}
+
+// recordKey names the record of this Store's script number n, which runs where tag lives.
+func (s *Store) recordKey(tag string, n uint64) string {
+	var digits [16]byte
+	return s.prefix + ":r:{" + shortTag(tag) + "}" + s.id + ":" + string(strconv.AppendUint(digits[:0], n, 36))
+}
+
+// shortTag returns tag, or if that is long a number with the same slot.
+func shortTag(tag string) string {
+	if len(tag) <= maxPart {
+		return tag
+	}
+	return strconv.Itoa(int(slotTags()[slot(tag)]))
 }
 
 // shorten hashes a long part. No escaped text has a #.

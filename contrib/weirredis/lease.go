@@ -16,10 +16,13 @@ func holdsSlots(c engine.Check) bool { return c.Algorithm == "in-flight" }
 // leased reports whether granting c takes slots.
 func leased(c engine.Check) bool { return holdsSlots(c) && !c.Probe }
 
-// keepAlive renews the slots among charged until letGo.
-func (s *Store) keepAlive(call *engine.Call, charged []engine.Check) {
+// keepAlive renews the slots that a Take was granted, until letGo.
+func (s *Store) keepAlive(call *engine.Call) {
+	if call.Op != engine.OpTake || denied(call.Checks) {
+		return
+	}
 	var held []engine.Check
-	for _, c := range charged {
+	for _, c := range call.Checks {
 		if c.Allowed && leased(c) {
 			held = append(held, c)
 		}
@@ -28,7 +31,7 @@ func (s *Store) keepAlive(call *engine.Call, charged []engine.Check) {
 		return
 	}
 	id := held[0].Receipt
-	owner := &engine.Call{Tenant: call.Tenant, Subject: call.Subject}
+	owner := &engine.Call{Tenant: call.Tenant, Subject: call.Subject, Checks: held}
 	// The timer is stored before it can fire.
 	timer := time.AfterFunc(1<<62, func() {
 		if timer, ok := s.leases.Load(id); ok {
@@ -36,7 +39,7 @@ func (s *Store) keepAlive(call *engine.Call, charged []engine.Check) {
 			e, cancel := newErrand(context.Background(), s.lease/3)
 			defer cancel()
 			// After any other failure there is one more try before the lease lapses.
-			if errors.Is(s.runAll(e, renew, owner, held), redis.ErrClosed) {
+			if errors.Is(s.runAll(e, renew, owner), redis.ErrClosed) {
 				s.letGo(held)
 			}
 		}
@@ -52,22 +55,4 @@ func (s *Store) letGo(checks []engine.Check) {
 			timer.Stop()
 		}
 	}
-}
-
-// freeLater keeps trying to free the slots among checks, until they have lapsed anyway.
-// Freeing a lease twice does no harm.
-func (s *Store) freeLater(call *engine.Call, checks []engine.Check) {
-	slots := slices.DeleteFunc(slices.Clone(checks), func(c engine.Check) bool { return !holdsSlots(c) })
-	if len(slots) == 0 {
-		return
-	}
-	finish := &engine.Call{Op: engine.OpFinish, Tenant: call.Tenant, Subject: call.Subject, Checks: slots}
-	go func() {
-		for lapse := time.Now().Add(s.lease); time.Now().Before(lapse); {
-			time.Sleep(probeInterval)
-			if err := s.await(context.Background(), finish); err == nil || errors.Is(err, redis.ErrClosed) {
-				return
-			}
-		}
-	}()
 }

@@ -2,10 +2,10 @@ package weirredis
 
 import (
 	"context"
-	_ "embed"
+	"embed"
 	"fmt"
+	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -13,78 +13,59 @@ import (
 	"github.com/weir/weir/engine"
 )
 
-var (
-	//go:embed lua/prelude.lua
-	preludeLua string
-	//go:embed lua/bucket.lua
-	bucketLua string
-	//go:embed lua/window.lua
-	windowLua string
-	//go:embed lua/ring.lua
-	ringLua string
-	//go:embed lua/log.lua
-	logLua string
-	//go:embed lua/inflight.lua
-	inFlightLua string
-	//go:embed lua/paced.lua
-	pacedLua string
-	//go:embed lua/former.lua
-	formerLua string
-	//go:embed lua/oldlog.lua
-	oldLogLua string
-	//go:embed lua/main.lua
-	mainLua string
-	//go:embed lua/draw.lua
-	drawLua string
+//go:embed lua
+var luaFiles embed.FS
+
+// parts is a set of files in lua. There is one script for each set, because Lua builds every
+// function of a script anew in each call. The lowest bits are the kinds.
+type parts uint16
+
+const (
+	withOldLog parts = 1 << (kindCount + iota)
+	withFormer
+	withLongParts
+	withRecall
+	withDraw
+	withMain
 )
 
-// scripts has one script for each set of parts, because Lua builds every function of
-// a script anew in each call. Each is put together when it is first needed.
-type scripts [2 * withFormer]func() program
+// partNames is in the order of the bits, which is also that of a script's text.
+var partNames = [...]string{"bucket", "window", "ring", "log", "inflight", "paced", "oldlog", "former", "long", "recall", "draw", "main"}
 
 // program is a script's text and its SHA-1, ready to be a command's arguments.
 type program struct{ source, hash any }
 
-// A set of parts has a bit for each kind, and these.
-const (
-	drawing = 1 << (kindCount + iota)
-	withFormer
-)
-
-func newScripts() (all scripts) {
-	for set := range all {
-		all[set] = sync.OnceValue(func() program { return newProgram(set) })
+// programOf puts a script together when it is first needed.
+func (s *Store) programOf(set parts) program {
+	if p, ok := s.programs.Load(set); ok {
+		return p
 	}
-	return all
-}
-
-func newProgram(set int) program {
-	text := preludeLua
-	for k, part := range [kindCount]string{bucket: bucketLua, window: windowLua, ring: ringLua, log: logLua, inFlight: inFlightLua, paced: pacedLua} {
-		if set&(1<<k) != 0 {
-			text += part
+	file := func(name string) string {
+		text, _ := luaFiles.ReadFile("lua/" + name + ".lua") // it is embedded
+		return string(text)
+	}
+	text := file("prelude")
+	for i, name := range partNames {
+		if set&(1<<i) != 0 {
+			text += file(name)
 		}
 	}
-	if set&withFormer != 0 {
-		if set&(1<<log) != 0 {
-			text += oldLogLua
-		}
-		text += formerLua
+	constants := map[string]any{
+		"PEEK": peek, "LOOK": look, "TAKE": take, "SPEND": spend, "CHARGE": charge, "REFUND": refund, "UNDO": undo,
+		"RENEW": renew, "CREDIT": credit, "RESET": reset, "FENCE": fence, "MOST": int64(most), "NEVER": int64(never),
+		"PROBE": roleProbe, "WATCHED": roleWatched, "PAUSED": notePaused, "RETURNED": noteReturned, "CHECK_SIZE": checkSize,
+		"PAGES_SUFFIX": "'" + pagesSuffix + "'", "RECORD_LIFE": fmt.Sprintf("'%d'", recordLife.Milliseconds()), "NO_ROOM": "'" + noRoom + "'",
 	}
-	if set&drawing != 0 {
-		text += drawLua
-	} else {
-		text += mainLua
+	for name, value := range constants {
+		text = strings.ReplaceAll(text, name, fmt.Sprint(value))
 	}
-	text = strings.NewReplacer(
-		"PEEK", fmt.Sprint(peek), "TAKE", fmt.Sprint(take), "CHARGE", fmt.Sprint(charge), "REFUND", fmt.Sprint(refund),
-		"UNDO", fmt.Sprint(undo), "RENEW", fmt.Sprint(renew), "MOST", fmt.Sprint(int64(most)), "NEVER", fmt.Sprint(int64(never)),
-		"LOOK", fmt.Sprint(look), "SPEND", fmt.Sprint(spend), "CREDIT", fmt.Sprint(credit), "RESET", fmt.Sprint(reset),
-		"PROBE", fmt.Sprint(roleProbe), "WATCHED", fmt.Sprint(roleWatched), "PAUSED", fmt.Sprint(notePaused), "RETURNED", fmt.Sprint(noteReturned),
-		"CHECK_SIZE", fmt.Sprint(checkSize), "PAGES_SUFFIX", "'"+pagesSuffix+"'",
-	).Replace(text)
-	return program{source: text, hash: redis.NewScript(text).Hash()}
+	p := program{source: text, hash: redis.NewScript(text).Hash()}
+	s.programs.Store(set, p)
+	return p
 }
+
+// noRoom is a script's error for a key that it may not make. It reads as a full server's does.
+const noRoom = "OOM weir: the server is nearly full, and only listed tenants get new keys"
 
 // once is a command that go-redis will not send again after losing its reply, which
 // would charge twice. Cluster redirects are still followed: those did not run.
@@ -100,47 +81,63 @@ func newOnce(ctx context.Context, args []any) once {
 
 // script is one run of a script, on checks of a call that are all on one server.
 type script struct {
-	op     op
-	call   *engine.Call
+	lane   *lane
+	tenant string
 	checks []engine.Check
-	set    int // of parts
+	set    parts
+	shares bool // it may run in one call with the scripts of other requests
 	args   []any
-	packed []byte
 	reply  string
 }
 
-func (s *Store) newScript(o op, call *engine.Call, tag string, checks []engine.Check) (*script, error) {
+// newScript packs a script. One that charges or refunds has a record, and is inDoubt if it may have run before.
+func (s *Store) newScript(o op, call *engine.Call, tag string, checks []engine.Check, record any, inDoubt bool) (*script, error) {
 	packed, err := appendHeader(make([]byte, 0, headerSize+len(checks)*checkSize), o, call.Now)
 	if err != nil {
 		return nil, err
 	}
+	sc := &script{lane: s.lanes.of(tag), tenant: call.Tenant, checks: checks, set: withMain}
+	noNewKeys := (o == take || o == draw) && !call.Listed && sc.lane.nearlyFull()
 	// The script's hash and the number of keys are filled in below.
-	args := append(make([]any, 0, 4+len(checks)), "evalsha", nil, nil)
-	set := 0
+	keys := keyList{args: append(make([]any, 0, 5+len(checks)), "evalsha", nil, nil)}
 	for i := range checks {
 		c := &checks[i]
 		l, err := s.limitOf(c, call.Now)
 		if err != nil {
 			return nil, err
 		}
-		var formers int
-		args, formers = s.appendKeys(args, tag, call.Subject, c, l.kind)
-		packed = appendCheck(packed, o, c, l, formers)
-		set |= 1 << l.kind
-		if formers > 0 {
-			set |= withFormer
+		formers := keys.add(s.prefix, tag, call.Subject, c, l.kind)
+		packed = appendCheck(packed, o, c, l, formers, noNewKeys)
+		sc.set |= 1 << l.kind
+		if l.kind == paced {
+			sc.set |= 1 << window // which keeps its count
 		}
-	}
-	if set&(1<<paced) != 0 {
-		set |= 1 << window // which keeps its count
+		if formers > 0 {
+			sc.set |= withFormer
+		}
+		if l.kind == log {
+			sc.set |= withOldLog
+		}
 	}
 	if o == draw {
 		packed = appendDraw(packed, call)
-		set |= drawing
+		sc.set ^= withMain | withDraw
 	}
-	args[1] = s.scripts[set]().hash
-	args[2] = len(args) - 3
-	return &script{op: o, call: call, checks: checks, set: set, args: append(args, packed), packed: packed}, nil
+	if record != nil {
+		keys.args = append(keys.args, record)
+		// The first attempt at a take or a charge looks for its record as it writes it.
+		if inDoubt || o != take && o != charge {
+			sc.set |= withRecall
+		}
+	}
+	if len(keys.long) > 0 {
+		sc.set |= withLongParts
+	}
+	keys.args[1] = s.programOf(sc.set).hash
+	keys.args[2] = len(keys.args) - 3
+	sc.args = append(append(keys.args, packed), keys.long...)
+	sc.shares = o == take && sc.set&(withRecall|withLongParts) == 0
+	return sc, nil
 }
 
 // run does o to the checks of call, which all live where tag does, in one script.
@@ -148,64 +145,43 @@ func (s *Store) run(e *errand, o op, call *engine.Call, tag string, checks []eng
 	if len(checks) == 0 {
 		return nil
 	}
-	sc, err := s.newScript(o, call, tag, checks)
-	if err != nil {
+	reply, err := s.replyTo(e, o, call, tag, checks)
+	switch {
+	case err != nil || o == renew || o == credit || o == reset:
 		return err
+	case reply == "":
+		return errVoided
+	case o == draw:
+		return readDraw(call, reply)
 	}
+	return readReply(o, checks, reply)
+}
+
+func (s *Store) replyTo(e *errand, o op, call *engine.Call, tag string, checks []engine.Check) (string, error) {
+	if t := tokenOf(call); t != nil && o >= take {
+		return s.runOnce(e, t, o, call, tag, checks)
+	}
+	sc, err := s.newScript(o, call, tag, checks, nil, false)
+	if err == nil {
+		err = s.send(e, sc, tag)
+	}
+	if err != nil {
+		return "", err
+	}
+	return sc.reply, nil
+}
+
+// send gets sc's reply.
+func (s *Store) send(e *errand, sc *script, tag string) error {
 	// A server that an earlier script left less than half the time is not to blame if it runs out.
-	t := trip{lane: s.lanes.of(tag), tenant: call.Tenant, tag: tag, blame: !e.asked || time.Since(e.start) < s.timeout/2}
-	t.shares = mayShare(o, checks)
+	t := trip{lane: sc.lane, tenant: sc.tenant, tag: tag, blame: !e.asked || time.Since(e.start) < s.timeout/2, shares: sc.shares}
 	e.asked = true
 	if t.blame {
 		e.asking.Store(t.lane)
 	} else if e.answered.Load() {
 		e.asking.Store(nil)
 	}
-	err = s.ask(e, t, []*script{sc})
-	if err == nil {
-		return s.read(e, sc)
-	}
-	if o == take && mayHaveRun(err) {
-		nameLeases(checks, sc.packed)
-	}
-	return err
-}
-
-// read answers sc's checks from its reply.
-func (s *Store) read(e *errand, sc *script) error {
-	if sc.op == draw {
-		return s.readDraw(e, sc.call, sc.reply)
-	}
-	if sc.op > undo {
-		return nil
-	}
-	if len(sc.reply) != len(sc.checks)*answerSize {
-		return fmt.Errorf("the reply for %d limits has %d bytes", len(sc.checks), len(sc.reply))
-	}
-	for i := range sc.checks {
-		answer := sc.reply[i*answerSize:][:answerSize]
-		if sc.op < refund {
-			readAnswer(answer, &sc.checks[i])
-		} else {
-			readRefund(answer, &sc.checks[i])
-		}
-	}
-	if sc.op < charge {
-		s.spent.learn(sc.call, sc.checks, sc.op == spend || sc.op == take && !denied(sc.checks), e)
-	}
-	return nil
-}
-
-// nameLeases gives in-flight checks the receipts that a lost reply would have, so that
-// their slots can be freed.
-func nameLeases(checks []engine.Check, packed []byte) {
-	for i := range checks {
-		if c := &checks[i]; leased(*c) {
-			end := headerSize + (i+1)*checkSize
-			c.Allowed = true
-			c.Receipt = string(packed[end-receiptSize : end])
-		}
-	}
+	return s.ask(e, t, []*script{sc})
 }
 
 // trip is the way that scripts take to their server.
@@ -230,7 +206,7 @@ func (s *Store) ask(e *errand, t trip, pending []*script) error {
 		} else if !turnedAway(err) {
 			return err
 		}
-		var loading [len(s.scripts)]bool
+		var loading []parts
 		again, wait := pending[:0], false
 		for i, sc := range pending {
 			reply, err := cmds[i].Text()
@@ -241,9 +217,9 @@ func (s *Store) ask(e *errand, t trip, pending []*script) error {
 				continue
 			case sc.args[0] == "evalsha" && redis.HasErrorPrefix(err, "NOSCRIPT"):
 				t.shares = false
-				if !loading[sc.set] { // one loads it for those behind
-					loading[sc.set] = true
-					sc.args = append([]any{"eval", s.scripts[sc.set]().source}, sc.args[2:]...)
+				if !slices.Contains(loading, sc.set) { // one loads it for those behind
+					loading = append(loading, sc.set)
+					sc.args = append([]any{"eval", s.programOf(sc.set).source}, sc.args[2:]...)
 				}
 			case turnedAway(err):
 				wait = true

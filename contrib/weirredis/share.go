@@ -4,18 +4,9 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/redis/go-redis/v9"
-
-	"github.com/weir/weir/engine"
 )
-
-// mayShare reports whether a script may run in one call with those of other requests. A full
-// server refuses only a call's first write, so none may begin with one that it lets through.
-func mayShare(o op, checks []engine.Check) bool {
-	return o == take && !slices.ContainsFunc(checks, func(c engine.Check) bool { return c.Cost == 0 })
-}
 
 // shared is one call of a script that stands for several, which spares the server most of their cost.
 type shared struct {
@@ -45,7 +36,7 @@ func (s *shared) join(ctx context.Context) once {
 	if len(s.parts) == 1 {
 		return s.parts[0]
 	}
-	args := append(make([]any, 0, 3+2*len(s.parts)), s.parts[0].Args()[:3]...)
+	args := append(make([]any, 0, 3+3*len(s.parts)), s.parts[0].Args()[:3]...)
 	for _, cmd := range s.parts {
 		_, keys, _ := argsOf(cmd)
 		args = append(args, keys...)

@@ -13,12 +13,12 @@ import (
 
 // A script takes one argument and returns one string, both of little-endian doubles:
 //
-//	argument: op, time or -1, margin; for each check: kind, shadow, role and number of former keys (a byte each),
-//	          cost, n, 4 parameters, receipt
+//	argument: op, time or -1, margin; for each check: kind, shadow, role, number of former keys, and whether
+//	          its key must exist (a byte each), cost, n, 4 parameters, receipt
 //	reply:    for each check: retry, room, reset, receipt, note (a byte)
 //	receipt:  the key's stamp, 3 numbers of the algorithm's own, and the n and first parameter that it had
 //
-// A check that is no refund sends a random stamp, for a key that it may make.
+// A check that is no refund sends a random stamp, for a key that it may make. A late charge sends its time next.
 // A paced limit sends its ahead, or -1, as the receipt's last number.
 // A draw's argument ends with its lot and hold, and its reply with the units drawn and how long they last.
 // A shared call has an argument and a reply for each request.
@@ -26,8 +26,10 @@ const (
 	numberSize  = 8
 	receiptSize = 6 * numberSize
 	headerSize  = 3 * numberSize
-	checkSize   = 4 + 6*numberSize + receiptSize
+	checkSize   = 5 + 6*numberSize + receiptSize
 	answerSize  = 3*numberSize + receiptSize + 1
+
+	drawReplySize = answerSize + 2*numberSize
 )
 
 // A check's role is one of these, or 0.
@@ -57,6 +59,7 @@ const (
 	credit
 	reset
 	draw
+	fence // returns a script's record, and leaves an empty one if it has none
 )
 
 // A key outlives its usage by a margin, in milliseconds. Under WithClock it is wide,
@@ -86,8 +89,8 @@ func appendHeader(b []byte, o op, now time.Time) ([]byte, error) {
 	return appendNumbers(b, int64(o), now.UnixMicro(), engineMargin), nil
 }
 
-func appendCheck(b []byte, o op, c *engine.Check, l limit, formers int) []byte {
-	var shadow, role byte
+func appendCheck(b []byte, o op, c *engine.Check, l limit, formers int, noNewKeys bool) []byte {
+	var shadow, role, mustExist byte
 	if tallies(c) {
 		shadow = 2
 	} else if c.Shadow {
@@ -98,7 +101,15 @@ func appendCheck(b []byte, o op, c *engine.Check, l limit, formers int) []byte {
 	} else if c.Watched {
 		role = roleWatched
 	}
-	b = append(b, byte(l.kind), shadow, role, byte(formers))
+	// A global limit with no labels has one key, which tenants that have theirs need too.
+	if noNewKeys && (c.Scope != engine.ScopeGlobal || len(c.Labels) > 0) {
+		mustExist = 1
+	}
+	var spentAt int64
+	if (o == spend || o == charge) && !c.At.IsZero() {
+		spentAt = max(c.At.UnixMicro(), 1)
+	}
+	b = append(b, byte(l.kind), shadow, role, byte(formers), mustExist)
 	b = appendNumbers(b, min(max(c.Cost, -c.Cost), most), l.n)
 	b = appendNumbers(b, l.params[:]...)
 
@@ -108,7 +119,7 @@ func appendCheck(b []byte, o op, c *engine.Check, l limit, formers int) []byte {
 	case l.kind == inFlight:
 		b = appendNumbers(b, 0, 0, rand.Int64N(most), rand.Int64N(most), l.n, l.params[0]) // names the lease
 	default:
-		b = appendNumbers(b, 1+rand.Int64N(math.MaxUint32), 0, 0, 0, l.n, l.params[0])
+		b = appendNumbers(b, 1+rand.Int64N(math.MaxUint32), spentAt, 0, 0, l.n, l.params[0])
 	}
 	if l.kind == paced {
 		ahead := c.Ahead.Microseconds()
@@ -135,19 +146,43 @@ func waitAt(packed string, i int) time.Duration {
 	return time.Duration(micros) * time.Microsecond
 }
 
+// leavesRecord reports whether a script with this reply has a record. A denial has none.
+func leavesRecord(o op, checks []engine.Check, reply string) bool {
+	switch {
+	case o == draw && len(reply) == drawReplySize:
+		return numberAt(reply[answerSize:], 0) > 0
+	case o == take && len(reply) == len(checks)*answerSize:
+		for i := range checks {
+			if !checks[i].Shadow && numberAt(reply[i*answerSize:], 0) != 0 {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+// readReply answers checks. A refund or an undo has a balance only for a Watched check.
+func readReply(o op, checks []engine.Check, reply string) error {
+	if len(reply) != len(checks)*answerSize {
+		return fmt.Errorf("the reply for %d limits has %d bytes", len(checks), len(reply))
+	}
+	for i := range checks {
+		c, answer := &checks[i], reply[i*answerSize:][:answerSize]
+		if o < refund {
+			readAnswer(answer, c)
+		} else if c.Watched {
+			readBalance(answer, c)
+			c.Returned = answer[answerSize-1]&noteReturned != 0
+		}
+	}
+	return nil
+}
+
 func readAnswer(answer string, c *engine.Check) {
 	readBalance(answer, c)
 	c.RetryAfter = waitAt(answer, 0)
 	c.Allowed = c.RetryAfter == 0
 	c.Receipt = answer[3*numberSize:][:receiptSize]
-}
-
-// readRefund reads the answer to a refund or an undo, which has a balance only for a Watched check.
-func readRefund(answer string, c *engine.Check) {
-	if c.Watched {
-		readBalance(answer, c)
-		c.Returned = answer[answerSize-1]&noteReturned != 0
-	}
 }
 
 func readBalance(answer string, c *engine.Check) {

@@ -30,6 +30,8 @@ algorithms[1] = function(key, cost, n, per, size, leaky, hold, stamp, at, x, y, 
 	local now, whole, part = clock, 0, 0
 	local changed = false
 	local turn = heldUntil or 0
+	-- Of the time since a late charge was spent, this much has not gone to the key's own debt.
+	local idle = op == CHARGE and at > 0 and clock - at or 0
 	local old = redis.call('GET', key)
 	if old then
 		local since, oldN, oldPer, oldTurn, own
@@ -50,6 +52,9 @@ algorithms[1] = function(key, cost, n, per, size, leaky, hold, stamp, at, x, y, 
 		oldTurn = oldTurn or since
 		changed = oldTurn ~= turn and (oldTurn > now or turn > now)
 		since = oldTurn < now and oldTurn or now
+		if idle > 0 then
+			idle = idle - math.max(math.min(since + timeToDrain(whole, part, oldN, oldPer), clock) - math.max(since, at), 0)
+		end
 		whole, part = drain(whole, part, now - since, oldN, oldPer)
 		if oldN ~= n or oldPer ~= per then
 			local q, r = muldiv(part, per, oldPer)
@@ -102,6 +107,14 @@ algorithms[1] = function(key, cost, n, per, size, leaky, hold, stamp, at, x, y, 
 			q, r = cost, 0
 		end
 		whole, part = drain(whole - q, part, r, 1, per)
+	elseif idle > 0 then
+		-- Its receipt is for what is left of it, or a refund would take the debt of others.
+		x, y = drain(cost, 0, idle, n, per)
+		whole, part = whole + x, part + y
+		if part >= per then
+			whole, part = whole + 1, part - per
+		end
+		whole = math.min(whole, MOST)
 	elseif op == CHARGE or cost == 0 or owed + cost <= size and (leaky == 0 or owed == 0) then
 		whole = whole + cost < MOST and whole + cost or MOST
 	elseif cost > size then
@@ -109,8 +122,11 @@ algorithms[1] = function(key, cost, n, per, size, leaky, hold, stamp, at, x, y, 
 	else
 		retry = timeToDrain(leaky == 1 and whole or whole + cost - size, part, n, per) + lag
 	end
+	if idle <= 0 then
+		x, y = whole + (held or 0), part
+	end
 
 	local reset = timeToDrain(whole, part, n, per)
 	return struct.pack(format, now, whole, part, n, per, sixth, stamp), retry, size - (part > 0 and whole + 1 or whole),
-		reset > 0 and reset + lag or 0, stamp, now, whole + (held or 0), part
+		reset > 0 and reset + lag or 0, stamp, now, x, y
 end

@@ -25,10 +25,13 @@ algorithms[4] = function(key, cost, n, per, _, _, _, stamp, at)
 	local function newest()
 		return recent ~= '' and lastTime(recent) or -NEVER
 	end
+	-- The pages with scores from staleFrom to staleTo give way to those in fresh, which is by score.
+	local fresh = {}
+	local staleFrom, staleTo
 	-- A page that the server has lost counts as one run.
 	local function load(time, units)
 		local score = string.format('%d', time)
-		return redis.call('ZRANGEBYSCORE', pages, score, score)[1] or struct.pack('<dd', time, units)
+		return fresh[time] or redis.call('ZRANGEBYSCORE', pages, score, score)[1] or struct.pack('<dd', time, units)
 	end
 
 	-- seek finds the first run that is later than after, or that holds the unit with this rank.
@@ -54,6 +57,10 @@ algorithms[4] = function(key, cost, n, per, _, _, _, stamp, at)
 	end
 
 	local now = math.max(clock, newest())
+	local spent = op == CHARGE and at > 0 and at < clock and at or now
+	if spent <= now - per then
+		cost = 0
+	end
 	local dead = seek(now - per, MOST)
 	local used = total - dead
 	if op < REFUND and (cost == 0 or op ~= CHARGE and used + cost > n) then
@@ -64,10 +71,6 @@ algorithms[4] = function(key, cost, n, per, _, _, _, stamp, at)
 		end
 		return nil, retry, n - used, used > 0 and newest() + per - clock or 0
 	end
-
-	-- The pages with scores from staleFrom to staleTo give way to those in fresh.
-	local fresh = {}
-	local staleFrom, staleTo
 
 	-- without returns runs less the units with ranks above from, up to to.
 	local function without(runs, from, to)
@@ -117,11 +120,28 @@ algorithms[4] = function(key, cost, n, per, _, _, _, stamp, at)
 			recent = page.runs or load(page.time, page.units)
 		end
 		for i, page in ipairs(kept) do
-			fresh[#fresh + 1] = page.runs
-			kept[i] = struct.pack('<dd', page.runs and lastTime(page.runs) or page.time, page.units)
+			local time = page.runs and lastTime(page.runs) or page.time
+			fresh[time] = page.runs
+			kept[i] = struct.pack('<dd', time, page.units)
 		end
 		index = table.concat(kept)
 		total = total - (to - from)
+	end
+
+	-- with returns runs with more units at a time, and the run that has them. In
+	-- an index, they go to the page that ends at that time or next after it.
+	local function with(runs, time, units, isIndex)
+		local i = #runs + 1
+		while i > 1 and struct.unpack('<d', runs, i - 16) >= time do
+			i = i - 16
+		end
+		local rest = i
+		if i < #runs and (isIndex or struct.unpack('<d', runs, i) == time) then
+			local had
+			time, had = struct.unpack('<dd', runs, i)
+			units, rest = units + had, i + 16
+		end
+		return runs:sub(1, i - 1) .. struct.pack('<dd', time, units) .. runs:sub(rest), time, units
 	end
 
 	if op == CREDIT then
@@ -134,25 +154,31 @@ algorithms[4] = function(key, cost, n, per, _, _, _, stamp, at)
 		local keep = math.max(n, used)
 		local added = math.min(cost, keep)
 		local surplus = math.max(used + added - keep, 0)
+		if surplus > 0 and spent < now then
+			-- The oldest units give way, and those may be a late charge's own.
+			local older = math.min(seek(spent, MOST) - dead, surplus)
+			added, surplus = added - (surplus - older), older
+		end
 		-- A page is not written again only because some of it has expired.
 		if surplus > 0 or dead > 0 and (index == '' or dead >= struct.unpack('<d', index, 9)) then
 			cut(0, dead + surplus)
 		end
 		total = total + added
-		if recent ~= '' and lastTime(recent) == now then
-			added = added + struct.unpack('<d', recent, #recent - 7)
-			recent = recent:sub(1, -17)
-		elseif #recent >= 16 * pageRuns then
+		if #recent >= 16 * pageRuns and spent > lastTime(recent) then
 			local units = 0
 			for i = 9, #recent, 16 do
 				units = units + struct.unpack('<d', recent, i)
 			end
-			fresh[#fresh + 1] = recent
+			fresh[lastTime(recent)] = recent
 			index = index .. struct.pack('<dd', lastTime(recent), units)
 			recent = ''
 		end
-		if added > 0 then
-			recent = recent .. struct.pack('<dd', now, added)
+		if added > 0 and index ~= '' and spent <= lastTime(index) then
+			local time, units
+			index, time, units = with(index, spent, added, true)
+			fresh[time] = with(load(time, units - added), spent, added)
+		elseif added > 0 then
+			recent = with(recent, spent, added)
 		end
 	end
 
@@ -161,16 +187,17 @@ algorithms[4] = function(key, cost, n, per, _, _, _, stamp, at)
 		if newest() + per <= now then
 			return redis.call('DEL', key, pages)
 		end
-		-- This comes first, so that a full server refuses it.
 		redis.call('SET', key, struct.pack('<I4dI4', stamp, total, #index) .. index .. recent, 'PX', expiry(lasts))
 		if not old then
 			redis.call('DEL', pages)
 		elseif staleFrom then
 			redis.call('ZREMRANGEBYSCORE', pages, string.format('%d', staleFrom), string.format('%d', staleTo))
 		end
-		for _, runs in ipairs(fresh) do
-			redis.call('ZADD', pages, string.format('%d', lastTime(runs)), runs)
+		for time, runs in pairs(fresh) do
+			local score = string.format('%d', time)
+			redis.call('ZREMRANGEBYSCORE', pages, score, score)
+			redis.call('ZADD', pages, score, runs)
 			redis.call('PEXPIRE', pages, expiry(lasts))
 		end
-	end, 0, n - used - cost, now + per - clock, stamp, now
+	end, 0, n - used - cost, math.max(spent, newest()) + per - clock, stamp, spent
 end

@@ -3,7 +3,8 @@ if op == RESET then
 	return ''
 end
 
--- Each check has its former keys, then its own, and then a log's pages. These many are used up.
+-- Each check has its former keys, then its own, and then a log's pages. A request's record comes last.
+-- These many are used up.
 local taken = 0
 
 -- decide answers one request. writes is room for its changes.
@@ -12,18 +13,18 @@ local taken = 0
 -- nothing can refuse is done at once: a SPEND without room, and a refund.
 local function decide(asked, packed, writes)
 	op = (asked == LOOK or asked == SPEND) and TAKE or asked
-	local reply, passed = '', true
+	local reply, passed, noRoom = '', true, false
 	local count = (#packed - 24) / CHECK_SIZE
 	for i = 1, count do
-		local kind, shadow, role, formers, cost, n, a, b, c, d, stamp, at, x, y, thenN, thenA =
-			struct.unpack('<BBBBdddddddddddd', packed, 25 + CHECK_SIZE * (i - 1))
+		local kind, shadow, role, formers, mustExist, cost, n, a, b, c, d, stamp, spentAt, x, y, thenN, thenA =
+			struct.unpack('<BBBBBdddddddddddd', packed, 25 + CHECK_SIZE * (i - 1))
 		local algorithm = formers > 0 and withFormer(kind, taken + 1, taken + formers) or algorithms[kind + 1]
 		local key = KEYS[taken + formers + 1]
 		taken = taken + formers + (kind == 3 and 2 or 1)
 
 		local note = 0
-		local write, retry, room, reset, own, paused, _
-		write, retry, room, reset, own, at, x, y, paused = algorithm(key, role == PROBE and 0 or cost, n, a, b, c, d, stamp, at, x, y, thenN, thenA)
+		local write, retry, room, reset, own, at, paused, _
+		write, retry, room, reset, own, at, x, y, paused = algorithm(key, role == PROBE and 0 or cost, n, a, b, c, d, stamp, spentAt, x, y, thenN, thenA)
 		if role == PROBE then
 			-- That was its balance. An idle key, as most locks are, needs no second look.
 			write = nil
@@ -40,18 +41,22 @@ local function decide(asked, packed, writes)
 			op = asked
 			write = nil
 			note = room > before and room > 0 and RETURNED or 0
-		elseif retry ~= 0 and (asked == SPEND or asked == TAKE and shadow == 2) then
+		elseif asked == SPEND and spentAt > 0 or retry ~= 0 and (asked == SPEND or asked == TAKE and shadow == 2) then
 			-- For a shadow calendar too, what passed is what counts.
 			op = CHARGE
-			write, _, room, reset, own, at, x, y = algorithm(key, cost, n, a, b, c, d, stamp, 0, 0, 0, thenN, thenA)
+			write, _, room, reset, own, at, x, y = algorithm(key, cost, n, a, b, c, d, stamp, spentAt, 0, 0, thenN, thenA)
 			op = TAKE
 			if asked == SPEND then
 				apply(key, write, reset)
-				_, retry, room, reset, _, _, _, _, paused = algorithm(key, cost, n, a, b, c, d, stamp, 0, 0, 0, thenN, thenA)
+				_, retry, room, reset, _, _, _, _, paused = algorithm(key, retry == 0 and 0 or cost, n, a, b, c, d, stamp, 0, 0, 0, thenN, thenA)
 				write = nil
 			end
 		elseif retry ~= 0 then
 			write = nil
+		end
+		if mustExist == 1 and write and cost > 0 and redis.call('PTTL', key) == -2 then
+			write = nil
+			noRoom = noRoom or shadow == 0
 		end
 		writes[3 * i - 2], writes[3 * i - 1], writes[3 * i] = key, write or false, reset or 0
 		if retry and retry ~= 0 and shadow == 0 then
@@ -61,10 +66,20 @@ local function decide(asked, packed, writes)
 			own or 0, at or 0, x or 0, y or 0, n, a, paused and note + PAUSED or note)
 	end
 
-	if asked == SPEND or passed and asked > LOOK then
-		for i = 3, 3 * count, 3 do
-			apply(writes[i - 2], writes[i - 1], writes[i])
+	taken = taken + 1
+	if asked <= LOOK or not passed and asked ~= SPEND then
+		return reply
+	elseif noRoom then
+		error({ err = NO_ROOM })
+	elseif asked <= UNDO then
+		-- One command both looks for the record and makes it. A full server refuses it.
+		local recorded = redis.call('SET', KEYS[taken], reply, 'NX', 'GET', 'PX', RECORD_LIFE)
+		if recorded then
+			return recorded
 		end
+	end
+	for i = 3, 3 * count, 3 do
+		apply(writes[i - 2], writes[i - 1], writes[i])
 	end
 	return reply
 end
@@ -82,7 +97,7 @@ for i, packed in ipairs(ARGV) do
 	if not ok then
 		reply = { type(reply) == 'table' and reply.err or tostring(reply) }
 		-- Skip all of its keys, also those that it did not reach.
-		taken = first
+		taken = first + 1
 		for check = 25, #packed, CHECK_SIZE do
 			local kind, _, _, formers = packed:byte(check, check + 3)
 			taken = taken + formers + (kind == 3 and 2 or 1)

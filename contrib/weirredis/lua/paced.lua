@@ -64,10 +64,10 @@ algorithms[6] = function(key, cost, n, a, b, c, d, stamp, at, x, _, _, ahead, he
 		return nil, paid - ahead - clock, balance, reset, own, now, ends, paid, true
 	end
 
-	local retry, room
+	local retry, room, granted, _
 	-- In a Take, a calendar would store the key without its pace.
 	op = asked == TAKE and PEEK or asked
-	state, retry, room, reset = calendar(key, cost, n, a, b, c, d, stamp, at, x)
+	state, retry, room, reset, _, granted = calendar(key, cost, n, a, b, c, d, stamp, at, x)
 	op = asked
 	if not state then
 		return
@@ -79,10 +79,10 @@ algorithms[6] = function(key, cost, n, a, b, c, d, stamp, at, x, _, _, ahead, he
 		if after > before then
 			paid = math.min(paid, math.max(ends - lasts(ends - paid, after, before), even(after, n, start, ends)))
 		end
-	elseif retry == 0 and cost > 0 then
-		local from = math.max(paid, now)
+	elseif retry == 0 and cost > 0 and granted > 0 then
+		local from = math.max(paid, op == CHARGE and at > 0 and at < now and at or now)
 		paid = cost < before and from + ceildiv(cost, ends - from, before) or ends
 	end
 	local paused = after <= 0 or paid - ahead > now
-	return struct.pack('<c32ddI4', state, paid, n, own), retry, room, reset, own, now, ends, paid, paused
+	return struct.pack('<c32ddI4', state, paid, n, own), retry, room, reset, own, granted, ends, paid, paused
 end

@@ -1,5 +1,4 @@
--- A script is this file, the algorithms that its call needs, former.lua if a limit has
--- former keys, and main.lua or draw.lua.
+-- A script is this file, the other files that its call needs, and main.lua or draw.lua.
 --
 -- Every number is a whole double under 2^53, and times are Unix microseconds.
 -- Numbers cross the wire and rest in keys packed, since text would lose digits.
@@ -65,6 +64,7 @@ end
 --
 -- a to d are its parameters. stamp to thenA are the receipt of the grant being refunded,
 -- which ends with the n and a that it was made under. A paced limit's thenA is its ahead.
+-- In a CHARGE, at is when the cost was spent, or 0 for now.
 -- Only former.lua passes the last two. An algorithm sees no LOOK, SPEND or RESET, and returns
 --
 --   write, retry, room, reset, stamp, at, x, y, paused

@@ -57,7 +57,11 @@ algorithms[2] = function(key, cost, n, a, b, c, d, stamp, at, x)
 		redis.call('SET', key, struct.pack('<ddddc0I4', count, ends, first, now, pace, stamp), 'PX', expiry(ends - clock))
 	end
 
-	local retry = 0
+	local retry, granted = 0, now
+	if op == CHARGE and at > 0 and at < start and at < first then
+		-- Its period is over. A receipt with the time 0 refunds nothing.
+		cost, granted = 0, 0
+	end
 	if op >= REFUND then
 		-- The grant must still count, under the setting that it was made with and this one.
 		if op ~= CREDIT and (count >= MOST or now >= x or at < math.max(first, start)) then
@@ -70,5 +74,5 @@ algorithms[2] = function(key, cost, n, a, b, c, d, stamp, at, x)
 		retry = cost > n and NEVER or ends - clock
 	end
 	local state = struct.pack('<ddddc0I4', count, ends, first, now, pace, stamp)
-	return state, retry, n - count, count > 0 and ends - clock or 0, stamp, now, ends, start
+	return state, retry, n - count, count > 0 and ends - clock or 0, stamp, granted, ends, start
 end

@@ -63,7 +63,7 @@ func (a *acks) flush(ctx context.Context) {
 			_ = pipe.Process(ctx, cmd) // only queues it
 			retries = append(retries, func() {
 				if err := cmd.Err(); err != nil && !errors.Is(err, redis.ErrClosed) && !redis.IsPermissionError(err) {
-					a.queue(group, ackRetry, records...)
+					a.add(group, ackRetry, records...)
 				}
 			})
 		}

@@ -64,11 +64,7 @@ func (s *Store) await(ctx context.Context, call *engine.Call) error {
 		}
 	}
 	decides := call.Op == engine.OpTake || call.Op == engine.OpPeek || call.Op == engine.OpPeekBatch
-	if decides && s.lanes.crowd.present() && s.spent.denies(call, nil) {
-		// Callers that loop on instant denials would leave no core for the others.
-		time.Sleep(min(limit-limit/5, crowdPause))
-		return nil
-	}
+	s.begin(call)
 	// A correction outlasts its caller's wait in the queue, or a flood could dodge a charge.
 	lasts := s.timeout
 	if !decides {
@@ -83,16 +79,10 @@ func (s *Store) await(ctx context.Context, call *engine.Call) error {
 	if s.punctual && decides && !hurried && call.Batch == nil && !slices.ContainsFunc(call.Checks, leased) && first.ready() {
 		defer cancel()
 		e.inline = true
-		charged, err := s.perform(e, call)
-		if err == nil {
-			return nil
+		if err := s.perform(e, call); err != nil {
+			return s.conclude(e, call, err)
 		}
-		charged = slices.Clone(charged)
-		err = s.conclude(e, call, err)
-		if len(charged) > 0 {
-			go s.abandon(call, charged, served(call, err))
-		}
-		return err
+		return nil
 	}
 
 	wait := e.Context
@@ -106,12 +96,9 @@ func (s *Store) await(ctx context.Context, call *engine.Call) error {
 	}
 	// The goroutine has its own copy of call, since it may outlast the wait.
 	own := clone(call)
-	var charged []engine.Check
 	outcome := make(chan error, 1)
 	go func() {
-		var err error
-		charged, err = s.perform(e, own)
-		outcome <- err
+		outcome <- s.perform(e, own)
 	}()
 
 	var err error
@@ -126,6 +113,9 @@ func (s *Store) await(ctx context.Context, call *engine.Call) error {
 			err, ended = context.DeadlineExceeded, false
 		}
 	}
+	if ended {
+		call.Pending = own.Pending
+	}
 	if err == nil {
 		cancel()
 		copy(call.Checks, own.Checks)
@@ -133,20 +123,19 @@ func (s *Store) await(ctx context.Context, call *engine.Call) error {
 		for i, part := range own.Batch {
 			copy(call.Batch[i].Checks, part.Checks)
 		}
-		s.keepAlive(call, charged)
+		s.keepAlive(call)
 		return nil
 	}
 	if hurried && wait.Err() != nil && timedOut(err) {
 		err = errHurried
 	}
 	err = s.conclude(e, call, err)
-	go func(served bool) {
+	go func() {
 		defer cancel()
 		if !ended {
 			<-outcome
 		}
-		s.abandon(own, charged, served)
-	}(served(call, err))
+	}()
 	return err
 }
 
@@ -160,7 +149,7 @@ func clone(call *engine.Call) *engine.Call {
 }
 
 func (s *Store) firstTag(call *engine.Call) string {
-	if _, tenant := s.split(call.Checks); len(tenant) == 0 {
+	if _, tenant := s.split(call); len(tenant) == 0 {
 		return globalTag
 	}
 	return tenantTag(call.Tenant)

@@ -1,7 +1,6 @@
 package weirredis
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"slices"

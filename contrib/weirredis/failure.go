@@ -45,15 +45,7 @@ func (s *Store) conclude(e *errand, call *engine.Call, err error) error {
 	default:
 		err = errBusy
 	}
-	if (call.Op == engine.OpTake || call.Op == engine.OpPeek) && s.spent.denies(call, e) {
-		return nil
-	}
 	return err
-}
-
-// served reports whether a call that conclude ended with err is sure to be allowed.
-func served(call *engine.Call, err error) bool {
-	return err != nil && call.Fallback == engine.FallbackAllow
 }
 
 // answered reports whether the server replied. Its errors cost no wait, and may

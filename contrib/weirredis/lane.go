@@ -230,3 +230,6 @@ func (l *lane) carry(era int, batch []*job) {
 		}
 	}
 }
+
+// nearlyFull reports whether the server is known to use 90% of its maxmemory. Nothing asks it yet.
+func (l *lane) nearlyFull() bool { return false }

@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"sync/atomic"
 	"time"
 
 	"github.com/puzpuzpuz/xsync/v3"
@@ -24,9 +25,12 @@ import (
 // concurrent use, and needs no Close: close the client when the engine is done.
 type Store struct {
 	options
-	scripts scripts
+	programs *xsync.MapOf[parts, program]
+	// id and seq name the records of its scripts.
+	id      string
+	seq     atomic.Uint64
+	acks    acks
 	lanes   *lanes
-	spent   spent
 	reports reports
 	// leases has a timer for each request that holds in-flight slots, under the receipt of
 	// its first in-flight check.
@@ -48,7 +52,8 @@ func NewStore(c redis.UniversalClient, opts ...Option) (*Store, error) {
 	}
 	_, single := c.(*redis.Client)
 	return &Store{
-		options: o, scripts: newScripts(), lanes: newLanes(c, o), spent: newSpent(),
+		options: o, programs: xsync.NewMapOf[parts, program](), lanes: newLanes(c, o),
+		id: newReplicaID(), acks: acks{client: c, prefix: o.prefix},
 		leases: xsync.NewMapOf[string, *time.Timer](), punctual: single,
 	}, nil
 }
@@ -84,25 +89,15 @@ func (s *Store) Do(ctx context.Context, call *engine.Call) error {
 		err = s.validate(call)
 	case engine.OpFinish:
 		s.letGo(call.Checks)
-		s.spent.forget(call, call.Checks)
 		err = s.await(ctx, call)
-		if err != nil {
-			s.freeLater(call, call.Checks)
-		}
-	case engine.OpReset, engine.OpCredit:
-		// Even one that fails may have run.
-		err = s.await(ctx, call)
-		s.spent.forget(call, call.Checks)
 	case engine.OpDraw:
 		err = checkDraw(call)
 		if err == nil {
 			err = s.await(ctx, call)
 		}
-	case engine.OpSettle:
-		if len(call.Checks) > 0 && call.Checks[0].Cost < 0 {
-			s.spent.forget(call, call.Checks)
-		}
-		fallthrough
+	case engine.OpOpen:
+	case engine.OpClose:
+		s.acks.flush(ctx)
 	default:
 		err = s.await(ctx, call)
 	}
@@ -115,7 +110,7 @@ func (s *Store) Do(ctx context.Context, call *engine.Call) error {
 func (s *Store) validate(call *engine.Call) error {
 	call.Replicas = s.replicas
 	call.Features = engine.FeatureLabels | engine.FeatureProbe | engine.FeatureUsed | engine.FeatureCharge | engine.FeatureAdmin |
-		engine.FeatureBatch | engine.FeatureDraw | engine.FeaturePaced | engine.FeatureFormer
+		engine.FeatureBatch | engine.FeatureDraw | engine.FeaturePaced | engine.FeatureFormer | engine.FeatureOnce
 	for i := range call.Checks {
 		if _, err := s.limitOf(&call.Checks[i], call.Now); err != nil {
 			return fmt.Errorf("limit %q: %w", call.Checks[i].Name, err)

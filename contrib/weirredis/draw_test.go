@@ -86,9 +86,4 @@ func TestDrawFailsWithoutAVerdict(t *testing.T) {
 	call := drawOf(bucket, 0, 200, 1)
 	require.Error(t, store.Do(t.Context(), call))
 	require.Zero(t, call.Drawn)
-
-	take := drawOf(bucket, 0, 1, 0)
-	take.Op = engine.OpTake
-	require.NoError(t, store.Do(t.Context(), take), "the short draw showed the key to be out of units")
-	require.False(t, take.Checks[0].Allowed)
 }

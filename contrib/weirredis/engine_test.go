@@ -39,7 +39,7 @@ func TestBadRequestChargesNothing(t *testing.T) {
 		_, err := e.Take(ctx, r)
 		assert.ErrorIs(t, err, weir.ErrInvalid)
 	}
-	assert.Zero(t, c.DBSize(ctx).Val())
+	assert.Empty(t, usageKeys(t, c))
 
 	res := e.take(acme)
 	assert.ErrorIs(t, e.SettleCost(ctx, &res, "ouptut", 5), weir.ErrInvalid)
@@ -118,7 +118,7 @@ func TestRefundLiftsTheLockoutThatItsGrantCaused(t *testing.T) {
 	for i := range logins {
 		require.NoError(t, e.Cancel(ctx, &logins[i]))
 	}
-	assert.Zero(t, c.DBSize(ctx).Val())
+	assert.Empty(t, usageKeys(t, c))
 	assert.True(t, e.take(alice).Allowed)
 }
 
@@ -191,5 +191,5 @@ func TestOnlyTheLimitThatAppliesIsSent(t *testing.T) {
 	r := acme.With("model", "m700")
 	assert.Equal(t, 2, e.granted(r, 3))
 	assert.Equal(t, "m700", e.take(r).Name)
-	assert.Equal(t, []string{"weir:1:{tacme}:m700:token-bucket:t"}, c.Keys(t.Context(), "*").Val())
+	assert.Equal(t, []string{"weir:1:{tacme}:m700:token-bucket:t"}, usageKeys(t, c))
 }

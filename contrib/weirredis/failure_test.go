@@ -51,13 +51,15 @@ func TestLostReplyIsNotChargedTwice(t *testing.T) {
 	s := newStalled(t, plan(t, tenAnHour), false)
 	s.proxy.set(drop)
 	require.Error(t, s.try(costing(2)).StoreErr)
-	assert.EqualValues(t, 1, s.proxy.faults.Load())
+	s.proxy.set(none)
+	eventually(t, "the grant is charged once", func() bool { return s.Stats().Owed == 0 })
 	assert.Equal(t, []int64{8}, s.direct.left())
 
-	s.proxy.set(none)
 	res := s.take(costing(1))
 	s.proxy.set(drop)
-	require.Error(t, s.Settle(t.Context(), &res, 4))
+	require.NoError(t, s.Settle(t.Context(), &res, 4))
+	s.proxy.set(none)
+	eventually(t, "the settlement is repeated", func() bool { return s.Stats().Owed == 0 })
 	assert.Equal(t, []int64{4}, s.direct.left())
 }
 
@@ -188,7 +190,7 @@ func TestRecoversAfterASentinelFailover(t *testing.T) {
 
 	e := newReplica(t, plan(t, tenAnHour), withStore(t, c, weirredis.WithTimeout(2*time.Second)))
 	require.True(t, e.take(costing(4)).Allowed)
-	eventually(t, "the charge is replicated", func() bool { return second.DBSize(ctx).Val() == 1 })
+	eventually(t, "the charge is replicated", func() bool { return len(usageKeys(t, second)) == 1 })
 	first.Kill()
 	require.Error(t, e.try(costing(11)).StoreErr)
 	e.recovers()
@@ -234,5 +236,5 @@ func TestForeignValueFailsTheCallBeforeAnyCharge(t *testing.T) {
 	e := newReplica(t, plan(t, tenAnHour, "name: b, limit: 5/h"), withStore(t, c))
 	require.NoError(t, c.Set(t.Context(), "weir:1:{tacme}:b:token-bucket:t", "junk", 0).Err())
 	require.Error(t, e.try(acme).StoreErr)
-	assert.EqualValues(t, 1, c.DBSize(t.Context()).Val())
+	assert.Len(t, usageKeys(t, c), 1)
 }

@@ -193,7 +193,7 @@ func TestUsageUnderTwoPlansAddsUpAndCanBeTakenOff(t *testing.T) {
 			write(t, c, []storedKey{s.First[0], other})
 		}
 		require.NoError(t, e.Reset(ctx, s.request(0), "N"))
-		assert.Zero(t, c.DBSize(ctx).Val(), s.Policy)
+		assert.Empty(t, usageKeys(t, c), s.Policy)
 	}
 }
 

@@ -181,3 +181,11 @@ func (e replica) left() (remaining []int64) {
 	}
 	return remaining
 }
+
+// usageKeys lists the keys that hold usage.
+func usageKeys(t *testing.T, c redis.Cmdable) []string {
+	t.Helper()
+	keys, err := c.Keys(t.Context(), "*:[12]:{*").Result()
+	require.NoError(t, err)
+	return keys
+}

@@ -69,7 +69,7 @@ plans:
 		"weir:2:{ta}:in:token-bucket:t,ip,model:%3A%3A1:%7Bx+y%7D%FF",
 		"weir:2:{ta}:login:token-bucket:s,ip:u%3A1:%3A%3A1",
 		"weir:2:{ta}:loginLOCK:leaky-bucket:s,ip:u%3A1:%3A%3A1",
-	}, c.Keys(ctx, "*").Val())
+	}, usageKeys(t, c))
 
 	require.NoError(t, c.FlushAll(ctx).Err())
 	e = newReplica(t, plan(t, "name: n, per: subject, limit: 9/m"), withStore(t, c))
@@ -79,7 +79,7 @@ plans:
 		"weir:2:{" + strings.Repeat("t", 128) + "}:n:token-bucket:s:" + strings.Repeat("s", 128),
 		"weir:2:{1039}#274a580b94e9633dadb44e9968b890699edb543c6652762218e983910c9e25cc" +
 			":n:token-bucket:s:#e31d927ebc008be8d5cb8676e02f5b311fdb37fc1ad8c88d188a55ada7847dcc",
-	}, c.Keys(ctx, "*").Val())
+	}, usageKeys(t, c))
 }
 
 // packed returns little-endian numbers: a float64 is a double, and a uint32 has 4 bytes.

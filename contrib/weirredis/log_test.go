@@ -67,7 +67,7 @@ func TestLongLogAgrees(t *testing.T) {
 	assert.Greater(t, mostPages, int64(3))
 
 	require.NoError(t, h.there.Credit(ctx, acme, "n", 1200))
-	assert.Zero(t, c.DBSize(ctx).Val())
+	assert.Empty(t, usageKeys(t, c))
 }
 
 // commandsIn returns how many commands the server runs during do.

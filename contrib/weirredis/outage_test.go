@@ -167,7 +167,7 @@ func TestSlotsAreFreedWhenTheServerReturns(t *testing.T) {
 	s.proxy.set(drop)
 	s.stopsAsking(engine.Request{Tenant: "other"})
 	for i := range held {
-		require.Error(t, s.Finish(context.Background(), &held[i]))
+		require.NoError(t, s.Finish(context.Background(), &held[i]))
 	}
 	require.Equal(t, []int64{0}, s.direct.left())
 	s.proxy.set(none)

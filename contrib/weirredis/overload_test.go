@@ -125,6 +125,7 @@ func TestReshardingUnderLoad(t *testing.T) {
 	slot := int(c.ClusterKeySlot(ctx, "tacme").Val())
 	from, to := connect(t, servers[slot*3/16384].Addr), connect(t, servers[(slot*3/16384+1)%3].Addr)
 	fromID, toID := from.ClusterMyID(ctx).Val(), to.ClusterMyID(ctx).Val()
+	eventually(t, "the grant's record has left", func() bool { return from.ClusterCountKeysInSlot(ctx, slot).Val() == 2 })
 	keys := from.ClusterGetKeysInSlot(ctx, slot, 10).Val()
 	require.Len(t, keys, 2)
 	host, port, _ := net.SplitHostPort(to.Options().Addr)

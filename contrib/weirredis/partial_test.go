@@ -85,7 +85,7 @@ func TestLocalDenialsDoNotDrainTheTenant(t *testing.T) {
 		require.Error(t, res.StoreErr)
 		assert.Equal(t, i == 0, res.Allowed)
 	}
-	eventually(t, "the charges are undone", func() bool { return direct.left()[0] == 10 })
+	eventually(t, "only the grant stays charged", func() bool { return direct.left()[0] == 9 })
 }
 
 func TestSlowTenantDoesNotShutOffTheGlobalLimits(t *testing.T) {

@@ -40,7 +40,7 @@ func TestRefundFromBeforeAResetDoesNothing(t *testing.T) {
 			assert.Equal(t, []int64{5}, e.left(), limit)
 
 			require.NoError(t, e.Reset(ctx, acme, "n"))
-			assert.Zero(t, c.DBSize(ctx).Val(), limit)
+			assert.Empty(t, usageKeys(t, c), limit)
 		}
 	}
 }

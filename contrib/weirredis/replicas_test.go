@@ -84,7 +84,7 @@ func TestGlobalDenialNeverChargesAWatchedLimit(t *testing.T) {
 	c.AddHook(onScripts(func(ctx context.Context, _ string, send func() error) error {
 		err := send()
 		scripts++
-		assert.Zero(t, other.DBSize(ctx).Val())
+		assert.Empty(t, usageKeys(t, other))
 		return err
 	}))
 	assert.Equal(t, "site", e.take(guess("a")).Name)

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/weir/weir/contrib/weirredis"
 	"github.com/weir/weir/engine"
 	"github.com/weir/weir/internal/testing/redistest"
 )
@@ -53,7 +54,7 @@ func TestSharedCallAnswersEachRequestAlone(t *testing.T) {
 	c, shared := oneServer(t), new(sharing)
 	c.AddHook(shared)
 	p := plan(t, "name: a, weighted: true, limit: 1000000/h", "name: b, routes: [/b], limit: 1000000/h")
-	e := newReplica(t, p, withStore(t, c), engine.WithClock(newClock()))
+	e := newReplica(t, p, withStore(t, c, weirredis.WithFailClosed()), engine.WithClock(newClock()))
 	require.NoError(t, c.Set(t.Context(), "weir:1:{t0}:a:token-bucket:t", "junk", 0).Err())
 	require.NoError(t, c.RPush(t.Context(), "weir:1:{t1}:b:token-bucket:t", "junk").Err())
 	shared.rounds(t, 30, func(i int, round int64) {

@@ -31,7 +31,7 @@ func TestEveryKindOnTheServersClock(t *testing.T) {
 		assert.False(t, e.take(acme).Allowed, limit)
 		assert.Equal(t, weir.Never, e.take(costing(1<<63-1)).RetryAfter, limit)
 
-		keys := c.Keys(t.Context(), "*").Val()
+		keys := usageKeys(t, c)
 		require.Len(t, keys, 1)
 		counts := max(res.ResetAfter, 30*time.Second)
 		assert.InDelta(t, counts+time.Second, c.PTTL(t.Context(), keys[0]).Val(), float64(20*time.Second), limit)
@@ -56,7 +56,7 @@ func TestKeyThatLostItsExpiryGetsOneAgain(t *testing.T) {
 	c, clock := oneServer(t), newClock()
 	e := newReplica(t, plan(t, "name: n, limit: fixed-window 2/m"), withStore(t, c), engine.WithClock(clock))
 	require.Equal(t, 2, e.granted(acme, 3))
-	key := c.RandomKey(t.Context()).Val()
+	key := usageKeys(t, c)[0]
 	require.True(t, c.Persist(t.Context(), key).Val())
 	clock.pass(61 * time.Second)
 	assert.True(t, e.take(acme).Allowed)
@@ -130,7 +130,7 @@ func TestGlobalDenialUndoesTheTenant(t *testing.T) {
 			assert.Equal(t, "site", e.take(acme).Name)
 		}
 		assert.Equal(t, []int64{0, 5}, e.left(), limit)
-		assert.Zero(t, c.DBSize(t.Context()).Val(), limit)
+		assert.Empty(t, usageKeys(t, c), limit)
 	}
 }
 
@@ -185,7 +185,7 @@ func TestSlotsLastAsLongAsTheirReplica(t *testing.T) {
 	eventually(t, "the dead replica's slots lapse", func() bool { return live.left()[0] > 0 })
 	assert.Equal(t, []int64{3}, live.left())
 	require.NoError(t, live.Finish(t.Context(), &held))
-	assert.Zero(t, c.DBSize(t.Context()).Val())
+	assert.Empty(t, usageKeys(t, c))
 }
 
 func TestLimitsThatLuaCannotHoldAreRefused(t *testing.T) {

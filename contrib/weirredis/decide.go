@@ -1,6 +1,7 @@
 package weirredis
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -27,19 +28,17 @@ func (s *Store) split(call *engine.Call) (global, tenant []engine.Check) {
 	return call.Checks[:i], call.Checks[i:]
 }
 
-// perform carries out a call that begin has seen, and clears its Pending if the outcome is certain. It calls
-// e.refused as soon as call's checks hold a denial, which must stand whatever follows: a fallback could
-// let the request through.
-func (s *Store) perform(e *errand, call *engine.Call) error {
+// perform carries out a call that begin has seen, and clears its Pending if the outcome is certain.
+func (s *Store) perform(ctx context.Context, call *engine.Call) error {
 	t := tokenOf(call)
-	err := s.attempt(e, call)
+	err := s.attempt(ctx, call)
 	if err != nil && redis.HasErrorPrefix(err, "CROSSSLOT") {
 		// The one address leads to a Cluster, which has run nothing.
 		s.lanes.single.Store(false)
 		if t != nil {
 			t.single.Store(false)
 		}
-		err = s.attempt(e, call)
+		err = s.attempt(ctx, call)
 	}
 	if errors.Is(err, errNotUndone) {
 		return nil
@@ -50,71 +49,69 @@ func (s *Store) perform(e *errand, call *engine.Call) error {
 	return err
 }
 
-func (s *Store) attempt(e *errand, call *engine.Call) error {
+func (s *Store) attempt(ctx context.Context, call *engine.Call) error {
 	switch call.Op {
 	case engine.OpTake:
-		return s.take(e, call)
+		return s.take(ctx, call)
 	case engine.OpPeek:
-		return s.runAll(e, peek, call)
+		return s.runAll(ctx, peek, call)
 	case engine.OpFinish:
-		return s.runAll(e, undo, call)
+		return s.runAll(ctx, undo, call)
 	case engine.OpSettle:
 		if len(call.Checks) > 0 && call.Checks[0].Cost < 0 {
-			return s.runAll(e, refund, call)
+			return s.runAll(ctx, refund, call)
 		}
-		return s.runAll(e, charge, call)
+		return s.runAll(ctx, charge, call)
 	case engine.OpCharge:
-		return s.runAll(e, spend, call)
+		return s.runAll(ctx, spend, call)
 	case engine.OpReset:
-		return s.runAll(e, reset, call)
+		return s.runAll(ctx, reset, call)
 	case engine.OpCredit:
-		return s.runAll(e, credit, call)
+		return s.runAll(ctx, credit, call)
 	case engine.OpDraw:
-		return s.runAll(e, draw, call)
+		return s.runAll(ctx, draw, call)
 	case engine.OpVoid:
-		return s.void(e, call)
+		return s.void(ctx, call)
 	case engine.OpPeekBatch:
-		return s.peekBatch(e, call.Batch)
+		return s.peekBatch(ctx, call.Batch)
 	}
 	return fmt.Errorf("operation %d is unknown: upgrade weirredis", call.Op)
 }
 
-func (s *Store) runAll(e *errand, o op, call *engine.Call) error {
+func (s *Store) runAll(ctx context.Context, o op, call *engine.Call) error {
 	global, tenant := s.split(call)
-	return errors.Join(s.run(e, o, call, tenantTag(call.Tenant), tenant), s.run(e, o, call, globalTag, global))
+	return errors.Join(s.run(ctx, o, call, tenantTag(call.Tenant), tenant), s.run(ctx, o, call, globalTag, global))
 }
 
 // take charges the tenant first, so that a tenant over its own limits never holds global units,
 // not even until an undo. But an undone charge of a Watched limit could start a lockout or hide an
 // alert. Such a tenant is only looked at first, and is charged last.
-func (s *Store) take(e *errand, call *engine.Call) error {
+func (s *Store) take(ctx context.Context, call *engine.Call) error {
 	global, tenant := s.split(call)
 	tag, first := tenantTag(call.Tenant), take
 	if len(global) > 0 && slices.ContainsFunc(tenant, func(c engine.Check) bool { return c.Watched }) {
 		first = look
 	}
-	if err := s.run(e, first, call, tag, tenant); err != nil {
+	if err := s.run(ctx, first, call, tag, tenant); err != nil {
 		return err
 	}
 	if denied(tenant) {
 		allow(global)
-		e.refused(call)
-		_ = s.run(e, peek, call, globalTag, global) // only to learn whether its wait is longer
+		_ = s.run(ctx, peek, call, globalTag, global) // only to learn whether its wait is longer
 		return nil
 	}
-	if err := s.run(e, take, call, globalTag, global); err != nil {
+	if err := s.run(ctx, take, call, globalTag, global); err != nil {
 		return err
 	}
 	if first == look && !denied(global) {
-		if err := s.run(e, take, call, tag, tenant); err != nil {
+		if err := s.run(ctx, take, call, tag, tenant); err != nil {
 			return err
 		}
 	}
 	if !denied(call.Checks) {
 		return nil
 	}
-	e.refused(call)
-	if s.void(e, call) != nil {
+	if s.void(ctx, call) != nil {
 		return errNotUndone
 	}
 	return nil

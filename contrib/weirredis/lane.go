@@ -3,8 +3,8 @@ package weirredis
 import (
 	"cmp"
 	"context"
+	"errors"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -12,161 +12,216 @@ import (
 
 const (
 	// maxTrips bounds the round trips under way to one server. The backlog is then here,
-	// where it can be told from an outage, and not in the client's pool.
+	// where tenants take turns, and not in the client's pool.
 	maxTrips = 16
 	// Past eagerTrips, a script waits to share the next trip, which costs both ends far less. After
 	// linger it gets a further one, so that slow connections or a distant server do not hold it up.
 	eagerTrips, linger = 2, time.Millisecond
 	// A shared pipeline has up to maxBatch jobs, and up to maxShare of one tenant's.
 	maxBatch, maxShare = 32, 8
+	// A pipeline is full at maxTripSize bytes, and no trip begins with maxLoad bytes under way.
+	// More could fill a slow link, and keep the heartbeat waiting behind them.
+	maxTripSize, maxLoad = 32 << 10, 128 << 10
+	// extraTime lets a trip outlast its calls, so that a slow handshake still leaves a connection.
+	extraTime = 2 * time.Second
 )
-
-// lanes has a lane for each server behind a client.
-type lanes struct {
-	client  redis.UniversalClient
-	prefix  string
-	timeout time.Duration
-	crowd   crowd
-	// whole is for a client of one server, and for keys whose node is unknown.
-	whole lane
-	nodes sync.Map // of *lane, by address
-	// mapped is set once a Cluster client has its slots. Until then, asking it for a node blocks.
-	mapped atomic.Bool
-	// single is set while one script may have any keys. It is cleared for good if the server has slots.
-	single atomic.Bool
-}
-
-func newLanes(c redis.UniversalClient, o options) *lanes {
-	all := &lanes{client: c, prefix: o.prefix, timeout: o.timeout}
-	all.whole.all = all
-	_, single := c.(*redis.Client)
-	all.single.Store(single)
-	return all
-}
-
-// keyOf returns a key that lives where tag's do.
-func (all *lanes) keyOf(tag string) string { return all.prefix + ":{" + tag + "}" }
-
-func (all *lanes) of(tag string) *lane {
-	// If there is no node, sending the script tells why.
-	var node *redis.Client
-	switch c := all.client.(type) {
-	case *redis.ClusterClient:
-		if all.mapped.Load() {
-			node, _ = c.MasterForKey(context.Background(), all.keyOf(tag))
-		}
-	case *redis.Ring:
-		node, _ = c.GetShardClientForKey(all.keyOf(tag))
-	}
-	if node == nil {
-		return &all.whole
-	}
-	l, ok := all.nodes.Load(node.Options().Addr)
-	if !ok {
-		l, _ = all.nodes.LoadOrStore(node.Options().Addr, &lane{all: all})
-	}
-	return l.(*lane)
-}
-
-// clientFor returns a client that returns by e's deadline, if a caller is blocked in e.
-func (all *lanes) clientFor(e *errand) redis.UniversalClient {
-	c, ok := all.client.(*redis.Client)
-	if !ok || !e.inline || c.Options().ContextTimeoutEnabled {
-		return all.client
-	}
-	// The copy shares the pool, and has options of its own. One that was kept would miss later hooks.
-	c = c.WithTimeout(c.Options().ReadTimeout)
-	c.Options().ContextTimeoutEnabled = true
-	return c
-}
-
-// reached notes that the client has found a key's server.
-func (all *lanes) reached() {
-	if !all.mapped.Load() {
-		all.mapped.Store(true)
-	}
-}
 
 // lane carries scripts to one server. A script goes at once if few trips are under way.
 // Otherwise it queues, and shares the next with others.
 type lane struct {
 	all  *lanes
-	open atomic.Pointer[error] // what calls fail with, or nil
+	node *redis.Client // nil if the lane does not stand for one known server
+	health
 
-	mu    sync.Mutex
-	queue queue
-	trips int
+	mu          sync.Mutex
+	queue       queue
+	trips, load int
 	// lingered runs from when the queue was last empty.
 	lingered *time.Timer
-	// era rises when trips is reset, to write off those stuck on dead connections.
+	// era rises when an outage ends, to write off the trips that are stuck on dead connections.
 	era int
-	health
+	// quick is set if the last trip took under a tenth of the timeout.
+	quick bool
 }
 
-// send makes one round trip, and returns the failure of cmds. If that is a timeout, they may still be in use.
-func (l *lane) send(e *errand, t trip, cmds []once) error {
-	now := time.Now()
-	l.mu.Lock()
-	if l.asked.IsZero() {
-		l.asked = now
-	}
-	if l.trips < eagerTrips {
-		l.trips++
-		era := l.era
-		l.mu.Unlock()
-		var err error
-		if len(cmds) == 1 {
-			err = l.all.clientFor(e).Process(e, cmds[0])
-		} else {
-			l.pipeline(e, &job{cmds: cmds})
-			err = failure(cmds)
-		}
-		if batch := l.next(era, now, answered(err)); batch != nil {
-			go l.carry(era, batch)
-		}
+// send makes one round trip, and returns the failure of cmds. If that is no reply, they may still be in use.
+func (l *lane) send(ctx context.Context, t trip, cmds []once) error {
+	if err := l.ready(ctx); err != nil {
 		return err
 	}
-	if l.lingered == nil {
+	if ctx.Err() != nil {
+		return errUnsent
+	}
+	err := l.exchange(ctx, t, cmds)
+	switch {
+	case err == nil, errors.Is(err, errUnsent), isOutage(err), exhausted(err):
+	case moved(err) && l == l.all.whole && l.node != nil:
+		l.all.engines.Value().tell(misconfigured, errClusterNode)
+		return &outage{cause: errClusterNode, lane: l}
+	case !answered(err):
+		if ctx.Err() == nil {
+			l.awaitBeat(ctx) // its connection has failed
+		}
+		if cause := context.Cause(l.state()); cause != nil {
+			return &outage{cause: cause, lane: l, sent: true}
+		}
+	}
+	return err
+}
+
+func (l *lane) exchange(ctx context.Context, t trip, cmds []once) error {
+	size := 0
+	for _, cmd := range cmds {
+		size += sizeOf(cmd.Args())
+	}
+	l.mu.Lock()
+	eager := l.trips < eagerTrips && l.load < maxLoad && l.queue.empty()
+	if eager && len(cmds) == 1 && l.mayBlock(ctx) {
+		era := l.depart(size)
+		l.mu.Unlock()
+		began := time.Now()
+		err := l.punctualClient().Process(ctx, cmds[0])
+		l.arrive(era, size, began, answered(err))
+		return err
+	}
+	first := l.queue.empty()
+	j := l.queue.push(ctx, t, cmds, size)
+	switch {
+	case eager:
+		l.dispatch(1)
+	case l.lingered == nil:
 		l.lingered = time.AfterFunc(min(linger, l.all.timeout/10), l.hurry)
-	} else if l.queue.empty() {
+	case first:
 		l.lingered.Reset(min(linger, l.all.timeout/10))
 	}
-	j := l.queue.push(t, cmds)
 	l.mu.Unlock()
+	return l.wait(ctx, j)
+}
 
+// mayBlock reports whether a caller may make a trip on its own goroutine, which is faster. Only
+// its deadline can end that trip, so it must come about as soon as an outage could be found. And it must be
+// unlikely to pass, since the client then throws the connection away. The caller holds l.mu.
+func (l *lane) mayBlock(ctx context.Context) bool {
+	deadline, _ := ctx.Deadline()
+	left := time.Until(deadline)
+	return l == l.all.whole && l.node != nil && l.quick && !l.overdue.Load() && left > l.all.timeout/2 && left <= maxSilence
+}
+
+// punctualClient returns a client that returns by a context's deadline.
+func (l *lane) punctualClient() *redis.Client {
+	if l.node.Options().ContextTimeoutEnabled {
+		return l.node
+	}
+	// The copy shares the pool, and has options of its own. One that was kept would miss later hooks.
+	c := l.node.WithTimeout(l.node.Options().ReadTimeout)
+	c.Options().ContextTimeoutEnabled = true
+	return c
+}
+
+// wait returns when j is answered, its time is up, or the server is out.
+func (l *lane) wait(ctx context.Context, j *job) error {
+	state := l.state()
 	select {
 	case <-j.done:
-		return failure(cmds)
-	case <-e.wanted.Done():
+		return failure(j.cmds)
+	case <-ctx.Done():
+	case <-state.Done():
 	}
 	l.mu.Lock()
 	unsent := l.queue.remove(j)
 	l.mu.Unlock()
+	select {
+	case <-j.done: // too, if this goroutine had to wait for a core
+		return failure(j.cmds)
+	default:
+	}
 	switch {
+	case state.Err() != nil:
+		return &outage{cause: context.Cause(state), lane: l, sent: !unsent}
 	case unsent:
 		return errUnsent
-	case e.inline:
-		return context.DeadlineExceeded
 	}
-	<-j.done
-	return failure(cmds)
+	return errLate
 }
 
 func (l *lane) hurry() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.dispatch()
+	l.dispatch(maxTrips)
 }
 
-// dispatch puts the queue on the trips that are to spare. The caller holds l.mu.
-func (l *lane) dispatch() {
-	for ; l.trips < maxTrips && !l.queue.empty(); l.trips++ {
-		go l.carry(l.era, l.queue.pop())
+// dispatch puts the queue on up to n trips. The caller holds l.mu.
+func (l *lane) dispatch(n int) {
+	for ; n > 0 && l.trips < maxTrips && l.load < maxLoad && !l.queue.empty(); n-- {
+		batch, size := l.queue.pop()
+		go l.carry(l.depart(size), size, batch)
 	}
 }
 
-func (l *lane) pipeline(e *errand, jobs ...*job) {
-	pipe := l.all.client.Pipeline()
+// depart counts a trip, and returns its era. The caller holds l.mu.
+func (l *lane) depart(size int) int {
+	l.trips++
+	l.load += size
+	return l.era
+}
+
+// arrive ends a trip, and starts the one that takes its place, if any.
+func (l *lane) arrive(era, size int, began time.Time, replied bool) {
+	if replied {
+		l.heard.Store(true)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.quick = replied && time.Since(began) < l.all.timeout/10
+	if era != l.era {
+		return
+	}
+	l.trips--
+	l.load -= size
+	l.dispatch(max(eagerTrips-l.trips, 1))
+}
+
+// writeOff stops counting the trips that are under way.
+func (l *lane) writeOff() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.era++
+	l.trips, l.load = 0, 0
+	l.quick = false
+	l.dispatch(maxTrips)
+}
+
+func (l *lane) busy() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.trips > 0
+}
+
+// carry makes one trip.
+func (l *lane) carry(era, size int, batch []*job) {
+	began := time.Now()
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(batch[0].ctx), l.all.timeout+extraTime)
+	defer cancel()
+	c := l.all.client
+	if ring, ok := c.(*redis.Ring); ok && l.node != nil && ring.Len() != len(ring.Options().Addrs) {
+		c = l.node // the Ring may choose another shard
+	}
+	if len(batch) == 1 && len(batch[0].cmds) == 1 {
+		_ = c.Process(ctx, batch[0].cmds[0]) // the command has the error
+	} else {
+		l.pipeline(ctx, c.Pipeline(), batch)
+	}
+	replied := false
+	for _, j := range batch {
+		replied = replied || answered(failure(j.cmds))
+	}
+	l.arrive(era, size, began, replied)
+	for _, j := range batch {
+		close(j.done)
+	}
+}
+
+func (l *lane) pipeline(ctx context.Context, pipe redis.Pipeliner, jobs []*job) {
 	var calls []shared
 	for _, j := range jobs {
 		if j.shares && l.all.single.Load() {
@@ -174,13 +229,13 @@ func (l *lane) pipeline(e *errand, jobs ...*job) {
 			continue
 		}
 		for _, cmd := range j.cmds {
-			_ = pipe.Process(e, cmd) // only queues it
+			_ = pipe.Process(ctx, cmd) // only queues it
 		}
 	}
 	for i := range calls {
-		_ = pipe.Process(e, calls[i].join(e))
+		_ = pipe.Process(ctx, calls[i].join(ctx))
 	}
-	_, _ = pipe.Exec(e) // each command has its own error
+	_, _ = pipe.Exec(ctx) // each command has its own error
 	for i := range calls {
 		calls[i].divide()
 	}
@@ -197,39 +252,15 @@ func failure(cmds []once) (err error) {
 	return err
 }
 
-// next ends a round trip, and returns the scripts for the one that takes its place, if any.
-func (l *lane) next(era int, began time.Time, replied bool) []*job {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.brisk = false; replied {
-		l.hear(began)
-	}
-	if era != l.era {
-		return nil
-	}
-	batch := l.queue.pop()
-	if batch == nil {
-		l.trips--
-	}
-	return batch
-}
-
-// carry sends pipelines until the queue is empty.
-func (l *lane) carry(era int, batch []*job) {
-	for batch != nil {
-		e, cancel := newErrand(context.Background(), l.all.timeout)
-		l.pipeline(e, batch...)
-		cancel()
-		sent, replied := batch, false
-		for _, j := range sent {
-			replied = replied || answered(failure(j.cmds))
-		}
-		batch = l.next(era, e.start, replied)
-		for _, j := range sent {
-			close(j.done)
+// sizeOf returns about how many bytes a command has.
+func sizeOf(args []any) (size int) {
+	for _, arg := range args {
+		switch arg := arg.(type) {
+		case string:
+			size += len(arg)
+		case []byte:
+			size += len(arg)
 		}
 	}
+	return size
 }
-
-// nearlyFull reports whether the server is known to use 90% of its maxmemory. Nothing asks it yet.
-func (l *lane) nearlyFull() bool { return false }

@@ -36,10 +36,10 @@ func (s *Store) keepAlive(call *engine.Call) {
 	timer := time.AfterFunc(1<<62, func() {
 		if timer, ok := s.leases.Load(id); ok {
 			timer.Reset(s.lease / 3)
-			e, cancel := newErrand(context.Background(), s.lease/3)
+			ctx, cancel := context.WithTimeout(context.Background(), s.lease/3)
 			defer cancel()
 			// After any other failure there is one more try before the lease lapses.
-			if errors.Is(s.runAll(e, renew, owner), redis.ErrClosed) {
+			if errors.Is(s.runAll(ctx, renew, owner), redis.ErrClosed) {
 				s.letGo(held)
 			}
 		}

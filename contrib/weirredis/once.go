@@ -1,6 +1,7 @@
 package weirredis
 
 import (
+	"context"
 	"errors"
 	"math/rand/v2"
 	"slices"
@@ -81,7 +82,7 @@ func (t *token) stepOf(o op, tag string) (i int) {
 }
 
 // runOnce is run for a script that charges or refunds. It sends nothing if the reply is known.
-func (s *Store) runOnce(e *errand, t *token, o op, call *engine.Call, tag string, checks []engine.Check) (reply string, err error) {
+func (s *Store) runOnce(ctx context.Context, t *token, o op, call *engine.Call, tag string, checks []engine.Check) (reply string, err error) {
 	i := t.stepOf(o, tag)
 	st := &t.steps[i]
 	t.mu.Lock()
@@ -99,7 +100,7 @@ func (s *Store) runOnce(e *errand, t *token, o op, call *engine.Call, tag string
 	var record any = s.recordKey(tag, t.seq*uint64(len(t.steps))+uint64(i))
 	sc, err := s.newScript(o, call, tag, checks, record, inDoubt)
 	if err == nil {
-		err = s.send(e, sc, tag)
+		err = s.send(ctx, sc)
 		if err != nil && mayHaveRun(err) {
 			return "", err
 		}
@@ -127,20 +128,20 @@ func (s *Store) runOnce(e *errand, t *token, o op, call *engine.Call, tag string
 }
 
 // void undoes what call has charged, and keeps the rest of it from being carried out.
-func (s *Store) void(e *errand, call *engine.Call) error {
+func (s *Store) void(ctx context.Context, call *engine.Call) error {
 	if tokenOf(call) == nil {
 		return nil
 	}
 	global, tenant := s.split(call)
-	return errors.Join(s.voidPart(e, call, tenantTag(call.Tenant), tenant), s.voidPart(e, call, globalTag, global))
+	return errors.Join(s.voidPart(ctx, call, tenantTag(call.Tenant), tenant), s.voidPart(ctx, call, globalTag, global))
 }
 
-func (s *Store) voidPart(e *errand, call *engine.Call, tag string, checks []engine.Check) error {
+func (s *Store) voidPart(ctx context.Context, call *engine.Call, tag string, checks []engine.Check) error {
 	if len(checks) == 0 {
 		return nil
 	}
 	t := tokenOf(call)
-	reply, err := s.runOnce(e, t, fence, call, tag, checks)
+	reply, err := s.runOnce(ctx, t, fence, call, tag, checks)
 	if err != nil || reply == "" || t.op == engine.OpFinish || checks[0].Cost < 0 {
 		return err
 	}
@@ -157,7 +158,7 @@ func (s *Store) voidPart(e *errand, call *engine.Call, tag string, checks []engi
 	charged := slices.DeleteFunc(first.Checks, func(c engine.Check) bool {
 		return c.Probe || t.op == engine.OpTake && !c.Allowed && !tallies(&c)
 	})
-	if err := s.run(e, undo, call, tag, charged); err != nil {
+	if err := s.run(ctx, undo, call, tag, charged); err != nil {
 		return err
 	}
 	for _, undone := range charged {

@@ -9,7 +9,8 @@ import (
 )
 
 // Option configures a Store. Of WithFailOpen, WithFailClosed and WithLocalFallback,
-// the last one given holds.
+// the last one given holds. With none of them, each replica allows its share of what a key
+// had left during an outage. Under all of them, what was granted is charged when the server returns.
 type Option func(*options) error
 
 type options struct {
@@ -20,7 +21,7 @@ type options struct {
 }
 
 func newOptions(opts []Option) (options, error) {
-	o := options{timeout: 50 * time.Millisecond, lease: 30 * time.Second, prefix: "weir", fallback: engine.FallbackAllow}
+	o := options{timeout: 500 * time.Millisecond, lease: 30 * time.Second, prefix: "weir", fallback: engine.FallbackShare}
 	for _, opt := range opts {
 		if opt == nil {
 			continue
@@ -33,10 +34,11 @@ func newOptions(opts []Option) (options, error) {
 }
 
 // WithTimeout sets the longest that a call waits for the server, whatever the
-// client's own timeouts. The default is 50 ms.
+// client's own timeouts. The default is 500 ms.
 func WithTimeout(d time.Duration) Option {
 	return func(o *options) error {
-		if o.timeout = d; d <= 0 {
+		o.timeout = d
+		if d <= 0 {
 			return fmt.Errorf("WithTimeout needs a positive time, got %v", d)
 		}
 		return nil
@@ -47,7 +49,8 @@ func WithTimeout(d time.Duration) Option {
 // usage if they share a prefix.
 func WithPrefix(prefix string) Option {
 	return func(o *options) error {
-		if o.prefix = prefix; strings.ContainsAny(prefix, "{}") {
+		o.prefix = prefix
+		if strings.ContainsAny(prefix, "{}") {
 			return fmt.Errorf("WithPrefix needs a prefix with no braces, which would pick the Cluster slot, got %q", prefix)
 		}
 		return nil
@@ -58,7 +61,8 @@ func WithPrefix(prefix string) Option {
 // renews its slots three times in that span, until Finish. The default is 30 s.
 func WithLease(d time.Duration) Option {
 	return func(o *options) error {
-		if o.lease = d; d < 10*time.Millisecond || d > 24*time.Hour {
+		o.lease = d
+		if d < 10*time.Millisecond || d > 24*time.Hour {
 			return fmt.Errorf("WithLease needs a time from 10ms to 24h, got %v", d)
 		}
 		return nil
@@ -66,7 +70,7 @@ func WithLease(d time.Duration) Option {
 }
 
 // WithFailOpen allows requests during an outage of the server, but for keys known to be
-// out of units. It is the default. Overload and a caller's own deadline are no outage:
+// out of units. Overload and a caller's own deadline are no outage:
 // under every fallback they end in a denial.
 func WithFailOpen() Option { return withFallback(engine.FallbackAllow, 0) }
 
@@ -74,12 +78,13 @@ func WithFailOpen() Option { return withFallback(engine.FallbackAllow, 0) }
 func WithFailClosed() Option { return withFallback(engine.FallbackDeny, 0) }
 
 // WithLocalFallback enforces 1/replicas of each limit in this process while the
-// server fails. That usage and the server's are kept apart.
+// server fails.
 func WithLocalFallback(replicas int) Option { return withFallback(engine.FallbackLocal, replicas) }
 
 func withFallback(f engine.Fallback, replicas int) Option {
 	return func(o *options) error {
-		if o.fallback, o.replicas = f, replicas; f == engine.FallbackLocal && replicas < 1 {
+		o.fallback, o.replicas = f, replicas
+		if f == engine.FallbackLocal && replicas < 1 {
 			return fmt.Errorf("WithLocalFallback needs at least 1 replica, got %d", replicas)
 		}
 		return nil

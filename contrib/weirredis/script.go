@@ -141,11 +141,11 @@ func (s *Store) newScript(o op, call *engine.Call, tag string, checks []engine.C
 }
 
 // run does o to the checks of call, which all live where tag does, in one script.
-func (s *Store) run(e *errand, o op, call *engine.Call, tag string, checks []engine.Check) error {
+func (s *Store) run(ctx context.Context, o op, call *engine.Call, tag string, checks []engine.Check) error {
 	if len(checks) == 0 {
 		return nil
 	}
-	reply, err := s.replyTo(e, o, call, tag, checks)
+	reply, err := s.replyTo(ctx, o, call, tag, checks)
 	switch {
 	case err != nil || o == renew || o == credit || o == reset:
 		return err
@@ -157,13 +157,13 @@ func (s *Store) run(e *errand, o op, call *engine.Call, tag string, checks []eng
 	return readReply(o, checks, reply)
 }
 
-func (s *Store) replyTo(e *errand, o op, call *engine.Call, tag string, checks []engine.Check) (string, error) {
+func (s *Store) replyTo(ctx context.Context, o op, call *engine.Call, tag string, checks []engine.Check) (string, error) {
 	if t := tokenOf(call); t != nil && o >= take {
-		return s.runOnce(e, t, o, call, tag, checks)
+		return s.runOnce(ctx, t, o, call, tag, checks)
 	}
 	sc, err := s.newScript(o, call, tag, checks, nil, false)
 	if err == nil {
-		err = s.send(e, sc, tag)
+		err = s.send(ctx, sc)
 	}
 	if err != nil {
 		return "", err
@@ -172,38 +172,26 @@ func (s *Store) replyTo(e *errand, o op, call *engine.Call, tag string, checks [
 }
 
 // send gets sc's reply.
-func (s *Store) send(e *errand, sc *script, tag string) error {
-	// A server that an earlier script left less than half the time is not to blame if it runs out.
-	t := trip{lane: sc.lane, tenant: sc.tenant, tag: tag, blame: !e.asked || time.Since(e.start) < s.timeout/2, shares: sc.shares}
-	e.asked = true
-	if t.blame {
-		e.asking.Store(t.lane)
-	} else if e.answered.Load() {
-		e.asking.Store(nil)
-	}
-	return s.ask(e, t, []*script{sc})
+func (s *Store) send(ctx context.Context, sc *script) error {
+	return s.ask(ctx, trip{lane: sc.lane, tenant: sc.tenant, shares: sc.shares}, []*script{sc})
 }
 
 // trip is the way that scripts take to their server.
 type trip struct {
 	lane   *lane
 	tenant string // whose turn they wait for
-	tag    string // any that lives on the server
-	blame  bool   // running out of time is the server's failure
 	shares bool   // its one script may run in a call with others
 }
 
 // ask gets the replies of scripts, and uses up the slice. It sends a script again only if
 // it is sure not to have run.
-func (s *Store) ask(e *errand, t trip, pending []*script) error {
+func (s *Store) ask(ctx context.Context, t trip, pending []*script) error {
 	for pause := time.Millisecond; ; {
 		cmds := make([]once, len(pending))
 		for i, sc := range pending {
-			cmds[i] = newOnce(e, sc.args)
+			cmds[i] = newOnce(ctx, sc.args)
 		}
-		if err := t.lane.guard(e, t, cmds); answered(err) {
-			e.answered.Store(true)
-		} else if !turnedAway(err) {
+		if err := t.lane.send(ctx, t, cmds); !answered(err) && !turnedAway(err) {
 			return err
 		}
 		var loading []parts
@@ -213,7 +201,6 @@ func (s *Store) ask(e *errand, t trip, pending []*script) error {
 			switch {
 			case err == nil:
 				sc.reply = reply
-				s.lanes.reached()
 				continue
 			case sc.args[0] == "evalsha" && redis.HasErrorPrefix(err, "NOSCRIPT"):
 				t.shares = false
@@ -222,6 +209,7 @@ func (s *Store) ask(e *errand, t trip, pending []*script) error {
 					sc.args = append([]any{"eval", s.programOf(sc.set).source}, sc.args[2:]...)
 				}
 			case turnedAway(err):
+				t.shares = false // the client must see a READONLY, which a shared call hides
 				wait = true
 			default:
 				return err
@@ -236,7 +224,7 @@ func (s *Store) ask(e *errand, t trip, pending []*script) error {
 			select {
 			case <-time.After(pause):
 				pause = min(2*pause, 8*time.Millisecond)
-			case <-e.wanted.Done():
+			case <-ctx.Done():
 				return errUnsent
 			}
 		}

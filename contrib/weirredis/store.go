@@ -22,7 +22,7 @@ import (
 )
 
 // Store keeps an engine's usage in Redis. Pass it to engine.WithStore. It is safe for
-// concurrent use, and needs no Close: close the client when the engine is done.
+// concurrent use, and needs no Close: close the engine, and then the client.
 type Store struct {
 	options
 	programs *xsync.MapOf[parts, program]
@@ -31,13 +31,10 @@ type Store struct {
 	seq     atomic.Uint64
 	acks    acks
 	lanes   *lanes
-	reports reports
+	engines *engines
 	// leases has a timer for each request that holds in-flight slots, under the receipt of
 	// its first in-flight check.
 	leases *xsync.MapOf[string, *time.Timer]
-	// punctual is set if the client can be made to return by a context's deadline, so that a
-	// call can stay on its caller's goroutine.
-	punctual bool
 }
 
 // NewStore returns a Store on c, or an error that says what is wrong with c or an
@@ -50,11 +47,11 @@ func NewStore(c redis.UniversalClient, opts ...Option) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("weirredis: %w", err)
 	}
-	_, single := c.(*redis.Client)
+	open := &engines{open: map[uint64]*listener{}}
 	return &Store{
-		options: o, programs: xsync.NewMapOf[parts, program](), lanes: newLanes(c, o),
+		options: o, programs: xsync.NewMapOf[parts, program](), lanes: newLanes(c, o, open), engines: open,
 		id: newReplicaID(), acks: acks{client: c, prefix: o.prefix},
-		leases: xsync.NewMapOf[string, *time.Timer](), punctual: single,
+		leases: xsync.NewMapOf[string, *time.Timer](),
 	}, nil
 }
 
@@ -96,8 +93,9 @@ func (s *Store) Do(ctx context.Context, call *engine.Call) error {
 			err = s.await(ctx, call)
 		}
 	case engine.OpOpen:
+		s.open(call)
 	case engine.OpClose:
-		s.acks.flush(ctx)
+		s.close(ctx, call)
 	default:
 		err = s.await(ctx, call)
 	}

@@ -58,9 +58,9 @@ func TestPeekBatchIsOneRoundTripToEachServer(t *testing.T) {
 		client      redis.UniversalClient
 		size, trips int
 	}{
-		"one server":                       {oneServer(t), 100, 1},
-		"cluster":                          {cluster, 100, 3},
-		"too large to blame on the server": {oneServer(t), 400, 2},
+		"one server":                 {oneServer(t), 100, 1},
+		"cluster":                    {cluster, 100, 3},
+		"too large for one pipeline": {oneServer(t), 200, 2},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var count trips
@@ -81,7 +81,7 @@ func TestPeekBatchIsOneRoundTripToEachServer(t *testing.T) {
 
 func TestPeekBatchFallsBackOnlyInAnOutage(t *testing.T) {
 	t.Parallel()
-	s := newStalled(t, plan(t, tenAnHour), true, weirredis.WithTimeout(time.Second))
+	s := newStalled(t, plan(t, tenAnHour), true, weirredis.WithTimeout(time.Second), weirredis.WithFailOpen())
 	rs, ok := []engine.Request{acme, {Tenant: "other"}}, make([]bool, 2)
 	s.proxy.set(hold)
 	require.ErrorIs(t, s.PeekBatch(hurried{t.Context()}, rs, ok), context.DeadlineExceeded)
@@ -89,7 +89,7 @@ func TestPeekBatchFallsBackOnlyInAnOutage(t *testing.T) {
 
 	eventually(t, "silence reaches the fallback", func() bool { return s.PeekBatch(t.Context(), rs, ok) != nil && ok[0] && ok[1] })
 	s.proxy.set(drop)
-	eventually(t, "the breaker opens", func() bool {
+	eventually(t, "calls stop waiting", func() bool {
 		return strings.Contains(fmt.Sprint(s.PeekBatch(t.Context(), rs, ok)), "not asking")
 	})
 	assert.Equal(t, []bool{true, true}, ok)

@@ -19,6 +19,7 @@ const (
 	refused
 	misconfigured
 	evicting
+	full
 	dataLost
 	problemCount
 )

@@ -45,6 +45,8 @@ func (s *Store) conclude(call *engine.Call, err error) {
 	l := s.lanes.of(tenantTag(call.Tenant))
 	if out, ok := errors.AsType[*outage](err); ok {
 		l = out.lane
+	} else if exhausted(err) {
+		s.engines.tell(full, err)
 	} else if answered(err) {
 		s.engines.tell(refused, err)
 	}

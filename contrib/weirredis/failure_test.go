@@ -89,18 +89,20 @@ func TestLostReplyIsNotChargedTwiceOnACluster(t *testing.T) {
 }
 
 // Replies are held until after each Take has returned, so it cannot have waited for them.
+// The default is a share, and the direct engine is a second replica.
 func TestFallbacks(t *testing.T) {
 	for name, c := range map[string]struct {
 		opt     weirredis.Option
 		granted int
 	}{
-		"default": {nil, 12}, "open": {weirredis.WithFailOpen(), 12},
+		"default": {nil, 5}, "open": {weirredis.WithFailOpen(), 12},
 		"closed": {weirredis.WithFailClosed(), 0}, "local": {weirredis.WithLocalFallback(5), 2},
 	} {
 		for faultName, f := range map[string]fault{"held": hold, "dropped": drop, "held/ContextTimeoutEnabled": hold} {
 			t.Run(name+"/"+faultName, func(t *testing.T) {
 				s := newStalled(t, plan(t, tenAnHour), strings.Contains(faultName, "Context"), c.opt, weirredis.WithTimeout(50*time.Millisecond))
 				s.proxy.set(f)
+				s.stopsAsking(engine.Request{Tenant: "other"})
 				granted, res := 0, engine.Result{}
 				for range 12 {
 					res = s.try(acme)
@@ -192,7 +194,7 @@ func TestRecoversAfterASentinelFailover(t *testing.T) {
 	require.True(t, e.take(costing(4)).Allowed)
 	eventually(t, "the charge is replicated", func() bool { return len(usageKeys(t, second)) == 1 })
 	first.Kill()
-	require.Error(t, e.try(costing(11)).StoreErr)
+	require.Error(t, e.try(engine.Request{Tenant: "other"}).StoreErr)
 	e.recovers()
 	assert.EqualValues(t, 5, e.take(acme).Remaining)
 }

@@ -77,10 +77,12 @@ func (h *heartbeat) run() {
 // report tells the engines what is wrong.
 func (h *heartbeat) report() {
 	engines := h.all.engines.Value()
-	if cause := context.Cause(h.state()); answered(cause) {
-		engines.tell(refused, cause)
-	} else if !errors.Is(cause, redis.ErrClosed) {
-		engines.tell(unreachable, cause)
+	if cause := context.Cause(h.state()); cause != nil && !errors.Is(cause, redis.ErrClosed) {
+		kind := unreachable
+		if answered(cause) {
+			kind = refused
+		}
+		engines.tell(kind, &outage{cause: cause})
 	}
 	found := h.findings.Load()
 	engines.tell(misconfigured, found.wrong)

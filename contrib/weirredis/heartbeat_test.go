@@ -18,7 +18,7 @@ import (
 	"github.com/weir/weir/internal/testing/redistest"
 )
 
-// firstACL has the rights that the first docs gave.
+// firstACL has the rights that the first docs gave, which users have copied.
 const firstACL = "~weir:* +evalsha +eval +time +get +set +del +pexpire +pttl +lindex +llen +lrem +ltrim +rpush " +
 	"+zadd +zscore +zrem +zrangebyscore +zremrangebyscore"
 

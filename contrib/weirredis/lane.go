@@ -21,7 +21,7 @@ const (
 	maxBatch, maxShare = 32, 8
 	// A pipeline is full at maxTripSize bytes, and no trip begins with maxLoad bytes under way.
 	// More could fill a slow link, and keep the heartbeat waiting behind them.
-	maxTripSize, maxLoad = 32 << 10, 128 << 10
+	maxTripSize, maxLoad = 64 << 10, 128 << 10
 	// extraTime lets a trip outlast its calls, so that a slow handshake still leaves a connection.
 	extraTime = 2 * time.Second
 )

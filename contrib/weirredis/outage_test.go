@@ -51,7 +51,7 @@ func TestSpentKeyStaysDeniedInAnOutage(t *testing.T) {
 
 func TestRefundedOrRaisedKeyIsNoLongerKnownToBeSpent(t *testing.T) {
 	t.Parallel()
-	s, other := newStalled(t, plan(t, tenAnHour), false), engine.Request{Tenant: "other", Cost: 10}
+	s, other := newStalled(t, plan(t, tenAnHour), false, weirredis.WithFailOpen()), engine.Request{Tenant: "other", Cost: 10}
 	res := s.take(costing(10))
 	require.NoError(t, s.Settle(t.Context(), &res, 0))
 	require.True(t, s.take(other).Allowed)
@@ -61,12 +61,12 @@ func TestRefundedOrRaisedKeyIsNoLongerKnownToBeSpent(t *testing.T) {
 	assert.True(t, s.try(other).Allowed)
 }
 
-func TestServerSlowerThanTheTimeoutIsAnOutage(t *testing.T) {
+func TestServerSlowerThanTheTimeoutIsNoOutage(t *testing.T) {
 	t.Parallel()
-	s := newStalled(t, plan(t, tenAnHour), false, weirredis.WithTimeout(50*time.Millisecond))
+	s := newStalled(t, plan(t, tenAnHour), false, weirredis.WithTimeout(50*time.Millisecond), weirredis.WithFailOpen())
 	s.proxy.delay.Store(int64(120 * time.Millisecond))
 	for i := range 8 {
-		assert.True(t, s.try(engine.Request{Tenant: fmt.Sprint(i)}).Allowed)
+		assert.False(t, s.try(engine.Request{Tenant: fmt.Sprint(i)}).Allowed)
 	}
 }
 
@@ -119,10 +119,7 @@ func TestDocumentedACL(t *testing.T) {
 		}
 	}
 
-	// Users have also copied this from earlier docs.
-	const earlier = "~weir:* +evalsha +eval +time +get +set +del +pexpire +pttl +lindex +llen +lrem +ltrim +rpush " +
-		"+zadd +zscore +zrem +zrangebyscore +zremrangebyscore"
-	server := redistest.Start(t, "user weir on >pw "+string(acl), "user earlier on >pw "+earlier)
+	server := redistest.Start(t, "user weir on >pw "+string(acl), "user earlier on >pw "+firstACL)
 	admin := connect(t, server.Addr)
 	for _, user := range []string{"weir", "earlier"} {
 		c := redis.NewClient(&redis.Options{Addr: server.Addr, Username: user, Password: "pw"})
@@ -147,13 +144,13 @@ func TestLastingErrorIsReportedOnce(t *testing.T) {
 	} {
 		c := redis.NewClient(&redis.Options{Addr: server.Addr, Username: login[0], Password: login[1]})
 		t.Cleanup(func() { _ = c.Close() })
-		var reported []error
-		e := newReplica(t, plan(t, tenAnHour), withStore(t, c), engine.WithErrorHandler(func(err error) { reported = append(reported, err) }))
+		reported := make(chan error, 20)
+		e := newReplica(t, plan(t, tenAnHour), withStore(t, c), engine.WithErrorHandler(func(err error) { reported <- err }))
 		for range 10 {
 			require.Error(t, e.try(acme).StoreErr)
 		}
-		require.Len(t, reported, 1, cause)
-		assert.Regexp(t, cause, reported[0].Error())
+		assert.Regexp(t, cause, (<-reported).Error())
+		assert.Empty(t, reported, cause)
 	}
 }
 
@@ -180,6 +177,7 @@ func TestSlotWhoseReplyWasLostIsFreed(t *testing.T) {
 	s.proxy.set(drop)
 	require.Error(t, s.try(acme).StoreErr)
 	s.proxy.set(none)
+	eventually(t, "nothing is owed", func() bool { return s.Stats().Owed == 0 })
 	eventually(t, "the slot is freed", func() bool { return s.direct.left()[0] == 1 })
 	assert.Equal(t, []int64{1, 9}, s.direct.left())
 }

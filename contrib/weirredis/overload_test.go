@@ -44,7 +44,7 @@ func (e replica) flood(callers int, request func(caller int) engine.Request) (st
 }
 
 func TestFloodFromASpentTenant(t *testing.T) {
-	s := newStalled(t, plan(t, "name: n, weighted: true, limit: calendar 100/month"), false, weirredis.WithTimeout(50*time.Millisecond))
+	s := newStalled(t, plan(t, "name: n, weighted: true, limit: calendar 100/month"), false, weirredis.WithTimeout(50*time.Millisecond), weirredis.WithFailOpen())
 	require.True(t, s.direct.take(costing(100)).Allowed)
 	eventually(t, "the tenant is denied", func() bool { return s.try(acme).Name == "n" })
 	s.proxy.delay.Store(int64(2 * time.Millisecond))
@@ -57,7 +57,7 @@ func TestFloodFromASpentTenant(t *testing.T) {
 
 // Each key is new to this replica, so that only the server can know it to be spent.
 func TestBacklogIsNotAnOutage(t *testing.T) {
-	s := newStalled(t, plan(t, "name: n, per: subject, limit: 0/h"), false, weirredis.WithTimeout(400*time.Millisecond))
+	s := newStalled(t, plan(t, "name: n, per: subject, limit: 0/h"), false, weirredis.WithTimeout(400*time.Millisecond), weirredis.WithFailOpen())
 	s.proxy.delay.Store(int64(40 * time.Millisecond))
 	var subjects atomic.Int64
 	stop := s.flood(2000, func(int) engine.Request { return engine.Request{Tenant: "acme", Subject: fmt.Sprint(subjects.Add(1))} })
@@ -108,7 +108,10 @@ func TestPoolWarmsThoughTheHandshakeOutlastsACall(t *testing.T) {
 	proxy.delay.Store(int64(60 * time.Millisecond))
 	c := redis.NewClient(&redis.Options{Addr: proxy.addr, ContextTimeoutEnabled: true, ClientName: "weir", DB: 1})
 	t.Cleanup(func() { _ = c.Close() })
-	e := newReplica(t, plan(t, tenAnHour), withStore(t, c, weirredis.WithTimeout(150*time.Millisecond)))
+	store, err := weirredis.NewStore(c, weirredis.WithTimeout(150*time.Millisecond))
+	require.NoError(t, err)
+	e := newReplica(t, plan(t, tenAnHour), engine.WithStore(store))
+	require.NoError(t, store.Check(t.Context()))
 	require.Error(t, e.try(acme).StoreErr)
 	eventually(t, "the first call's connection is kept", func() bool { return c.PoolStats().IdleConns == 1 })
 	e.recovers()
@@ -119,7 +122,7 @@ func TestReshardingUnderLoad(t *testing.T) {
 	ctx := t.Context()
 	c, servers := threeNodes(t)
 	p := plan(t, "name: a, limit: sliding-log 50/h", "name: b, limit: sliding-log 50/h")
-	patient, hasty := newReplica(t, p, withStore(t, c)), newReplica(t, p, withStore(t, c, weirredis.WithTimeout(time.Second)))
+	patient, hasty := newReplica(t, p, withStore(t, c)), newReplica(t, p, withStore(t, c, weirredis.WithTimeout(time.Second), weirredis.WithFailOpen()))
 	require.True(t, patient.take(acme).Allowed)
 
 	slot := int(c.ClusterKeySlot(ctx, "tacme").Val())

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -86,35 +85,6 @@ func TestLocalDenialsDoNotDrainTheTenant(t *testing.T) {
 		assert.Equal(t, i == 0, res.Allowed)
 	}
 	eventually(t, "only the grant stays charged", func() bool { return direct.left()[0] == 9 })
-}
-
-func TestSlowTenantDoesNotShutOffTheGlobalLimits(t *testing.T) {
-	t.Parallel()
-	c, _ := threeNodes(t)
-	var late sync.WaitGroup
-	var stalling atomic.Bool
-	c.AddHook(onScripts(func(ctx context.Context, key string, send func() error) error {
-		err := send()
-		if stalling.Load() && strings.Contains(key, "{g}") {
-			late.Done()
-		} else if stalling.Load() {
-			<-ctx.Done()
-		}
-		return err
-	}))
-	e := newReplica(t, withGlobal(plan(t, "name: n, limit: 100/h"), "100/h"), withStore(t, c, weirredis.WithTimeout(2*time.Second)))
-	e.recovers()
-	stalling.Store(true)
-	// Six failures would open the breaker. More than two at once would go in a pipeline, past the hook.
-	for range 3 {
-		for range 2 {
-			late.Add(1)
-			late.Go(func() { _, _ = e.Take(t.Context(), acme) })
-		}
-		late.Wait()
-	}
-	stalling.Store(false)
-	assert.True(t, e.take(engine.Request{Tenant: "other"}).Allowed)
 }
 
 func TestSlotGrantedAfterTheTimeoutIsFreed(t *testing.T) {

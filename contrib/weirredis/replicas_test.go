@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/weir/weir/contrib/weirredis"
 	"github.com/weir/weir/engine"
 )
 
@@ -94,7 +95,7 @@ func TestGlobalDenialNeverChargesAWatchedLimit(t *testing.T) {
 func TestWatchedLimitHoldsWhileOnlyTheGlobalsFail(t *testing.T) {
 	c := ringOf(t, oneServer(t))
 	require.NoError(t, c.Set(t.Context(), "weir:1:{g}:site:fixed-window/3600000000000:g", "junk", 0).Err())
-	e := newReplica(t, policy(t, logins), withStore(t, c), engine.WithClock(newClock()))
+	e := newReplica(t, policy(t, logins), withStore(t, c, weirredis.WithFailOpen()), engine.WithClock(newClock()))
 	for range 5 {
 		res := e.try(guess("a"))
 		require.Error(t, res.StoreErr)
@@ -106,7 +107,12 @@ func TestWatchedLimitHoldsWhileOnlyTheGlobalsFail(t *testing.T) {
 func TestKnownLockoutStandsInAnOutage(t *testing.T) {
 	ctx, server, clock := t.Context(), oneServer(t).Options().Addr, newClock()
 	proxy := newProxy(t, server)
-	e := newReplica(t, policy(t, logins), withStore(t, connect(t, proxy.addr)), engine.WithClock(clock))
+	c, scripts := connect(t, proxy.addr), new(atomic.Int32)
+	c.AddHook(onScripts(func(_ context.Context, _ string, send func() error) error {
+		scripts.Add(1)
+		return send()
+	}))
+	e := newReplica(t, policy(t, logins), withStore(t, c, weirredis.WithFailOpen()), engine.WithClock(clock))
 	for _, ip := range []string{"locked", "reset"} {
 		require.Equal(t, 5, e.granted(guess(ip), 6))
 	}
@@ -116,8 +122,9 @@ func TestKnownLockoutStandsInAnOutage(t *testing.T) {
 	require.Equal(t, 5, e.granted(guess("spent"), 5))
 
 	proxy.set(drop)
+	scripts.Store(0)
 	assert.False(t, e.take(guess("spent")).Allowed)
-	assert.EqualValues(t, 1, proxy.faults.Load(), "memory does not try to start a lockout")
+	assert.LessOrEqual(t, scripts.Load(), int32(1), "memory does not try to start a lockout")
 	for _, ip := range []string{"reset", "credited", "new"} {
 		assert.True(t, e.try(guess(ip)).Allowed, ip)
 	}
@@ -129,7 +136,9 @@ func TestChargeIsNotSentTwice(t *testing.T) {
 	s := newStalled(t, plan(t, tenAnHour), false)
 	s.proxy.set(drop)
 	_, err := s.Charge(t.Context(), costing(3))
-	require.Error(t, err)
+	require.NoError(t, err)
+	s.proxy.set(none)
+	eventually(t, "the charge is repeated", func() bool { return s.Stats().Owed == 0 })
 	assert.Equal(t, []int64{7}, s.direct.left())
 }
 

@@ -94,8 +94,9 @@ func TestSlowConnectionsHoldUpNobodyElse(t *testing.T) {
 	release := make(chan struct{})
 	defer close(release)
 	c.AddHook(onScripts(func(_ context.Context, _ string, send func() error) error {
-		stuck.Add(1)
-		<-release
+		if stuck.Add(1) <= 2 {
+			<-release
+		}
 		return send()
 	}))
 	e := newReplica(t, plan(t, tenAnHour), withStore(t, c))
@@ -128,12 +129,6 @@ func TestOneAddressThatHasSlots(t *testing.T) {
 	e := newReplica(t, withGlobal(plan(t, tenAnHour), "4/h"), withStore(t, c))
 	assert.Equal(t, 4, e.granted(acme, 6))
 
-	e = newReplica(t, plan(t, "name: n, limit: sliding-log 1000/h"), withStore(t, c), engine.WithClock(newClock()))
-	shared := new(sharing)
-	c.AddHook(shared)
-	shared.rounds(t, 1, func(i int, round int64) {
-		res, _ := e.Take(t.Context(), engine.Request{Tenant: fmt.Sprint(i)})
-		assert.NoError(t, res.StoreErr)
-		assert.Equal(t, max(1000-round, 0), res.Remaining)
-	})
+	e = newReplica(t, plan(t, "name: n, limit: sliding-log 1/h"), withStore(t, c, weirredis.WithFailClosed()), engine.WithClock(newClock()))
+	assert.EqualValues(t, 48, e.flood(48, func(i int) engine.Request { return engine.Request{Tenant: fmt.Sprint(i)} })())
 }

@@ -15,7 +15,7 @@ const (
 	recordLife = 7 * 24 * time.Hour
 	// doubtLife is how long an acknowledged record lasts if a copy of its script may still be on
 	// its way. TCP gives up on a packet in about 15 minutes.
-	doubtLife = 6 * time.Hour
+	doubtLife = time.Hour
 	// Acknowledgements wait for ackDelay to share commands of up to maxAcks keys. Those that fail wait for ackRetry.
 	ackDelay, ackRetry = 100 * time.Millisecond, time.Second
 	maxAcks            = 512

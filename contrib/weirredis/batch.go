@@ -23,7 +23,7 @@ func (s *Store) peekBatch(ctx context.Context, calls []*engine.Call) error {
 		if len(checks) == 0 {
 			return nil
 		}
-		sc, err := s.newScript(peek, call, tag, checks, nil, false)
+		sc, err := s.newScript(peek, call, tag, checks, nil, step{})
 		if err != nil {
 			return err
 		}

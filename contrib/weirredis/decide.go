@@ -17,12 +17,12 @@ var errNotUndone = errors.New("a denied request's charge is not undone")
 // split divides call's checks by Cluster slot. The engine lists the global ones first. On a single
 // server they go in the tenant's script.
 func (s *Store) split(call *engine.Call) (global, tenant []engine.Check) {
-	single := &s.lanes.single
+	single := s.lanes.single.Load()
 	if t := tokenOf(call); t != nil {
-		single = &t.single
+		single = t.single
 	}
 	i := 0
-	for !single.Load() && i < len(call.Checks) && call.Checks[i].Scope == engine.ScopeGlobal {
+	for !single && i < len(call.Checks) && call.Checks[i].Scope == engine.ScopeGlobal {
 		i++
 	}
 	return call.Checks[:i], call.Checks[i:]
@@ -36,14 +36,14 @@ func (s *Store) perform(ctx context.Context, call *engine.Call) error {
 		// The one address leads to a Cluster, which has run nothing.
 		s.lanes.single.Store(false)
 		if t != nil {
-			t.single.Store(false)
+			t.single = false
 		}
 		err = s.attempt(ctx, call)
 	}
 	if errors.Is(err, errNotUndone) {
 		return nil
 	}
-	if err == nil || t != nil && t.untouched() {
+	if err == nil || t != nil && t.steps == [4]step{} {
 		call.Pending = nil
 	}
 	return err

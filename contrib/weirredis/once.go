@@ -6,8 +6,6 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strconv"
-	"sync"
-	"sync/atomic"
 
 	"github.com/weir/weir/engine"
 )
@@ -19,55 +17,39 @@ import (
 
 var errVoided = errors.New("the call has been voided")
 
-// token is a Call's Pending. All attempts at the call share it, also those that nobody waits for any more.
+// token is a Call's Pending. It has what earlier attempts at the call have learnt.
 type token struct {
 	op  engine.Op
 	seq uint64
 	// single is whether all its checks go in one script. A repeat must look where the first attempt wrote.
-	single   atomic.Bool
-	repeated atomic.Bool
-
-	mu sync.Mutex
+	single bool
 	// The scripts for the tenant's limits and the global ones, and then those that undo them.
 	steps [4]step
 }
 
-// step is what is known of one script of a call.
+// step is what is known of one script of a call. It is zero if that is sure to have done nothing.
 type step struct {
-	// unanswered counts the times that it was sent, and may have run or may yet.
-	unanswered int
-	// recorded is set once it has a record, or has been voided. Its reply is then final.
-	recorded bool
-	reply    string
+	inDoubt bool  // it was sent and not answered, so it may have run or may yet
+	final   bool  // it has a record, or has been voided
+	seat    *seat // its place in a shared call's record, if it was sent in one
+	reply   string
 }
 
 func newReplicaID() string { return strconv.FormatUint(rand.Uint64(), 36) }
 
 // begin gives a call that charges or refunds its token, unless it has one.
 func (s *Store) begin(call *engine.Call) {
-	if t := tokenOf(call); t != nil {
-		t.repeated.Store(true)
-		return
-	}
 	switch call.Op {
 	case engine.OpTake, engine.OpDraw, engine.OpCharge, engine.OpSettle, engine.OpFinish:
-		t := &token{op: call.Op, seq: s.seq.Add(1)}
-		t.single.Store(s.lanes.single.Load())
-		call.Pending = t
+		if call.Pending == nil {
+			call.Pending = &token{op: call.Op, seq: s.seq.Add(1), single: s.lanes.single.Load()}
+		}
 	}
 }
 
 func tokenOf(call *engine.Call) *token {
 	t, _ := call.Pending.(*token)
 	return t
-}
-
-// untouched reports whether a call that has failed is sure to have done nothing. A repeat cannot
-// be sure, since the first attempt may be about to send.
-func (t *token) untouched() bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return !t.repeated.Load() && t.steps == [4]step{}
 }
 
 // stepOf returns the place in a token's steps of a script that does o where tag lives.
@@ -85,46 +67,45 @@ func (t *token) stepOf(o op, tag string) (i int) {
 func (s *Store) runOnce(ctx context.Context, t *token, o op, call *engine.Call, tag string, checks []engine.Check) (reply string, err error) {
 	i := t.stepOf(o, tag)
 	st := &t.steps[i]
-	t.mu.Lock()
-	inDoubt := st.unanswered > 0
-	if o == fence && !inDoubt {
-		st.recorded = true // it has not been sent, and now never will be
-	}
-	if st.recorded {
-		defer t.mu.Unlock()
+	if st.final || o == fence && !st.inDoubt {
 		return st.reply, nil
 	}
-	st.unanswered++
-	t.mu.Unlock()
-
-	var record any = s.recordKey(tag, t.seq*uint64(len(t.steps))+uint64(i))
-	sc, err := s.newScript(o, call, tag, checks, record, inDoubt)
-	if err == nil {
-		err = s.send(ctx, sc)
-		if err != nil && mayHaveRun(err) {
-			return "", err
-		}
+	var record any
+	if st.seat != nil {
+		o, record = fence, st.seat.record.key // a shared call cannot be sent again in part
+	} else {
+		record = s.recordKey(tag, t.seq*uint64(len(t.steps))+uint64(i))
 	}
-
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	st.unanswered--
+	sc, err := s.newScript(o, call, tag, checks, record, *st)
 	if err != nil {
 		return "", err
 	}
-	if !st.recorded && leavesRecord(o, checks, sc.reply) {
-		st.recorded = true
-		st.reply = sc.reply
+	err = s.send(ctx, sc)
+	if taken := sc.seat.Swap(noSeat); taken != nil {
+		st.seat = taken
 	}
-	if !st.recorded {
-		return sc.reply, nil
+	if err != nil && (st.inDoubt || mayHaveRun(err)) {
+		st.inDoubt = true
+		return "", err
 	}
-	group := ackGroup{inDoubt: st.unanswered > 0}
-	if !t.single.Load() {
+
+	recorded := err == nil && leavesRecord(o, checks, sc.reply)
+	due, group := recorded, ackGroup{inDoubt: st.inDoubt}
+	if st.seat != nil {
+		record = st.seat.record.key
+		due, group.inDoubt = st.seat.record.leave(recorded, st.inDoubt)
+		st.seat = nil
+	}
+	if !t.single {
 		group.tag = tag
 	}
-	s.acks.add(group, ackDelay, record)
-	return st.reply, nil
+	if due {
+		s.acks.add(group, ackDelay, record)
+	}
+	if recorded {
+		st.final, st.reply = true, sc.reply
+	}
+	return sc.reply, err
 }
 
 // void undoes what call has charged, and keeps the rest of it from being carried out.
@@ -152,7 +133,7 @@ func (s *Store) voidPart(ctx context.Context, call *engine.Call, tag string, che
 	} else {
 		err = readReply(take, first.Checks, reply)
 	}
-	if err != nil {
+	if err != nil || t.op == engine.OpTake && denied(first.Checks) {
 		return err
 	}
 	charged := slices.DeleteFunc(first.Checks, func(c engine.Check) bool {

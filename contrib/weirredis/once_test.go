@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -273,4 +275,91 @@ func TestLongSubjectIsSentOnce(t *testing.T) {
 	call.Op = engine.OpReset
 	b.do(call)
 	assert.Empty(t, usageKeys(t, b.admin))
+}
+
+// lostShares is a hook that loses every shared call. Of every second one, it loses only the reply.
+type lostShares struct {
+	sharing
+	mu      sync.Mutex
+	delayed [][]any
+}
+
+func (l *lostShares) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return func(ctx context.Context, cmds []redis.Cmder) error {
+		args := cmds[0].Args()
+		if len(cmds) > 1 || args[len(args)-1] != "" {
+			return next(ctx, cmds)
+		}
+		if l.Add(1)%2 == 0 {
+			_ = next(ctx, cmds)
+		}
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.delayed = append(l.delayed, args)
+		cmds[0].SetErr(io.EOF)
+		return io.EOF
+	}
+}
+
+func TestRequestsOfASharedCallAreVoidedOneByOne(t *testing.T) {
+	t.Parallel()
+	c, lost := oneServer(t), new(lostShares)
+	store, err := weirredis.NewStore(c, weirredis.WithTimeout(patience))
+	require.NoError(t, err)
+	b := &bare{Store: store, t: t, tenant: "acme", now: newClock().Now()}
+	roomy, spent := hourly("fixed-window", 1<<40), hourly("calendar", 0)
+	b.do(b.call(engine.OpTake, 1, roomy))
+	c.AddHook(lost)
+	var granted atomic.Int64
+	lost.rounds(t, 6, func(i int, _ int64) {
+		call := b.call(engine.OpTake, 1, roomy)
+		if i%3 == 0 {
+			call = b.call(engine.OpTake, 1, roomy, spent)
+		}
+		if b.Do(t.Context(), call) != nil {
+			call.Op = engine.OpVoid
+			assert.NoError(t, b.Do(t.Context(), call))
+		} else if i%3 != 0 {
+			granted.Add(1)
+		}
+	})
+	for _, args := range lost.delayed {
+		require.NoError(t, c.Do(t.Context(), args...).Err())
+	}
+	assert.Equal(t, 1+granted.Load(), b.used(roomy))
+	eventually(t, "all records are acknowledged", func() bool {
+		return !slices.ContainsFunc(c.Keys(t.Context(), "weir:r:*").Val(), func(key string) bool { return c.TTL(t.Context(), key).Val() > 24*time.Hour })
+	})
+}
+
+func TestNearlyFullServerKeepsItsRoomForListedTenants(t *testing.T) {
+	t.Parallel()
+	c, check := oneServer(t), hourly("token-bucket", 1000)
+	store, err := weirredis.NewStore(c, weirredis.WithTimeout(patience))
+	require.NoError(t, err)
+	newReplica(t, plan(t, tenAnHour), engine.WithStore(store)) // keeps the heartbeat going
+	b := &bare{Store: store, t: t, tenant: "acme", now: newClock().Now()}
+	b.do(b.call(engine.OpTake, 1, check))
+	require.NoError(t, c.SetRange(t.Context(), "filler", 60<<20, "x").Err())
+	used, err := strconv.Atoi(c.InfoMap(t.Context(), "memory").Item("Memory", "used_memory"))
+	require.NoError(t, err)
+	require.NoError(t, c.ConfigSet(t.Context(), "maxmemory", strconv.Itoa(used+used/20)).Err())
+
+	var refused *engine.Call
+	eventually(t, "a new tenant is refused", func() bool {
+		b.tenant += "x"
+		refused = b.call(engine.OpTake, 1, check)
+		err = b.Do(t.Context(), refused)
+		return err != nil
+	})
+	require.ErrorContains(t, err, "nearly full")
+	assert.Equal(t, engine.FallbackDeny, refused.Fallback)
+	assert.Nil(t, refused.Pending)
+	require.ErrorContains(t, b.Do(t.Context(), b.call(engine.OpDraw, 1, check)), "nearly full")
+	refused.Listed = true
+	assert.True(t, b.do(refused).Allowed)
+
+	b.tenant = "has spent"
+	b.do(b.call(engine.OpCharge, 2, check))
+	assert.EqualValues(t, 997, b.do(b.call(engine.OpTake, 1, check)).Remaining)
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -69,12 +70,15 @@ const noRoom = "OOM weir: the server is nearly full, and only listed tenants get
 
 // once is a command that go-redis will not send again after losing its reply, which
 // would charge twice. Cluster redirects are still followed: those did not run.
-type once struct{ *redis.Cmd }
+type once struct {
+	*redis.Cmd
+	script *script // nil for a shared call
+}
 
 func (once) NoRetry() bool { return true }
 
-func newOnce(ctx context.Context, args []any) once {
-	cmd := once{redis.NewCmd(ctx, args...)}
+func newOnce(ctx context.Context, args []any, sc *script) once {
+	cmd := once{redis.NewCmd(ctx, args...), sc}
 	cmd.SetFirstKeyPos(3)
 	return cmd
 }
@@ -85,13 +89,14 @@ type script struct {
 	tenant string
 	checks []engine.Check
 	set    parts
-	shares bool // it may run in one call with the scripts of other requests
+	shares bool                 // it may run in one call with the scripts of other requests
+	seat   atomic.Pointer[seat] // set by the shared call that takes it
 	args   []any
 	reply  string
 }
 
-// newScript packs a script. One that charges or refunds has a record, and is inDoubt if it may have run before.
-func (s *Store) newScript(o op, call *engine.Call, tag string, checks []engine.Check, record any, inDoubt bool) (*script, error) {
+// newScript packs a script. One that charges or refunds has a record, and may have been sent earlier.
+func (s *Store) newScript(o op, call *engine.Call, tag string, checks []engine.Check, record any, earlier step) (*script, error) {
 	packed, err := appendHeader(make([]byte, 0, headerSize+len(checks)*checkSize), o, call.Now)
 	if err != nil {
 		return nil, err
@@ -123,10 +128,13 @@ func (s *Store) newScript(o op, call *engine.Call, tag string, checks []engine.C
 		packed = appendDraw(packed, call)
 		sc.set ^= withMain | withDraw
 	}
+	if o == fence {
+		packed = append(packed, earlier.seat.number())
+	}
 	if record != nil {
 		keys.args = append(keys.args, record)
 		// The first attempt at a take or a charge looks for its record as it writes it.
-		if inDoubt || o != take && o != charge {
+		if earlier.inDoubt || o != take && o != charge {
 			sc.set |= withRecall
 		}
 	}
@@ -136,7 +144,9 @@ func (s *Store) newScript(o op, call *engine.Call, tag string, checks []engine.C
 	keys.args[1] = s.programOf(sc.set).hash
 	keys.args[2] = len(keys.args) - 3
 	sc.args = append(append(keys.args, packed), keys.long...)
-	sc.shares = o == take && sc.set&(withRecall|withLongParts) == 0
+	// A full server refuses only a shared call's first write, and a cost of 0 may begin with one that it lets through.
+	free := slices.ContainsFunc(checks, func(c engine.Check) bool { return c.Cost == 0 })
+	sc.shares = o == take && !free && sc.set&(withRecall|withLongParts) == 0
 	return sc, nil
 }
 
@@ -161,7 +171,7 @@ func (s *Store) replyTo(ctx context.Context, o op, call *engine.Call, tag string
 	if t := tokenOf(call); t != nil && o >= take {
 		return s.runOnce(ctx, t, o, call, tag, checks)
 	}
-	sc, err := s.newScript(o, call, tag, checks, nil, false)
+	sc, err := s.newScript(o, call, tag, checks, nil, step{})
 	if err == nil {
 		err = s.send(ctx, sc)
 	}
@@ -189,7 +199,7 @@ func (s *Store) ask(ctx context.Context, t trip, pending []*script) error {
 	for pause := time.Millisecond; ; {
 		cmds := make([]once, len(pending))
 		for i, sc := range pending {
-			cmds[i] = newOnce(ctx, sc.args)
+			cmds[i] = newOnce(ctx, sc.args, sc)
 		}
 		if err := t.lane.send(ctx, t, cmds); !answered(err) && !turnedAway(err) {
 			return err
@@ -214,6 +224,7 @@ func (s *Store) ask(ctx context.Context, t trip, pending []*script) error {
 			default:
 				return err
 			}
+			sc.seat.Store(nil)
 			again = append(again, sc)
 		}
 		pending = again

@@ -26,7 +26,7 @@ func (*sharing) ProcessHook(next redis.ProcessHook) redis.ProcessHook { return n
 func (n *sharing) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
 	return func(ctx context.Context, cmds []redis.Cmder) error {
 		for _, cmd := range cmds {
-			if args := cmd.Args(); cmd.Name() == "evalsha" && len(args) > 4+args[2].(int) {
+			if args := cmd.Args(); cmd.Name() == "evalsha" && len(args) > 5+args[2].(int) {
 				n.Add(1)
 			}
 		}

@@ -21,7 +21,7 @@ import (
 // A check that is no refund sends a random stamp, for a key that it may make. A late charge sends its time next.
 // A paced limit sends its ahead, or -1, as the receipt's last number.
 // A draw's argument ends with its lot and hold, and its reply with the units drawn and how long they last.
-// A shared call has an argument and a reply for each request.
+// A fence's argument ends with its seat (a byte). A shared call has an argument and a reply for each request.
 const (
 	numberSize  = 8
 	receiptSize = 6 * numberSize

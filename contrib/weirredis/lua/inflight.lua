@@ -27,6 +27,7 @@ algorithms[5] = function(key, cost, n, lease, _, _, _, _, _, x, y)
 	end
 	return function()
 		if op == TAKE then
+			-- This comes first, so that a full server refuses it.
 			used = used + cost * redis.call('ZADD', key, lapses, member)
 		end
 		redis.call('ZREMRANGEBYSCORE', key, 0, present)

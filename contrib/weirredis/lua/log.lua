@@ -187,6 +187,7 @@ algorithms[4] = function(key, cost, n, per, _, _, _, stamp, at)
 		if newest() + per <= now then
 			return redis.call('DEL', key, pages)
 		end
+		-- This comes first, so that a full server refuses it.
 		redis.call('SET', key, struct.pack('<I4dI4', stamp, total, #index) .. index .. recent, 'PX', expiry(lasts))
 		if not old then
 			redis.call('DEL', pages)

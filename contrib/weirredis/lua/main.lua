@@ -3,8 +3,8 @@ if op == RESET then
 	return ''
 end
 
--- Each check has its former keys, then its own, and then a log's pages. A request's record comes last.
--- These many are used up.
+-- Each check has its former keys, then its own, and then a log's pages. These many are used up.
+-- The script's record comes last.
 local taken = 0
 
 -- decide answers one request. writes is room for its changes.
@@ -66,14 +66,13 @@ local function decide(asked, packed, writes)
 			own or 0, at or 0, x or 0, y or 0, n, a, paused and note + PAUSED or note)
 	end
 
-	taken = taken + 1
 	if asked <= LOOK or not passed and asked ~= SPEND then
 		return reply
 	elseif noRoom then
 		error({ err = NO_ROOM })
-	elseif asked <= UNDO then
+	elseif asked <= UNDO and not ARGV[2] then
 		-- One command both looks for the record and makes it. A full server refuses it.
-		local recorded = redis.call('SET', KEYS[taken], reply, 'NX', 'GET', 'PX', RECORD_LIFE)
+		local recorded = redis.call('SET', KEYS[#KEYS], reply, 'NX', 'GET', 'PX', RECORD_LIFE)
 		if recorded then
 			return recorded
 		end
@@ -81,28 +80,36 @@ local function decide(asked, packed, writes)
 	for i = 3, 3 * count, 3 do
 		apply(writes[i - 2], writes[i - 1], writes[i])
 	end
-	return reply
+	return reply, true
 end
 
 local writes = { false, false, 0, false, false, 0, false, false, 0 } -- sized, so that it seldom grows
 if not ARGV[2] then
-	return decide(op, ARGV[1], writes)
+	return (decide(op, ARGV[1], writes))
 end
 
 -- The requests of a shared call have one op and time. An error is its own request's reply, in a list.
-local asked, replies = op, {}
-for i, packed in ipairs(ARGV) do
-	local first = taken
-	local ok, reply = pcall(decide, asked, packed, writes)
+-- One record has all their replies. If it is here already, it has those of requests that are voided.
+local recorded = redis.call('GET', KEYS[#KEYS])
+local asked, replies, anyCharged = op, recorded and cmsgpack.unpack(recorded) or {}, false
+for i = 1, #ARGV - 1 do
+	local first, packed, reply = taken, ARGV[i], replies[i]
+	local ok, charged
+	if not reply then
+		ok, reply, charged = pcall(decide, asked, packed, writes)
+		replies[i] = ok and reply or { type(reply) == 'table' and reply.err or tostring(reply) }
+		anyCharged = anyCharged or charged
+	end
 	if not ok then
-		reply = { type(reply) == 'table' and reply.err or tostring(reply) }
 		-- Skip all of its keys, also those that it did not reach.
-		taken = first + 1
+		taken = first
 		for check = 25, #packed, CHECK_SIZE do
 			local kind, _, _, formers = packed:byte(check, check + 3)
 			taken = taken + formers + (kind == 3 and 2 or 1)
 		end
 	end
-	replies[i] = reply
+end
+if anyCharged then
+	redis.call('SET', KEYS[#KEYS], cmsgpack.pack(replies), 'PX', RECORD_LIFE)
 end
 return replies

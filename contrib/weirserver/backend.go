@@ -104,8 +104,10 @@ func (b *backend) openStore(c *config) (*weirredis.Store, error) {
 	}
 	o.ContextTimeoutEnabled = true
 	b.redis = redis.NewClient(o)
-	fallback := weirredis.WithLocalFallback(c.redisReplicas)
+	var fallback weirredis.Option // nil leaves the store's own, which is the share
 	switch c.redisFallback {
+	case "local":
+		fallback = weirredis.WithLocalFallback(c.redisReplicas)
 	case "open":
 		fallback = weirredis.WithFailOpen()
 	case "closed":

@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -121,6 +122,9 @@ func parseFlags(args []string, envToken string, help io.Writer) (*config, error)
 	if err := checkNeeds(fs); err != nil {
 		return nil, err
 	}
+	if isGiven(fs, "redis-replicas") && !isGiven(fs, "redis-fallback") {
+		c.redisFallback = "local"
+	}
 	if err := c.check(); err != nil {
 		return nil, err
 	}
@@ -139,9 +143,9 @@ func (c *config) define(fs *flag.FlagSet) {
 
 	fs.StringVar(&c.redis, "redis", "", "share usage through the Redis at this `URL`, as redis://HOST:6379/0 or rediss://...")
 	fs.StringVar(&c.redisPrefix, "redis-prefix", "weir", "`text` that every Redis key starts with")
-	fs.StringVar(&c.redisFallback, "redis-fallback", "local", "`mode` while Redis is down: local (enforce this server's share of each limit), open or closed")
-	fs.IntVar(&c.redisReplicas, "redis-replicas", 1, "`number` of servers that the local fallback divides each limit by")
-	fs.DurationVar(&c.redisTimeout, "redis-timeout", 50*time.Millisecond, "longest wait for Redis")
+	fs.StringVar(&c.redisFallback, "redis-fallback", "share", "`mode` while Redis is down: share (of what each key has left), local (a fixed part of each limit), open or closed")
+	fs.IntVar(&c.redisReplicas, "redis-replicas", 1, "`number` of servers that the local fallback divides each limit by; alone, it selects that fallback")
+	fs.DurationVar(&c.redisTimeout, "redis-timeout", 500*time.Millisecond, "longest wait for Redis")
 	fs.DurationVar(&c.advance, "advance", 0, "draw blocks of a busy key's units from Redis, and hold them this long; 0 is off")
 
 	fs.Var(&c.http, "http", "`address` for decisions and /healthcheck; port 0 picks one, and \"\" is off")
@@ -224,6 +228,11 @@ func readToken(file, token string) (string, error) {
 	return token, nil
 }
 
+func isGiven(fs *flag.FlagSet, name string) (given bool) {
+	fs.Visit(func(f *flag.Flag) { given = given || f.Name == name })
+	return given
+}
+
 // checkNeeds refuses a flag that would have no effect without another.
 func checkNeeds(fs *flag.FlagSet) (err error) {
 	needs := map[string][]string{
@@ -251,8 +260,8 @@ func (c *config) check() error {
 		return errors.New("give -policy or -envoy-config, not both")
 	case c.snapshot != "" && c.redis != "":
 		return errors.New("give -snapshot or -redis, not both: with Redis, the usage is kept there")
-	case c.redisFallback != "local" && c.redisFallback != "open" && c.redisFallback != "closed":
-		return fmt.Errorf("-redis-fallback is %q: want local, open or closed", c.redisFallback)
+	case !slices.Contains([]string{"share", "local", "open", "closed"}, c.redisFallback):
+		return fmt.Errorf("-redis-fallback is %q: want share, local, open or closed", c.redisFallback)
 	case c.redisReplicas < 1:
 		return errors.New("-redis-replicas must be at least 1")
 	case c.redisReplicas > 1 && c.redisFallback != "local":

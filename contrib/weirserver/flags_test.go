@@ -25,7 +25,7 @@ func TestFlagMistakes(t *testing.T) {
 		"-envoy-config d -tenant-header X":       "-tenant-header needs -policy",
 		"-policy p -snapshot-every 1s":           "-snapshot-every needs -snapshot",
 		"-policy p -redis-fallback open":         "-redis-fallback needs -redis",
-		"-policy p -redis r -redis-fallback ask": "want local, open or closed",
+		"-policy p -redis r -redis-fallback ask": "want share, local, open or closed",
 		"-policy p -redis r -redis-replicas 0":   "at least 1",
 		"-policy p -tls-cert c":                  "-tls-cert needs -tls-key",
 		"-policy p -tls-key k":                   "-tls-key needs -tls-cert",
@@ -69,6 +69,20 @@ func TestFlagsAccepted(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, "filed", c.token)
 	assert.Nil(t, c.admin.addr)
+}
+
+func TestRedisFlagsPickTheFallback(t *testing.T) {
+	for flags, want := range map[string]string{
+		"":                                       "share",
+		"-redis-fallback local":                  "local",
+		"-redis-replicas 3":                      "local",
+		"-redis-replicas 1 -redis-fallback open": "open",
+	} {
+		c, err := parseLine("-policy p -redis r "+flags, "")
+		require.NoError(t, err)
+		assert.Equal(t, want, c.redisFallback, flags)
+		assert.Equal(t, "500ms", c.redisTimeout.String())
+	}
 }
 
 func TestHelp(t *testing.T) {

@@ -6,10 +6,14 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
+	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/weir/weir/internal/testing/redistest"
 )
 
 // redisSocket returns a path that is short enough for a socket, which t.TempDir's may not be.
@@ -24,6 +28,8 @@ func TestRedisFallbacks(t *testing.T) {
 	t.Parallel()
 	policy, down := tempFile(t, "p.yaml", slowBucket(2)), "unix://"+redisSocket(t)
 	for flag, want := range map[string][]int{
+		"-redis-fallback=share":  {503, 503, 503}, // it has never reached Redis
+		"-redis-fallback=local":  {200, 200, 429},
 		"-redis-replicas=1":      {200, 200, 429},
 		"-redis-replicas=2":      {200, 429, 429},
 		"-redis-fallback=open":   {200, 200, 200},
@@ -42,6 +48,41 @@ func TestRedisFallbacks(t *testing.T) {
 	}
 }
 
+func TestChargeInAStallSucceedsAndCountsOnce(t *testing.T) {
+	t.Parallel()
+	for _, fallback := range []string{"share", "closed"} {
+		t.Run(fallback, func(t *testing.T) { chargeInAStall(t, fallback) })
+	}
+}
+
+func chargeInAStall(t *testing.T, fallback string) {
+	addr := redistest.Start(t).Addr
+	admin := redis.NewClient(&redis.Options{Addr: addr, ReadTimeout: patience})
+	t.Cleanup(func() { _ = admin.Close() })
+	policy := tempFile(t, "p.yaml", policyOf("sliding-window 1000/24h, weighted: true"))
+	stalled := startChild(t, "-policy", policy, "-redis", "redis://"+addr, "-redis-fallback", fallback)
+	peek := func(c *child) (text string) {
+		pollUntil(t, "an answer from Redis", func() bool {
+			_, text = ask(t, "POST", "http://"+c.http+"/v1/peek", acmeBody)
+			return !strings.Contains(text, "store_error")
+		})
+		return text
+	}
+	peek(stalled)
+
+	require.NoError(t, admin.Do(t.Context(), "client", "pause", patience.Milliseconds(), "write").Err())
+	code, text := ask(t, "POST", "http://"+stalled.http+"/v1/charge", `{"tenant":"acme","cost":500}`)
+	assert.Equal(t, 200, code, text)
+	assert.Contains(t, text, "store_error")
+	require.NoError(t, admin.Do(t.Context(), "client", "unpause").Err())
+
+	// A server that has exited cleanly owes nothing, and can send nothing twice.
+	peek(stalled)
+	stalled.terminate()
+	require.Zero(t, stalled.exitCode())
+	assert.Contains(t, peek(startChild(t, "-policy", policy, "-redis", "redis://"+addr)), `"remaining":499,`)
+}
+
 func TestSIGTERMFreesHeldSlotsInRedis(t *testing.T) {
 	t.Parallel()
 	if _, err := exec.LookPath("redis-server"); err != nil {
@@ -49,10 +90,10 @@ func TestSIGTERMFreesHeldSlotsInRedis(t *testing.T) {
 		t.Skip("redis-server is not on the PATH")
 	}
 	socket := redisSocket(t)
-	redis := exec.Command("redis-server", "--port", "0", "--unixsocket", socket, "--save", "")
-	redis.Dir = filepath.Dir(socket)
-	require.NoError(t, redis.Start())
-	t.Cleanup(func() { _ = redis.Process.Kill(); _ = redis.Wait() })
+	server := exec.Command("redis-server", "--port", "0", "--unixsocket", socket, "--save", "")
+	server.Dir = filepath.Dir(socket)
+	require.NoError(t, server.Start())
+	t.Cleanup(func() { _ = server.Process.Kill(); _ = server.Wait() })
 	pollUntil(t, "Redis", func() bool { _, err := os.Stat(socket); return err == nil })
 
 	args := []string{"-policy", tempFile(t, "p.yaml", policyOf("in-flight 1")), "-redis", "unix://" + socket,

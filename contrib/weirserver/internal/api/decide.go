@@ -143,6 +143,10 @@ func (a *API) charge(w http.ResponseWriter, r *http.Request) {
 		a.failFor(w, r, req.Tenant, err)
 		return
 	}
+	if res.Reason() == engine.Unavailable {
+		// The store will be told later. A 503 would have the client send the charge again.
+		res = engine.Result{Allowed: true, StoreErr: res.StoreErr}
+	}
 	v := admit.VerdictAfterCharge(r.Context(), a.engine, &req, &res)
 	sendDecision(w, &res, &v, "", "")
 }

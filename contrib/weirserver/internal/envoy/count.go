@@ -82,18 +82,18 @@ func (s *Service) charge(ctx context.Context, c *counter, cost int64) (left int6
 	return left, reset
 }
 
-// leftOfShare is for a local fallback, under which the engine's remaining is of this replica's
+// leftOfShare is for a fallback that has shares, under which the engine's remaining is of this replica's
 // share of capacity. The rule is cut to the same share, but not from 1 to 0.
 func (s *Service) leftOfShare(ctx context.Context, allowed, remaining int64) int64 {
+	// No counter has the empty key, so all of its share is there. That changes as replicas
+	// come and go. If the store is back by now, the last share stands.
+	res, err := s.engine.Peek(ctx, engine.Request{Route: routes[1]})
+	if err == nil && res.Allowed && res.StoreErr != nil {
+		s.share.Store(res.Remaining + 1)
+	}
 	share := s.share.Load()
 	if share == 0 {
-		// No counter has the empty key, so all of its share is there.
-		res, err := s.engine.Peek(ctx, engine.Request{Route: routes[1]})
-		if err != nil || !res.Allowed || res.StoreErr == nil {
-			return -1
-		}
-		share = res.Remaining + 1
-		s.share.Store(share)
+		return -1
 	}
 	replicas := (capacity + share/2) / share
 	return max(allowed/replicas, min(allowed, 1)) - (share - remaining)

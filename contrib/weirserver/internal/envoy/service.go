@@ -20,7 +20,7 @@ type Service struct {
 	engine  *engine.Engine
 	options Options
 	config  atomic.Pointer[Config]
-	share   atomic.Int64 // of capacity under a local fallback, once it is known
+	share   atomic.Int64 // of capacity in the latest outage
 }
 
 // New returns a Service on an engine made with Policy. If c is nil, calls fail until Watch

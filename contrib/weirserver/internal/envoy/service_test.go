@@ -1,6 +1,8 @@
 package envoy
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -134,8 +136,6 @@ func TestFullTableDenies(t *testing.T) {
 }
 
 func TestOutageFollowsTheFallback(t *testing.T) {
-	server := redistest.Start(t)
-	server.Kill()
 	for name, c := range map[string]struct {
 		fallback weirredis.Option
 		steps    []string
@@ -146,9 +146,33 @@ func TestOutageFollowsTheFallback(t *testing.T) {
 		"third":  {weirredis.WithLocalFallback(3), []string{"a=1 +0 -> ok 2", "a=1 +2 -> ok 0", "a=1 -> no 0!", "a=2 @1 -> ok 0", "a=3 @0 -> no 0!"}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			play(t, newService(t, domain("key: a, "+perDay(6)), nil, onRedis(t, server.Addr, c.fallback)), c.steps...)
+			server := redistest.Start(t)
+			server.Kill()
+			s := newService(t, domain("key: a, "+perDay(6)), nil, onRedis(t, server.Addr, c.fallback))
+			play(t, s, c.steps...)
+			server.Restart()
+			require.Eventually(t, func() bool { return s.engine.Stats().Owed == 0 }, time.Minute, 10*time.Millisecond)
 		})
 	}
+}
+
+// absentStore is in an outage from the start, and has counted some replicas.
+type absentStore struct{ replicas int }
+
+func (s *absentStore) Do(_ context.Context, call *engine.Call) error {
+	if call.Op == engine.OpValidate {
+		return nil
+	}
+	call.Fallback, call.Replicas = engine.FallbackShare, s.replicas
+	return errors.New("the store is away")
+}
+
+func TestShareFollowsTheNumberOfReplicas(t *testing.T) {
+	store := &absentStore{replicas: 2}
+	s := newService(t, domain("key: a, "+perDay(6)), nil, engine.WithStore(store))
+	play(t, s, "a=1 +3 -> ok 0", "a=1 -> no 0!")
+	store.replicas = 3
+	play(t, s, "a=2 +2 -> ok 0", "a=2 -> no 0!")
 }
 
 func TestCountsSurviveARestart(t *testing.T) {

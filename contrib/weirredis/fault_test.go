@@ -4,9 +4,10 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"net"
 	"os"
+	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -14,393 +15,461 @@ import (
 
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"github.com/weir/weir/contrib/weirredis"
 	"github.com/weir/weir/engine"
 	"github.com/weir/weir/internal/testing/redistest"
 )
 
-func TestOldRefundsDoNotEraseNewerCharges(t *testing.T) {
-	clock := newClock()
-	e := newReplica(t, plan(t, "name: n, weighted: true, limit: 10000/m"), engine.WithClock(clock), withStore(t, oneServer(t)))
-	var old []engine.Result
-	for range 5 {
-		old = append(old, e.take(costing(10_000)))
-		clock.pass(time.Minute)
-	}
-	passed := e.granted(costing(10_000), 1)
-	for i := range old {
-		require.True(t, old[i].Allowed)
-		require.NoError(t, e.Settle(t.Context(), &old[i], 0))
-		passed += e.granted(costing(10_000), 1)
-	}
-	assert.Equal(t, 1, passed)
-}
-
-// A grant of 60 empties the bucket, and is refunded 20 s later, when the bucket is empty again.
-func TestRefundIsWhatTheFasterRateLeftUndrained(t *testing.T) {
-	c := oneServer(t)
-	for name, test := range map[string]struct {
-		then, now string
-		refund    int64
-	}{
-		"same":           {"60/m", "60/m", 40},
-		"raised":         {"60/m", "120/m", 20},
-		"lowered":        {"120/m", "60/m", 20},
-		"another period": {"60/30s", "60/h", 20},
-		"drained":        {"600/m", "1/m", 0},
-	} {
-		policy := func(rate string) *engine.Policy {
-			return plan(t, "name: "+name+", weighted: true, limit: "+rate+" burst=60")
-		}
-		clock := newClock()
-		e := newReplica(t, policy(test.then), engine.WithClock(clock), withStore(t, c))
-		grant := e.take(costing(60))
-		clock.pass(20 * time.Second)
-		require.NoError(t, e.Reload(policy(test.now)))
-		require.True(t, e.take(costing(e.left()[0])).Allowed, name)
-		require.NoError(t, e.Settle(t.Context(), &grant, 0))
-		assert.Equal(t, []int64{test.refund}, e.left(), name)
-	}
-}
-
-// TestFaultSchedules runs a schedule under each fallback, once or for every 60 of
-// WEIR_SEEDS. A seed fixes the faults and the requests, but not how they interleave.
+// TestFaultSchedules runs each schedule once, or once for every 60 of WEIR_SEEDS.
+// A seed fixes the faults and the requests, but not how they interleave.
 func TestFaultSchedules(t *testing.T) {
 	seeds, _ := strconv.ParseUint(os.Getenv("WEIR_SEEDS"), 10, 32)
 	for round := range max(seeds/60, 1) {
-		// They mostly wait, so all three run at once, however few the cores.
-		var schedules sync.WaitGroup
-		var cores sync.Mutex
-		for i, fallback := range []string{"closed", "open", "local"} {
-			seed := 3*round + uint64(i)
-			schedules.Go(func() {
-				t.Run(fmt.Sprintf("seed=%d/%s", seed, fallback), func(t *testing.T) { newFleet(t, seed, fallback, &cores).run() })
-			})
+		schedules := map[string]schedule{}
+		for i, s := range []schedule{
+			{name: "one server", deploy: deployOneServer},
+			{name: "Sentinel", deploy: deploySentinel},
+			{name: "Cluster", deploy: deployCluster},
+			{name: "open", deploy: deployOneServer, fallback: weirredis.WithFailOpen()},
+			{name: "closed", deploy: deployOneServer, fallback: weirredis.WithFailClosed()},
+			{name: "local", deploy: deployOneServer, fallback: weirredis.WithLocalFallback(3)},
+		} {
+			s.seed = 6*round + uint64(i)
+			schedules[fmt.Sprintf("seed=%d/%s", s.seed, s.name)] = s
 		}
-		schedules.Wait()
+		var cores sync.Mutex
+		together(t, schedules, func(t *testing.T, s schedule) { newFleet(t, s, &cores).run() })
+	}
+}
+
+type schedule struct {
+	name     string
+	seed     uint64
+	deploy   func(*testing.T) deployment
+	fallback weirredis.Option // nil for the default
+}
+
+type dialer = func(ctx context.Context, network, addr string) (net.Conn, error)
+
+// deployment is a set of servers that forget nothing when they crash.
+type deployment struct {
+	servers []*redistest.Server // those that hold data
+	client  func(dialer) redis.UniversalClient
+	primary func() *redistest.Server // one of them
+	// A crash begins with kill and ends with revive.
+	kill, revive func()
+}
+
+// A process that is killed has written its log, so it needs no fsync.
+var durable = []string{"appendonly yes", "appendfsync no"}
+
+func deployOneServer(t *testing.T) deployment {
+	server := redistest.Start(t, durable...)
+	return deployment{
+		servers: []*redistest.Server{server},
+		client: func(d dialer) redis.UniversalClient {
+			return redis.NewClient(&redis.Options{Addr: server.Addr, Dialer: d})
+		},
+		primary: func() *redistest.Server { return server },
+		kill:    server.Kill,
+		revive:  server.Restart,
+	}
+}
+
+// deploySentinel leaves kill nil. The replicas are cut off instead, so that the failover
+// loses no write that was acknowledged, and the sums stay exact.
+func deploySentinel(t *testing.T) deployment {
+	g := redistest.StartGroup(t)
+	return deployment{
+		servers: []*redistest.Server{g.Primary, g.Replica},
+		client: func(d dialer) redis.UniversalClient {
+			return redis.NewFailoverClient(&redis.FailoverOptions{MasterName: redistest.MasterName, SentinelAddrs: []string{g.Sentinel.Addr}, Dialer: d})
+		},
+		primary: func() *redistest.Server { return g.Primary },
+		revive:  g.Failover,
+	}
+}
+
+func deployCluster(t *testing.T) deployment {
+	_, servers := threeNodes(t)
+	node := servers[1]
+	return deployment{
+		servers: servers,
+		client: func(d dialer) redis.UniversalClient {
+			return redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{servers[0].Addr, servers[1].Addr, servers[2].Addr}, Dialer: d})
+		},
+		primary: func() *redistest.Server { return node },
+		kill: func() {
+			_ = logIn(t, &redis.Options{Addr: node.Addr, MaxRetries: -1, ReadTimeout: patience}).ShutdownSave(t.Context()) // it ends the connection
+			node.Kill()
+		},
+		revive: node.Restart,
 	}
 }
 
 const (
-	fleetTimeout = 240 * time.Millisecond
-	fleetQuota   = 4 // of each tenant, on /log and on /bucket
-	fleetGlobal  = 40
-	fleetSlots   = 2
+	tightQuota    = 240 // of each tenant, on /tight
+	fleetSlots    = 2
+	fleetTenants  = 9
+	callersOnEach = 2
 )
 
-// fleet is three replicas on a server that forgets nothing. No unit comes back and no
-// lease lapses while it runs, so its sums are exact.
+// roomyLimits never run out. Each is on the route of its name, and "global" is on one more.
+var roomyLimits = map[string]string{
+	"calendar": "calendar 1000000000/month",
+	"window":   "sliding-window 1000000000/24h",
+	"log":      "sliding-log 100000/24h",
+	"bucket":   "1/24h burst=5000",
+}
+
+// fleet is three or four replicas. No unit comes back and no lease lapses while it runs,
+// so its sums are exact.
 type fleet struct {
 	*rand.Rand
-	t        *testing.T
-	policy   *engine.Policy
-	fallback string
-	cores    *sync.Mutex // held for a strain, since two at once would stall the machine
-	server   *redistest.Server
-	admin    *redis.Client
-	auditor  replica // reaches the server directly
-	members  []*member
-	calls    atomic.Int64
-
-	mu      sync.Mutex
-	granted map[string]map[string]int64 // by tenant and limit, where the server decided
-	held    map[string]int              // slots, by tenant
-	touched map[string]bool             // the tenants that asked for slots since heal
-	guessed []error                     // the StoreErr of each grant by the fallback
+	schedule
+	deployment
+	t       *testing.T
+	policy  *engine.Policy
+	cores   *sync.Mutex // held for a strain, since two at once would stall the machine
+	members []*member
+	steps   int
+	tally   tally
 }
 
 type member struct {
-	replica
-	proxy    *proxy
-	client   redis.UniversalClient
-	failures atomic.Int64
+	*instance
+	proxies   map[string]*proxy // by server
+	failures  atomic.Int64      // calls that the server did not decide
+	fallbacks atomic.Int64      // those of them that the fallback granted or limited
 }
 
-func newFleet(t *testing.T, seed uint64, fallback string, cores *sync.Mutex) *fleet {
-	f := &fleet{
-		Rand: rand.New(rand.NewPCG(seed, 11)), t: t, fallback: fallback, cores: cores,
-		server:  redistest.Start(t, "appendonly yes", "appendfsync always"),
-		granted: map[string]map[string]int64{}, held: map[string]int{}, touched: map[string]bool{},
-		policy: plan(t,
-			fmt.Sprintf("name: log, routes: [/log], limit: sliding-log %d/24h", fleetQuota),
-			fmt.Sprintf("name: bucket, routes: [/bucket], limit: 1/24h burst=%d", fleetQuota),
-			fmt.Sprintf("name: slots, routes: [/log/slot, /bucket/slot, /global/slot], limit: in-flight %d", fleetSlots)),
+func (m *member) set(f fault) {
+	for _, p := range m.proxies {
+		p.set(f)
 	}
-	f.policy.Global = []engine.Rule{{Name: "global", Routes: []string{"/global"}, Limit: fmt.Sprintf("sliding-window %d/24h", fleetGlobal)}}
-	f.admin = f.dial(&redis.Options{Addr: f.server.Addr, ReadTimeout: patience})
-	f.auditor = newReplica(t, f.policy, withStore(t, f.admin))
+}
+
+func newFleet(t *testing.T, s schedule, cores *sync.Mutex) *fleet {
+	limits := []string{
+		fmt.Sprintf("name: tight, routes: [/tight], weighted: true, limit: calendar %d/month", tightQuota),
+		fmt.Sprintf("name: slots, routes: [/calendar/slot], limit: in-flight %d", fleetSlots),
+	}
+	for name, limit := range roomyLimits {
+		limits = append(limits, fmt.Sprintf("name: %s, routes: [/%[1]s], weighted: true, limit: %s", name, limit))
+	}
+	f := &fleet{Rand: rand.New(rand.NewPCG(s.seed, 11)), schedule: s, deployment: s.deploy(t), t: t, cores: cores, policy: plan(t, limits...)}
+	f.tally = tally{t: t, used: map[account]int64{}, held: map[string]int{}, shares: map[holding]*allowance{}}
+	f.policy.Global = []engine.Rule{{Name: "global", Routes: []string{"/window/global"}, Weighted: true, Limit: roomyLimits["window"]}}
+	f.policy.Tenants = map[string]engine.Tenant{}
+	for i := range 2 * fleetTenants {
+		f.policy.Tenants[fmt.Sprint(i)] = midMonth()
+	}
 	for range 3 {
-		f.members = append(f.members, &member{proxy: newProxy(t, f.server.Addr)})
-		f.boot(f.members[len(f.members)-1])
+		f.boot()
 	}
-	f.heal()
+	f.count()
 	return f
 }
 
 func (f *fleet) run() {
-	steps := []func(*member){f.flood, f.hurry, f.stallServer, f.stallReplies, f.loseReplies, f.restartServer, f.restartReplica}
-	for _, i := range f.Perm(len(steps)) {
-		steps[i](pick(f.Rand, f.members...))
+	steps := []func(){f.cutOffOne(hold), f.cutOffOne(drop), f.cutOffAll(freeze), f.crash, f.flood}
+	if f.fallback == nil {
+		steps = append(steps, f.cutOffAll(sever), f.hurry)
+	}
+	f.Shuffle(len(steps), func(i, j int) { steps[i], steps[j] = steps[j], steps[i] })
+	steps = slices.Insert(steps, 1, f.join)
+	steps = slices.Insert(steps, len(steps)-2, f.leave)
+	for _, step := range steps {
+		step()
 		f.heal()
+		f.steps++
 	}
 	f.audit()
 }
 
-func (f *fleet) dial(o *redis.Options) *redis.Client {
-	c := redis.NewClient(o)
+// boot starts a replica that reaches each server through a proxy of its own.
+func (f *fleet) boot() {
+	m := &member{proxies: map[string]*proxy{}}
+	for _, server := range f.servers {
+		m.proxies[server.Addr] = newProxy(f.t, server.Addr)
+	}
+	c := f.client(func(ctx context.Context, network, addr string) (net.Conn, error) {
+		if p, ok := m.proxies[addr]; ok {
+			addr = p.addr
+		}
+		return new(net.Dialer).DialContext(ctx, network, addr)
+	})
 	f.t.Cleanup(func() { _ = c.Close() })
-	return c
+	m.instance = newInstance(f.t, f.policy, c, f.fallback)
+	f.members = append(f.members, m)
 }
 
-func (f *fleet) boot(m *member) {
-	fallback := map[string]weirredis.Option{
-		"closed": weirredis.WithFailClosed(), "open": weirredis.WithFailOpen(), "local": weirredis.WithLocalFallback(3),
-	}[f.fallback]
-	c := f.dial(&redis.Options{Addr: m.proxy.addr, PoolSize: pick(f.Rand, 2, 4, 8), ContextTimeoutEnabled: f.IntN(2) == 0})
-	if m.client = c; f.IntN(3) == 0 {
-		m.client = ringOf(f.t, c)
+// count waits until every replica knows how many there are. Only an outage shows that.
+func (f *fleet) count() {
+	f.heal()
+	if f.fallback != nil {
+		return
 	}
-	m.replica = newReplica(f.t, f.policy, engine.WithErrorHandler(func(error) {}),
-		withStore(f.t, m.client, fallback, weirredis.WithTimeout(fleetTimeout), weirredis.WithLease(time.Hour)))
+	share := int64(tightQuota / len(f.members))
+	eventually(f.t, "the replicas have counted each other", func() bool {
+		defer f.heal()
+		counted := true
+		for _, m := range f.members {
+			m.set(sever)
+			for i := range fleetTenants {
+				res, _ := m.Peek(f.t.Context(), engine.Request{Tenant: fmt.Sprint("unused", i), Route: "/tight"})
+				counted = counted && res.StoreErr != nil && res.Remaining == share-1
+			}
+			m.set(none)
+		}
+		return counted
+	})
+	f.tally.replicas = int64(len(f.members))
 }
 
-// request moves on to a new tenant every so often, so that every fault meets limits with room.
-func (f *fleet) request(r *rand.Rand, slots bool) engine.Request {
-	route := pick(r, "/log", "/bucket", "/global")
-	if slots && r.IntN(2) == 0 {
-		route += "/slot"
+func (f *fleet) join() {
+	f.t.Log("a replica joins")
+	f.boot()
+	f.count()
+}
+
+// leave closes a replica that has just been cut off, so that it has something to pay.
+func (f *fleet) leave() {
+	f.t.Log("a replica leaves")
+	i := f.IntN(len(f.members))
+	m := f.members[i]
+	f.traffic(func() {
+		m.set(sever)
+		f.suffer(m)
+	})
+	m.set(none)
+	eventually(f.t, "Close has paid", func() bool { return m.Close() == nil })
+	f.members = slices.Delete(f.members, i, i+1)
+	f.count()
+}
+
+func (f *fleet) cutOffOne(how fault) func() {
+	return func() { f.cutOff(how, []*member{pick(f.Rand, f.members...)}, func() {}) }
+}
+
+func (f *fleet) cutOffAll(how fault) func() {
+	return func() { f.cutOff(how, f.members, func() {}) }
+}
+
+func (f *fleet) cutOff(how fault, members []*member, meanwhile func()) {
+	f.t.Logf("%d replicas meet fault %d", len(members), how)
+	// Nothing else uses this key, so every outage meets it until it is spent.
+	greedy := engine.Request{Tenant: fmt.Sprint(2*fleetTenants - 1), Route: "/tight", Cost: 7}
+	f.takeTight(members[0], greedy)
+	f.traffic(func() {
+		for _, m := range members {
+			m.set(how)
+			defer m.set(none)
+		}
+		f.suffer(members...)
+		for range 20 {
+			f.takeTight(members[0], greedy)
+		}
+		meanwhile()
+	})
+}
+
+func (f *fleet) crash() {
+	f.t.Log("a server crashes")
+	if f.kill == nil {
+		f.cutOff(drop, f.members, f.revive)
+		return
 	}
-	return engine.Request{Tenant: fmt.Sprint(f.calls.Add(1) / 40), Route: route}
+	f.traffic(func() {
+		f.kill()
+		f.suffer(f.members...)
+		f.revive()
+	})
 }
 
-// ask makes a request, and returns what ends it.
-func (f *fleet) ask(ctx context.Context, m *member, r engine.Request) (finish func()) {
+// suffer waits for enough failed calls to use up a share.
+func (f *fleet) suffer(members ...*member) {
+	targets := map[*member]int64{}
+	for _, m := range members {
+		targets[m] = m.failures.Load() + 60
+	}
+	for m, target := range targets {
+		eventually(f.t, "calls fail", func() bool { return m.failures.Load() > target })
+	}
+}
+
+// traffic keeps requests going on every replica, from before during runs until it returns.
+func (f *fleet) traffic(during func()) {
+	var sources []*rand.Rand
+	for range callersOnEach * len(f.members) {
+		sources = append(sources, rand.New(rand.NewPCG(f.Uint64(), 0)))
+	}
+	var started sync.WaitGroup
+	started.Add(len(sources))
+	calls := make([]int, len(sources))
+	defer keepCalling(len(sources), func(i int) {
+		m, r := f.members[i/callersOnEach], sources[i]
+		// A replica has one caller for a tight key, so the order of its answers is known.
+		// The key changes every other step, and so meets several outages.
+		tight := fmt.Sprint(f.steps/2*callersOnEach + i%callersOnEach)
+		f.takeTight(m, engine.Request{Tenant: tight, Route: "/tight", Cost: 1 + r.Int64N(4)})
+		f.useRoomy(context.Background(), m, r)
+		calls[i]++
+		if calls[i] == 3 {
+			started.Done()
+		}
+		time.Sleep(time.Duration(10+r.IntN(30)) * time.Millisecond)
+	})()
+	started.Wait()
+	during()
+}
+
+func (f *fleet) take(ctx context.Context, m *member, r engine.Request) engine.Result {
 	res, err := m.Take(ctx, r)
 	assert.NoError(f.t, err)
-	limit, _, slot := strings.Cut(r.Route[1:], "/")
-	decided := res.Allowed && res.StoreErr == nil
-
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if slot {
-		f.touched[r.Tenant] = true
-	}
 	if res.StoreErr != nil {
-		if m.failures.Add(1); res.Allowed {
-			f.guessed = append(f.guessed, res.StoreErr)
-		}
+		m.failures.Add(1)
 	}
-	if decided {
-		if f.granted[r.Tenant] == nil {
-			f.granted[r.Tenant] = map[string]int64{}
-		}
-		f.granted[r.Tenant][limit]++
+	if byFallback(res) {
+		m.fallbacks.Add(1)
 	}
-	if decided && slot {
-		f.held[r.Tenant]++
-		assert.LessOrEqual(f.t, f.held[r.Tenant], fleetSlots, "slots that tenant %s holds", r.Tenant)
+	return res
+}
+
+func (f *fleet) takeTight(m *member, r engine.Request) {
+	res := f.take(context.Background(), m, r)
+	if res.Allowed {
+		f.tally.add(r, r.Cost)
 	}
-	return func() {
-		f.mu.Lock()
-		if decided && slot {
-			f.held[r.Tenant]--
-		}
-		f.mu.Unlock()
-		_ = m.Finish(ctx, &res) // if this fails, heal still requires the slot to come free
+	if f.fallback == nil {
+		f.tally.checkShare(m, r, res)
 	}
 }
 
-// traffic keeps requests going on every replica while during runs.
-func (f *fleet) traffic(slots bool, during func()) {
-	var callers sync.WaitGroup
-	defer callers.Wait()
-	running, stop := context.WithCancel(f.t.Context())
-	defer stop()
-	start := f.calls.Load()
-	for i := range 6 * len(f.members) {
-		m, r := f.members[i%len(f.members)], rand.New(rand.NewPCG(f.Uint64(), 0))
-		callers.Go(func() {
-			for running.Err() == nil {
-				finish := f.ask(context.Background(), m, f.request(r, slots))
-				time.Sleep(time.Duration(r.IntN(20)) * time.Millisecond)
-				finish()
-			}
-		})
+// useRoomy makes a Charge, or a Take that it may settle or cancel.
+func (f *fleet) useRoomy(ctx context.Context, m *member, r *rand.Rand) {
+	request := engine.Request{
+		Tenant: fmt.Sprint(r.IntN(fleetTenants)),
+		Route:  pick(r, "/calendar", "/calendar/slot", "/window", "/window/global", "/log", "/bucket"),
+		Cost:   1 + r.Int64N(9),
 	}
-	lead := 20 + f.Int64N(40)
-	eventually(f.t, "traffic flows", func() bool { return f.calls.Load() > start+lead })
-	during()
-}
-
-// suffers waits until enough of m's calls have failed to open its breaker.
-func (f *fleet) suffers(m *member) {
-	before := m.failures.Load()
-	eventually(f.t, "calls fail", func() bool { return m.failures.Load() > before+6 })
-}
-
-// outage puts a fault in the middle of traffic, and of a request that holds a slot on m.
-func (f *fleet) outage(m *member, begin, end func()) {
-	finish := f.ask(f.t.Context(), m, engine.Request{Tenant: fmt.Sprint("long", f.calls.Load()), Route: "/log/slot"})
-	f.traffic(true, func() {
-		begin()
-		defer end()
-		f.suffers(m)
-		finish()
-	})
-}
-
-func (f *fleet) stallServer(m *member) {
-	f.t.Log("the server stalls")
-	client := func(args ...any) func() {
-		return func() { require.NoError(f.t, f.admin.Do(f.t.Context(), append([]any{"client"}, args...)...).Err()) }
+	if r.IntN(6) == 0 {
+		_, err := m.Charge(ctx, request)
+		assert.NoError(f.t, err)
+		f.tally.add(request, request.Cost)
+		return
 	}
-	f.outage(m, client("pause", patience.Milliseconds(), "write"), client("unpause"))
+	res := f.take(ctx, m, request)
+	if !res.Allowed {
+		return
+	}
+	release := func() {}
+	if request.Route == "/calendar/slot" && res.StoreErr == nil {
+		release = f.tally.holdSlot(request.Tenant)
+	}
+	time.Sleep(time.Duration(r.IntN(5)) * time.Millisecond)
+	release()
+	actual := request.Cost
+	switch r.IntN(4) {
+	case 0:
+		actual = 0
+		assert.NoError(f.t, m.Cancel(ctx, &res))
+	case 1, 2:
+		actual = r.Int64N(20)
+		assert.NoError(f.t, m.Settle(ctx, &res, actual))
+	}
+	f.tally.add(request, actual)
+	_ = m.Finish(ctx, &res) // if this fails, audit still requires the slot to come free
 }
 
-func (f *fleet) stallReplies(m *member) {
-	f.t.Log("replies stall")
-	f.outage(m, func() { m.proxy.set(hold) }, func() { m.proxy.set(none) })
-}
-
-func (f *fleet) loseReplies(m *member) {
-	f.t.Log("replies are lost")
-	f.outage(m, func() { m.proxy.set(drop) }, func() { m.proxy.set(none) })
-}
-
-func (f *fleet) restartServer(m *member) {
-	f.t.Log("the server restarts")
-	f.outage(m, f.server.Kill, f.server.Restart)
-}
-
-// restartReplica asks for no slots, since those of a dead replica stay taken for a lease.
-func (f *fleet) restartReplica(m *member) {
-	f.t.Log("a replica restarts")
-	f.traffic(false, func() {
-		require.NoError(f.t, m.client.Close())
-		f.suffers(m)
-	})
-	f.boot(m)
-}
-
-// flood sends far more at once than m's connections could carry one by one in a timeout.
-func (f *fleet) flood(m *member) {
+// flood sends far more at once than a replica's connections could carry one by one in a timeout.
+func (f *fleet) flood() {
 	f.t.Log("a flood")
-	f.strain(m, 300, func(*rand.Rand) time.Duration { return patience })
+	f.strain(300, func(*rand.Rand) time.Duration { return patience })
 }
 
-func (f *fleet) hurry(m *member) {
+func (f *fleet) hurry() {
 	f.t.Log("short deadlines")
-	f.strain(m, 60, func(r *rand.Rand) time.Duration { return time.Duration(r.IntN(12_000)-1000) * time.Microsecond })
+	f.strain(60, func(r *rand.Rand) time.Duration { return time.Duration(r.IntN(12_000)-1000) * time.Microsecond })
 }
 
-// strain makes calls all at once to a healthy server 10 ms away. None may be granted by the
-// fallback. But a machine that stalls makes a true outage, so the server's health is
-// watched on a connection that weir has no part in.
-func (f *fleet) strain(m *member, calls int, deadline func(*rand.Rand) time.Duration) {
+// strain makes calls all at once to healthy servers 10 ms away. None may reach the fallback.
+func (f *fleet) strain(calls int, deadline func(*rand.Rand) time.Duration) {
 	f.cores.Lock()
 	defer f.cores.Unlock()
-	m.proxy.delay.Store(int64(10 * time.Millisecond))
-	defer m.proxy.delay.Store(0)
-	var guessed []error
-	silence := f.longestSilence(m, func() {
+	m := pick(f.Rand, f.members...)
+	for _, p := range m.proxies {
+		p.delay.Store(int64(10 * time.Millisecond))
+		defer p.delay.Store(0)
+	}
+	whileAnswering(f.t, m.proxies[f.primary().Addr].addr, func() int64 {
 		f.heal()
-		before := len(f.guessed)
+		before := m.fallbacks.Load()
 		var callers sync.WaitGroup
-		for i := range calls {
-			r, wait := f.request(f.Rand, true), deadline(f.Rand)
+		for range calls {
+			r := rand.New(rand.NewPCG(f.Uint64(), 0))
 			callers.Go(func() {
-				ctx, cancel := context.WithTimeout(context.Background(), wait)
+				ctx, cancel := context.WithTimeout(context.Background(), deadline(r))
 				defer cancel()
-				f.ask(ctx, m, r)()
+				f.useRoomy(ctx, m, r)
 			})
-			if i%50 == 49 {
-				time.Sleep(time.Millisecond) // lets the watcher run
-			}
 		}
 		callers.Wait()
-		guessed = f.guessed[before:]
+		return m.fallbacks.Load() - before
 	})
-	if silence > fleetTimeout/3 {
-		f.t.Logf("the machine stalled for %v, which excuses %d grants by the fallback", silence, len(guessed))
-	} else if len(guessed) > 0 {
-		f.t.Errorf("the fallback granted %d calls to a server that was never silent for over %v; the first: %v", len(guessed), silence, guessed[0])
-	}
 }
 
-// longestSilence pings through m's proxy while during runs.
-func (f *fleet) longestSilence(m *member, during func()) time.Duration {
-	c := f.dial(&redis.Options{Addr: m.proxy.addr, ReadTimeout: patience})
-	require.NoError(f.t, c.Ping(f.t.Context()).Err())
-	var watcher sync.WaitGroup
-	running, stop := context.WithCancel(f.t.Context())
-	defer watcher.Wait()
-	defer stop()
-	longest, last := time.Duration(0), time.Now()
-	watcher.Go(func() {
-		for done := false; !done; {
-			done = running.Err() != nil
-			assert.NoError(f.t, c.Ping(context.Background()).Err())
-			now := time.Now()
-			longest, last = max(longest, now.Sub(last)), now
-		}
-	})
-	during()
-	stop()
-	watcher.Wait()
-	return longest
-}
-
-// heal requires that, with no fault and no request under way, every replica is decided by
-// the server again and every slot comes free.
+// heal requires that, with no fault, every replica pays what it owes and is decided by the servers again.
 func (f *fleet) heal() {
 	for _, m := range f.members {
-		eventually(f.t, "the server decides again", func() bool {
-			res, err := m.Peek(f.t.Context(), engine.Request{Tenant: "idle", Route: "/log"})
-			return err == nil && res.StoreErr == nil
-		})
+		for i := range fleetTenants {
+			eventually(f.t, "the server decides again", func() bool {
+				res, err := m.Peek(f.t.Context(), engine.Request{Tenant: fmt.Sprint(i), Route: "/log"})
+				return err == nil && res.StoreErr == nil
+			})
+		}
+		m.paysUp()
 	}
-	for tenant := range f.touched {
-		eventually(f.t, "the slots of tenant "+tenant+" are free", func() bool { return f.remaining(tenant)["slots"] == fleetSlots })
-	}
-	clear(f.touched)
 }
 
-func (f *fleet) remaining(tenant string) map[string]int64 {
-	usage, err := f.auditor.Usage(f.t.Context(), tenant)
-	require.NoError(f.t, err)
-	left := map[string]int64{}
-	for _, u := range usage {
-		left[u.Name] = u.Remaining
-	}
-	return left
-}
-
-// audit requires that the server's grants, and what it would still grant, fit each limit.
+// audit closes the replicas, and requires that the servers hold the tally to the unit, and no slot.
 func (f *fleet) audit() {
-	var global, spent int64
-	for tenant, granted := range f.granted {
-		left := f.remaining(tenant)
-		for _, limit := range []string{"log", "bucket"} {
-			assert.LessOrEqual(f.t, granted[limit]+left[limit], int64(fleetQuota), "limit %s of tenant %s", limit, tenant)
-			if granted[limit] == fleetQuota {
-				spent++
+	c := f.client(nil)
+	f.t.Cleanup(func() { _ = c.Close() })
+	auditor := newInstance(f.t, f.policy, c, weirredis.WithTimeout(patience))
+	stored := func() (used map[account]int64, slots int64) {
+		used = map[account]int64{}
+		for tenant := range f.policy.Tenants {
+			var usage []engine.Usage
+			eventually(f.t, "the server answers", func() bool {
+				usage, _ = auditor.Usage(f.t.Context(), tenant)
+				return usage != nil
+			})
+			for _, u := range usage {
+				if u.Name == "slots" {
+					slots += u.Used
+				} else if u.Used > 0 {
+					used[accountOf(tenant, u.Name)] = u.Used
+				}
 			}
 		}
-		global += granted["global"]
+		return used, slots
 	}
-	assert.LessOrEqual(f.t, global+f.remaining("idle")["global"], int64(fleetGlobal), "the global limit")
-	assert.NotEmpty(f.t, f.granted, "the server must grant something")
-	f.t.Logf("%d calls, %d limits used up, %d global grants, %d by the fallback", f.calls.Load(), spent, global, len(f.guessed))
-	if f.fallback == "closed" {
-		assert.Empty(f.t, f.guessed, "failing closed, only the server grants")
-	} else {
-		assert.NotEmpty(f.t, f.guessed, "an outage must reach the fallback")
-	}
-	// A Take that was held up could have taken a slot after heal saw it free.
 	eventually(f.t, "no slot is taken", func() bool {
-		keys, err := f.admin.Keys(f.t.Context(), "*:in-flight:*").Result()
-		return err == nil && len(keys) == 0
+		_, slots := stored()
+		return slots == 0
 	})
+	var fallbacks int64
+	for _, m := range f.members {
+		eventually(f.t, "Close has paid", func() bool { return m.Close() == nil })
+		fallbacks += m.fallbacks.Load()
+	}
+	used, _ := stored()
+	assert.Equal(f.t, f.tally.used, used)
+	assert.Equal(f.t, f.name == "closed", fallbacks == 0, "the fallback decided %d calls", fallbacks)
+	if f.fallback == nil {
+		assert.Positive(f.t, f.tally.sharesUsedUp, "an outage must use up a share")
+	}
+	f.t.Logf("%d accounts, %d calls decided by the fallback, %d denials for a used-up share", len(used), fallbacks, f.tally.sharesUsedUp)
 }

@@ -2,6 +2,7 @@ package weirredis
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/weir/weir/engine"
@@ -25,12 +26,26 @@ func (s *Store) await(ctx context.Context, call *engine.Call) error {
 		s.begin(call)
 		err = s.perform(ctx, call)
 	}
+	if errors.Is(err, errCutShort) {
+		err = s.repeat(ctx, call)
+	}
 	if err != nil {
 		s.conclude(call, err)
 		return err
 	}
 	s.keepAlive(call)
 	return nil
+}
+
+// repeat sends a Take again, after its reply was given up on though the server is up.
+func (s *Store) repeat(ctx context.Context, call *engine.Call) error {
+	first := call.Pending
+	s.begin(call)
+	err := s.perform(ctx, call)
+	if err == nil && denied(call.Checks) {
+		call.Pending = first // the first copy may still come, and find room
+	}
+	return err
 }
 
 // admit returns an error if call must not begin. A Charge or Settle needs both of its servers

@@ -51,10 +51,7 @@ func (s *Store) Check(ctx context.Context) error {
 // examine waits for a beat with a survey.
 func (l *lane) examine(ctx context.Context) {
 	l.surveyAgain.Store(true)
-	select {
-	case <-l.askForBeat():
-	case <-ctx.Done():
-	}
+	l.awaitFreshBeat(ctx)
 }
 
 // findings is what a heartbeat has seen of its server's set-up, short of an outage.

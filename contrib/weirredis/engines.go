@@ -56,8 +56,18 @@ func (s *Store) close(ctx context.Context, call *engine.Call) {
 	for _, l := range s.lanes.each() {
 		beats.Go(func() { l.awaitBeat(ctx) })
 	}
+	// The client may ignore ctx, so the acknowledgements go on a goroutine.
+	flushed := make(chan struct{})
+	go func() {
+		s.acks.flush(ctx)
+		close(flushed)
+	}()
 	beats.Wait()
-	s.acks.flush(ctx)
+	select {
+	case <-flushed:
+	case <-s.lanes.whole.state().Done():
+	case <-ctx.Done():
+	}
 }
 
 func (e *engines) ids() (ids []string) {

@@ -162,7 +162,7 @@ func TestScriptIsLoadedAgain(t *testing.T) {
 
 func TestRecoversAfterARestart(t *testing.T) {
 	server := redistest.Start(t, "appendonly yes", "appendfsync always")
-	e := newReplica(t, plan(t, tenAnHour), withStore(t, connect(t, server.Addr), weirredis.WithTimeout(200*time.Millisecond)))
+	e := newReplica(t, plan(t, tenAnHour), withStore(t, connect(t, server.Addr), weirredis.WithTimeout(200*time.Millisecond), weirredis.WithFailClosed()))
 	e.recovers()
 	patient := newReplica(t, plan(t, tenAnHour), withStore(t, connect(t, server.Addr)))
 	require.True(t, patient.take(costing(4)).Allowed)
@@ -171,6 +171,7 @@ func TestRecoversAfterARestart(t *testing.T) {
 	eventually(t, "calls stop waiting", func() bool { return strings.Contains(e.try(acme).StoreErr.Error(), "not asking") })
 	server.Restart()
 	e.recovers()
+	patient.recovers()
 	assert.Equal(t, []int64{6}, patient.left())
 }
 

@@ -83,6 +83,9 @@ func (l *lane) start() {
 // ready returns nil if a script may be sent. The first calls wait for the first verdict, so that
 // a replica knows how many there are, and is one of them, before it grants anything.
 func (l *lane) ready(ctx context.Context) error {
+	if !l.beating.Load() && l.state().Err() != nil {
+		l.awaitFreshBeat(ctx) // the verdict is as old as the heartbeat's end
+	}
 	l.start()
 	select {
 	case <-l.known:
@@ -115,6 +118,14 @@ func (l *lane) awaitBeat(ctx context.Context) {
 	select {
 	case <-l.askForBeat():
 	case <-l.state().Done():
+	case <-ctx.Done():
+	}
+}
+
+// awaitFreshBeat sets off a beat, and waits until it has ended, even if the server is out.
+func (l *lane) awaitFreshBeat(ctx context.Context) {
+	select {
+	case <-l.askForBeat():
 	case <-ctx.Done():
 	}
 }

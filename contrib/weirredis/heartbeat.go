@@ -42,7 +42,7 @@ type heartbeat struct {
 }
 
 func (h *heartbeat) run() {
-	for {
+	for over := false; !over; {
 		h.used.Store(false)
 		select {
 		case <-h.wake: // this beat answers it
@@ -50,7 +50,7 @@ func (h *heartbeat) run() {
 		}
 		ended := *h.nextBeat.Swap(new(make(chan struct{})))
 		err := h.watch()
-		over := errors.Is(err, redis.ErrClosed) || errors.Is(err, errRetired)
+		over = errors.Is(err, redis.ErrClosed) || errors.Is(err, errRetired)
 		switch {
 		case errors.Is(err, errRetired):
 			h.judge(nil)
@@ -62,14 +62,13 @@ func (h *heartbeat) run() {
 		close(ended)
 		if over {
 			h.all.nodes.CompareAndDelete(h.node, h.lane)
+			h.used.Store(false)
 		}
-		if over || !h.rest() {
-			break
-		}
+		over = over || !h.rest()
 	}
 	h.disconnect()
 	h.beating.Store(false)
-	if len(h.wake) > 0 { // it was asked for a beat as it ended
+	if len(h.wake) > 0 || h.used.Load() { // a call came as it ended
 		h.start()
 	}
 }

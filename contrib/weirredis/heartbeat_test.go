@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -131,6 +132,28 @@ func TestOutageEndsWaitsAndSendsNoMore(t *testing.T) {
 	stranger, err := openStore(t, connect(t, link.addr), 2).call(engine.OpTake, "acme")
 	require.Error(t, err)
 	assert.Zero(t, stranger.Replicas, "it has never reached the server")
+}
+
+func TestSlowTakeOnALiveServerIsWaitedForAndChargedOnce(t *testing.T) {
+	t.Parallel()
+	c := oneServer(t)
+	var slow atomic.Bool
+	c.AddHook(onScripts(func(ctx context.Context, _ string, send func() error) error {
+		err := send()
+		if slow.Swap(false) {
+			select {
+			case <-ctx.Done():
+				return ctx.Err()
+			case <-time.After(time.Second):
+			}
+		}
+		return err
+	}))
+	e := newReplica(t, plan(t, tenAnHour), withStore(t, c))
+	require.True(t, e.take(acme).Allowed)
+	slow.Store(true)
+	require.True(t, e.take(costing(9)).Allowed)
+	assert.Equal(t, []int64{0}, e.left())
 }
 
 func TestHeartbeatEnds(t *testing.T) {

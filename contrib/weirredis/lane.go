@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -76,19 +77,20 @@ func (l *lane) exchange(ctx context.Context, t trip, cmds []once) error {
 	}
 	l.mu.Lock()
 	eager := l.trips < eagerTrips && l.load < maxLoad && l.queue.empty()
-	if eager && len(cmds) == 1 && l.mayBlock(ctx) {
-		era := l.depart(size)
+	if eager && len(cmds) == 1 && l.mayBlock(ctx, t) {
+		f := l.depart(nil, size)
 		l.mu.Unlock()
-		began := time.Now()
-		err := l.punctualClient().Process(ctx, cmds[0])
-		l.arrive(era, size, began, answered(err))
+		err := l.process(ctx, cmds[0])
+		if next := l.arrive(f, answered(err)); next.jobs != nil {
+			go l.carry(next)
+		}
 		return err
 	}
 	first := l.queue.empty()
 	j := l.queue.push(ctx, t, cmds, size)
 	switch {
 	case eager:
-		l.dispatch(1)
+		go l.carry(l.depart(l.queue.pop()))
 	case l.lingered == nil:
 		l.lingered = time.AfterFunc(min(linger, l.all.timeout/10), l.hurry)
 	case first:
@@ -98,24 +100,40 @@ func (l *lane) exchange(ctx context.Context, t trip, cmds []once) error {
 	return l.wait(ctx, j)
 }
 
-// mayBlock reports whether a caller may make a trip on its own goroutine, which is faster. Only
-// its deadline can end that trip, so it must come about as soon as an outage could be found. And it must be
-// unlikely to pass, since the client then throws the connection away. The caller holds l.mu.
-func (l *lane) mayBlock(ctx context.Context) bool {
-	deadline, _ := ctx.Deadline()
-	left := time.Until(deadline)
-	return l == l.all.whole && l.node != nil && l.quick && !l.overdue.Load() && left > l.all.timeout/2 && left <= maxSilence
+// mayBlock reports whether a caller may make a trip on its own goroutine, which is faster. Only a
+// deadline can end that trip, and the client then throws the connection away, so it must be likely to be in
+// time. A caller with longer than maxSilence must have a take, which await can repeat. The caller holds l.mu.
+func (l *lane) mayBlock(ctx context.Context, t trip) bool {
+	if l != l.all.whole || l.node == nil || !l.quick || l.overdue.Load() {
+		return false
+	}
+	left := timeLeft(ctx)
+	return left > l.all.timeout/2 && (left <= maxSilence || t.shares)
 }
 
-// punctualClient returns a client that returns by a context's deadline.
-func (l *lane) punctualClient() *redis.Client {
-	if l.node.Options().ContextTimeoutEnabled {
-		return l.node
+func timeLeft(ctx context.Context) time.Duration {
+	deadline, _ := ctx.Deadline()
+	return time.Until(deadline)
+}
+
+// process sends cmd on the caller's goroutine. It waits no longer than it takes to find an outage.
+func (l *lane) process(ctx context.Context, cmd once) error {
+	c := l.node
+	if !c.Options().ContextTimeoutEnabled {
+		// The copy shares the pool, and has options of its own. One that was kept would miss later hooks.
+		c = c.WithTimeout(c.Options().ReadTimeout)
+		c.Options().ContextTimeoutEnabled = true
 	}
-	// The copy shares the pool, and has options of its own. One that was kept would miss later hooks.
-	c := l.node.WithTimeout(l.node.Options().ReadTimeout)
-	c.Options().ContextTimeoutEnabled = true
-	return c
+	if timeLeft(ctx) <= maxSilence {
+		return c.Process(ctx, cmd)
+	}
+	ctx, cancel := context.WithTimeout(ctx, maxSilence)
+	defer cancel()
+	err := c.Process(ctx, cmd)
+	if !answered(err) && timeLeft(ctx) <= 0 {
+		return errCutShort
+	}
+	return err
 }
 
 // wait returns when j is answered, its time is up, or the server is out.
@@ -147,38 +165,47 @@ func (l *lane) wait(ctx context.Context, j *job) error {
 func (l *lane) hurry() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.dispatch(maxTrips)
-}
-
-// dispatch puts the queue on up to n trips. The caller holds l.mu.
-func (l *lane) dispatch(n int) {
-	for ; n > 0 && l.trips < maxTrips && l.load < maxLoad && !l.queue.empty(); n-- {
-		batch, size := l.queue.pop()
-		go l.carry(l.depart(size), size, batch)
+	for l.mayDepart() {
+		go l.carry(l.depart(l.queue.pop()))
 	}
 }
 
-// depart counts a trip, and returns its era. The caller holds l.mu.
-func (l *lane) depart(size int) int {
-	l.trips++
-	l.load += size
-	return l.era
+// flight is a trip that is under way.
+type flight struct {
+	jobs      []*job
+	size, era int
+	began     time.Time
 }
 
-// arrive ends a trip, and starts the one that takes its place, if any.
-func (l *lane) arrive(era, size int, began time.Time, replied bool) {
+// mayDepart reports whether jobs are waiting, and there is room for a trip. The caller holds l.mu.
+func (l *lane) mayDepart() bool { return l.trips < maxTrips && l.load < maxLoad && !l.queue.empty() }
+
+// depart counts a trip. The caller holds l.mu.
+func (l *lane) depart(jobs []*job, size int) flight {
+	l.trips++
+	l.load += size
+	return flight{jobs: jobs, size: size, era: l.era, began: time.Now()}
+}
+
+// arrive ends a trip, and returns the one that takes its place. That has no jobs if there is none.
+func (l *lane) arrive(f flight, replied bool) flight {
 	if replied {
 		l.heard.Store(true)
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.quick = replied && time.Since(began) < l.all.timeout/10
-	if era != l.era {
-		return
+	l.quick = replied && time.Since(f.began) < l.all.timeout/10
+	if f.era == l.era {
+		l.trips--
+		l.load -= f.size
 	}
-	l.trips--
-	l.load -= size
-	l.dispatch(max(eagerTrips-l.trips, 1))
+	if !l.mayDepart() {
+		return flight{}
+	}
+	if f.size >= maxTripSize { // it may have kept several trips waiting
+		go l.hurry()
+	}
+	return l.depart(l.queue.pop())
 }
 
 // writeOff stops counting the trips that are under way.
@@ -188,7 +215,7 @@ func (l *lane) writeOff() {
 	l.era++
 	l.trips, l.load = 0, 0
 	l.quick = false
-	l.dispatch(maxTrips)
+	go l.hurry()
 }
 
 func (l *lane) busy() bool {
@@ -197,31 +224,31 @@ func (l *lane) busy() bool {
 	return l.trips > 0
 }
 
-// carry makes one trip.
-func (l *lane) carry(era, size int, batch []*job) {
-	began := time.Now()
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(batch[0].ctx), l.all.timeout+extraTime)
+// carry makes trips until the queue is empty.
+func (l *lane) carry(f flight) {
+	for f.jobs != nil {
+		jobs := f.jobs
+		l.deliver(jobs)
+		f = l.arrive(f, slices.ContainsFunc(jobs, func(j *job) bool { return answered(failure(j.cmds)) }))
+		for _, j := range jobs {
+			close(j.done)
+		}
+	}
+}
+
+// deliver makes one round trip. Each command then has its own outcome.
+func (l *lane) deliver(jobs []*job) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(jobs[0].ctx), l.all.timeout+extraTime)
 	defer cancel()
 	c := l.all.client
 	if ring, ok := c.(*redis.Ring); ok && l.node != nil && ring.Len() != len(ring.Options().Addrs) {
 		c = l.node // the Ring may choose another shard
 	}
-	if len(batch) == 1 && len(batch[0].cmds) == 1 {
-		_ = c.Process(ctx, batch[0].cmds[0]) // the command has the error
-	} else {
-		l.pipeline(ctx, c.Pipeline(), batch)
+	if len(jobs) == 1 && len(jobs[0].cmds) == 1 {
+		_ = c.Process(ctx, jobs[0].cmds[0])
+		return
 	}
-	replied := false
-	for _, j := range batch {
-		replied = replied || answered(failure(j.cmds))
-	}
-	l.arrive(era, size, began, replied)
-	for _, j := range batch {
-		close(j.done)
-	}
-}
-
-func (l *lane) pipeline(ctx context.Context, pipe redis.Pipeliner, jobs []*job) {
+	pipe := c.Pipeline()
 	var calls []shared
 	for _, j := range jobs {
 		if j.shares && l.all.single.Load() {
@@ -235,7 +262,7 @@ func (l *lane) pipeline(ctx context.Context, pipe redis.Pipeliner, jobs []*job) 
 	for i := range calls {
 		_ = pipe.Process(ctx, calls[i].join(ctx))
 	}
-	_, _ = pipe.Exec(ctx) // each command has its own error
+	_, _ = pipe.Exec(ctx)
 	for i := range calls {
 		calls[i].divide()
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -62,7 +63,7 @@ func (a *acks) flush(ctx context.Context) {
 			cmd := a.command(ctx, group, records)
 			_ = pipe.Process(ctx, cmd) // only queues it
 			retries = append(retries, func() {
-				if err := cmd.Err(); err != nil && !errors.Is(err, redis.ErrClosed) && !redis.IsPermissionError(err) {
+				if mayPass(cmd.Err()) {
 					a.add(group, ackRetry, records...)
 				}
 			})
@@ -72,6 +73,16 @@ func (a *acks) flush(ctx context.Context) {
 	for _, retry := range retries {
 		retry()
 	}
+}
+
+// mayPass reports whether err is a failure that need not last. After any other, records are left
+// to expire, or a server that answers scripts and refuses these commands would fill the queue.
+func mayPass(err error) bool {
+	if err == nil || errors.Is(err, redis.ErrClosed) {
+		return false
+	}
+	code, _, _ := strings.Cut(err.Error(), " ")
+	return code != "ERR" && code != "NOPERM" && code != "CROSSSLOT"
 }
 
 func (a *acks) command(ctx context.Context, group ackGroup, records []any) *redis.Cmd {

@@ -13,7 +13,7 @@ import (
 // A script that charges or refunds leaves its reply in a record: a key that is named after the
 // Store and the call's sequence number. A script that finds its record does nothing, and replies with it.
 // A void leaves an empty record if it finds none. Once the reply is here, the call's token has
-// it, and the record is deleted.
+// it, and the record is acknowledged: see ack.go. The scripts of a shared call have one record: see share.go.
 
 var errVoided = errors.New("the call has been voided")
 

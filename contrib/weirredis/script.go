@@ -68,8 +68,8 @@ func (s *Store) programOf(set parts) program {
 // noRoom is a script's error for a key that it may not make. It reads as a full server's does.
 const noRoom = "OOM weir: the server is nearly full, and only listed tenants get new keys"
 
-// once is a command that go-redis will not send again after losing its reply, which
-// would charge twice. Cluster redirects are still followed: those did not run.
+// once is a command that go-redis will not send again after losing its reply, which would
+// hide that a copy may still be on its way. Cluster redirects are still followed: those did not run.
 type once struct {
 	*redis.Cmd
 	script *script // nil for a shared call

@@ -101,6 +101,7 @@ func TestWatchedLimitHoldsWhileOnlyTheGlobalsFail(t *testing.T) {
 		require.Error(t, res.StoreErr)
 		assert.True(t, res.Allowed)
 	}
+	eventually(t, "only the global limit's units are owed", func() bool { return e.Stats().Owed == 5 })
 	assert.Equal(t, time.Hour, e.take(guess("a")).RetryAfter)
 }
 

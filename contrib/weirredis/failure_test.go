@@ -34,6 +34,7 @@ func newStalled(t *testing.T, p *engine.Policy, deadlines bool, opts ...weirredi
 	// With this ReadTimeout, only the store's own timeout can end a wait.
 	c := redis.NewClient(&redis.Options{Addr: s.proxy.addr, ReadTimeout: time.Hour, ContextTimeoutEnabled: deadlines})
 	t.Cleanup(func() { _ = c.Close() })
+	s.direct.recovers() // so that the other counts it from its first heartbeat
 	s.replica = newReplica(t, p, withStore(t, c, opts...))
 	s.recovers()
 	return s

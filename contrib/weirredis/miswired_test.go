@@ -54,21 +54,21 @@ func TestProxyThatShardsByFirstKeyKeepsTheLimit(t *testing.T) {
 	for name, strict := range map[string]bool{"refuses keyless commands": true, "forwards keyless commands": false} {
 		t.Run(name, func(t *testing.T) {
 			addr := newRouter(t, strict, redistest.Start(t).Addr, redistest.Start(t).Addr)
-			p := plan(t, "name: n, limit: sliding-window 50/24h")
-			p.Global = []engine.Rule{{Name: "site", Routes: []string{"/site"}, Limit: "sliding-window 100/24h"}}
+			p := plan(t, "name: n, limit: sliding-window 15/24h")
+			p.Global = []engine.Rule{{Name: "site", Routes: []string{"/site"}, Limit: "sliding-window 30/24h"}}
 			e := newInstance(t, p, connect(t, addr), weirredis.WithFailClosed(), weirredis.WithTimeout(patience))
 			e.recovers()
 			grants := func(route string) int64 {
 				var granted atomic.Int64
 				var callers sync.WaitGroup
 				for i := range 20 {
-					callers.Go(func() { granted.Add(e.allowed(engine.Request{Tenant: fmt.Sprint(route, i), Route: route}, 110)) })
+					callers.Go(func() { granted.Add(e.allowed(engine.Request{Tenant: fmt.Sprint(route, i), Route: route}, 35)) })
 				}
 				callers.Wait()
 				return granted.Load()
 			}
-			assert.EqualValues(t, 20*50, grants("/"))
-			assert.EqualValues(t, 100, grants("/site"))
+			assert.EqualValues(t, 20*15, grants("/"))
+			assert.EqualValues(t, 30, grants("/site"))
 		})
 	}
 }

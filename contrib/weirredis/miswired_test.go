@@ -177,7 +177,7 @@ func TestServerThatLostItsDataIsReported(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, plan(t, tenADay))
 	e := s.join()
-	s.counts(2, 10, e)
+	s.counts(2, e)
 	s.server.Restart()
 	e.isTold("(?i)(lost|without).* data")
 	e.recovers()

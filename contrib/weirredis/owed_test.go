@@ -13,15 +13,15 @@ import (
 // everyFault has each way in which a call can go unanswered: it may have run, run later, or never run.
 var everyFault = map[string]fault{"dropped": drop, "held": hold, "frozen": freeze, "severed": sever}
 
-// counts waits until the replicas divide a quota by n in an outage.
-func (s *site) counts(n, quota int64, replicas ...*instance) {
+// counts waits until the replicas divide a quota of 10 by n in an outage.
+func (s *site) counts(n int64, replicas ...*instance) {
 	for _, e := range replicas {
 		eventually(s.t, "the replicas have counted each other", func() bool {
 			s.proxy.set(sever)
 			res := e.noticesOutage()
 			s.proxy.set(none)
 			e.recovers()
-			return res.Remaining == quota/n-1
+			return res.Remaining == 10/n-1
 		})
 	}
 }
@@ -30,7 +30,7 @@ func TestOutagesPassAQuotaByOneShareAtMost(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, monthly(t, "calendar 10"))
 	e := s.join()
-	s.counts(2, 10, e)
+	s.counts(2, e)
 	s.spend("acme", 10)
 
 	// The replica knows nothing of acme in the first outage. Paying tells it that acme is spent.
@@ -48,7 +48,7 @@ func TestReplicasShareWhatTheyKnewToBeLeft(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, monthly(t, "calendar 10"))
 	all := []*instance{s.join(), s.join(), s.join()}
-	s.counts(4, 10, all...)
+	s.counts(4, all...)
 	s.spend("acme", 6)
 	for _, e := range all {
 		require.True(t, e.take(acme).Allowed)
@@ -67,7 +67,7 @@ func TestUsedUpShareIsLimitedAndSaysWhy(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, monthly(t, "calendar 10"))
 	e := s.join()
-	s.counts(2, 10, e)
+	s.counts(2, e)
 	s.proxy.set(sever)
 	e.noticesOutage()
 	assert.False(t, e.try(costing(6)).Allowed, "a cost above the share")

@@ -91,6 +91,17 @@ func TestGatewayLimitsDoNotAllocate(t *testing.T) {
 	}
 }
 
+func TestThreeLabelsDoNotAllocate(t *testing.T) {
+	p := onePlan(engine.Rule{Name: "n", Limit: "calendar 9999/day", Per: "ip,model,region"})
+	p.Labels = []string{"ip", "model", "region"}
+	s, ctx, ip := newScene(t, p), t.Context(), strings.Repeat("f", 39)
+	assert.Zero(t, testing.AllocsPerRun(100, func() {
+		if res, _ := s.Take(ctx, acme(1).With("region", "eu").With("model", "large").With("ip", ip)); !res.Allowed {
+			t.Error("denied")
+		}
+	}))
+}
+
 func TestALockedOutKeyDoesNotAllocate(t *testing.T) {
 	s, ctx := newScene(t, onePlan(locking("1/h"))), t.Context()
 	s.granted(guess(1), 2)

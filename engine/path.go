@@ -23,7 +23,10 @@ func (e *Engine) prepare(c *usage.Call, op usage.Op, r *Request) error {
 	c.Op = op
 	c.Tenant = r.Tenant
 	c.Subject = r.Subject
-	c.Extras = r.extras
+	hasExtras := !r.extras.Empty()
+	if hasExtras {
+		c.Extras = r.extras
+	}
 	if c.Terms == nil {
 		e.records.Identify(c)
 	}
@@ -31,8 +34,8 @@ func (e *Engine) prepare(c *usage.Call, op usage.Op, r *Request) error {
 	if p == nil {
 		return nil
 	}
-	if r.extras != "" {
-		if err := p.Names.Check(r.extras); err != nil {
+	if hasExtras {
+		if err := p.Names.Check(&r.extras); err != nil {
 			return fmt.Errorf("engine: %w: %w", err, weir.ErrInvalid)
 		}
 	}
@@ -53,7 +56,7 @@ func (e *Engine) prepare(c *usage.Call, op usage.Op, r *Request) error {
 // selectChecks gives c the checks that r's route and labels pick.
 func selectChecks(c *usage.Call, r *Request) {
 	var room [plan.UsualSteps]*plan.Step
-	steps := c.Terms.Select(room[:0], r.Method, r.Route, r.extras)
+	steps := c.Terms.Select(room[:0], r.Method, r.Route, &r.extras)
 	checks := c.Begin(len(steps))
 	for i, s := range steps {
 		checks[i].Set(s, r.Cost)

@@ -27,18 +27,19 @@ type Request struct {
 // With returns r with a label, or with a new value for one. A ninth label, or one over
 // 4,096 bytes, makes every call with the Request return weir.ErrInvalid. Each new value
 // of a label that a limit is per is a new allowance, so pass only values that you have checked.
+// The first three labels allocate nothing.
 //
 // A label that the policy does not declare is ignored. But one that is nearly a declared label
 // which r lacks, such as "IP" for "ip", is weir.ErrInvalid. The same goes for WithCost.
 func (r Request) With(label, value string) Request {
-	r.extras = r.extras.WithLabel(label, value)
+	r.extras.SetLabel(label, value)
 	return r
 }
 
 // WithCost returns r with a named cost, or with a new value for one. A fifth, or a negative
 // one, makes every call with the Request return weir.ErrInvalid.
 func (r Request) WithCost(name string, n int64) Request {
-	r.extras = r.extras.WithCost(name, n)
+	r.extras.SetCost(name, n)
 	return r
 }
 

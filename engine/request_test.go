@@ -2,6 +2,7 @@ package engine_test
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"reflect"
 	"strings"
 	"testing"
@@ -29,6 +30,25 @@ func TestRequestsWithTheSameValuesAreEqual(t *testing.T) {
 		assert.False(t, same[other])
 	}
 	assert.Equal(t, acme(1).With("a", "1"), base, "With changes only its copy")
+}
+
+func TestLabelsInAnyOrderMakeOneRequest(t *testing.T) {
+	names, rng := []string{"", "a", "b", "c", "d", "e", "f", "g"}, rand.New(rand.NewPCG(1, 2))
+	build := func() (r engine.Request) {
+		for _, value := range []string{"old", "new "} {
+			for _, i := range rng.Perm(len(names)) {
+				r = r.With(names[i], value+names[i])
+			}
+		}
+		return r
+	}
+	s := newScene(t, &engine.Policy{DefaultPlan: "p", Labels: names[1:], Plans: plans{"p": {
+		{Name: "closed", Limit: "0/s", When: map[string][]string{"a": {"new a"}, "c": {"new c"}, "d": {"new d"}, "g": {"new g"}}},
+	}}})
+	for range 200 {
+		require.Equal(t, build(), build())
+		s.deny(build(), "closed", weir.Never)
+	}
 }
 
 func TestABadRequestIsRefusedByEveryCall(t *testing.T) {

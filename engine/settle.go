@@ -97,7 +97,7 @@ func (e *Engine) correct(ctx context.Context, g *grant, parts plan.Part, actual 
 		k.Purpose = usage.Spend
 		k.Cost = 0
 		if k.Part()&parts != 0 && k.Mark != uncharged {
-			k.Cost = actual - k.CostOf(g.request.Cost, c.Extras)
+			k.Cost = actual - k.CostOf(g.request.Cost, &c.Extras)
 		}
 	}
 	c.DropFree()

@@ -36,7 +36,7 @@ type need struct {
 var needs = [...]need{
 	{feature: FeatureLabels, what: "limits per label", step: func(s *plan.Step) bool { return len(s.Ledger.Group.Labels) > 0 }},
 	{feature: FeatureProbe, what: "lockouts", step: func(s *plan.Step) bool { return s.Lock != nil }},
-	{feature: FeatureProbe, what: "named costs", step: func(s *plan.Step) bool { return s.CostOf(1, "") == 0 }},
+	{feature: FeatureProbe, what: "named costs", step: func(s *plan.Step) bool { return s.CostOf(1, new(plan.Extras)) == 0 }},
 	{feature: FeatureUsed, what: "alerts", step: func(s *plan.Step) bool { return len(s.AlertAt) > 0 }},
 	{feature: FeaturePaced, what: "paced limits", step: func(s *plan.Step) bool { return s.Meter.Limit.Algorithm == spec.Paced }},
 	{feature: FeatureCharge, what: "Charge", call: func(c *usage.Call) bool { return c.Op == usage.Charge }},

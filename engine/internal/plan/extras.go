@@ -16,11 +16,20 @@ const (
 	maxCosts  = 4
 )
 
-// Extras are a request's labels and named costs, in one string so that it stays comparable.
-// It is either a mistake and its text, or entries in order of kind and name:
+// Extras are a request's labels and named costs. Two with the same values are equal.
+type Extras struct {
+	// first are the labels whose names sort first, which need no allocation. Each that is
+	// added here makes every Request and Result slower to copy. An unused one has no name.
+	first [3]label
+	rest  packed
+}
+
+type label struct{ name, value string }
+
+// packed is either a mistake and its text, or entries in order of kind and name:
 //
 //	| kind | length of name: 2 bytes | length of value: 2 bytes | name | value |
-type Extras string
+type packed string
 
 const (
 	labelKind byte = iota
@@ -29,48 +38,80 @@ const (
 	entryHead = 5
 )
 
+// Empty reports whether x has no label, cost or mistake.
+func (x *Extras) Empty() bool { return len(x.first[0].name)|len(x.rest) == 0 }
+
 // Valid reports whether every label and cost was.
-func (x Extras) Valid() bool { return x == "" || x[0] != mistake }
+func (x *Extras) Valid() bool { return x.rest == "" || x.rest[0] != mistake }
 
 // Err returns the first mistake of Extras that are not Valid.
-func (x Extras) Err() error { return errors.New(string(x[1:])) }
+func (x *Extras) Err() error { return errors.New(string(x.rest[1:])) }
 
-// WithLabel sets a label.
-func (x Extras) WithLabel(name, value string) Extras {
-	if len(value) > table.MaxKeyLen {
-		return x.mistaken("the label %.60q has %d bytes: the most is %d", name, len(value), table.MaxKeyLen)
-	}
-	return x.with(labelKind, name, value, MaxLabels, "labels")
+// Size bounds the bytes of x's values.
+func (x *Extras) Size() int {
+	return len(x.first[0].value) + len(x.first[1].value) + len(x.first[2].value) + len(x.rest)
 }
 
-// WithCost sets a named cost.
-func (x Extras) WithCost(name string, n int64) Extras {
+// Clone returns x with no reference to its caller's text.
+func (x *Extras) Clone() Extras {
+	clone := *x
+	for i, l := range x.first {
+		clone.first[i] = label{strings.Clone(l.name), strings.Clone(l.value)}
+	}
+	return clone
+}
+
+// SetLabel sets a label.
+func (x *Extras) SetLabel(name, value string) {
+	if len(value) > table.MaxKeyLen {
+		x.mistaken("the label %.60q has %d bytes: the most is %d", name, len(value), table.MaxKeyLen)
+	}
+	for i := 0; i < len(x.first) && name != "" && len(name) <= table.MaxKeyLen; i++ {
+		switch l := &x.first[i]; {
+		case l.name == "" || l.name == name:
+			*l = label{name, value}
+			return
+		case name < l.name: // it takes this place, and the one that had it moves on
+			*l, name, value = label{name, value}, l.name, l.value
+		}
+	}
+	most := MaxLabels
+	for _, l := range x.first {
+		most -= min(len(l.name), 1)
+	}
+	x.pack(labelKind, name, value, most)
+}
+
+// SetCost sets a named cost.
+func (x *Extras) SetCost(name string, n int64) {
 	if n < 0 {
-		return x.mistaken("the cost %.60q is %d", name, n)
+		x.mistaken("the cost %.60q is %d", name, n)
 	}
 	var value [8]byte
 	binary.LittleEndian.PutUint64(value[:], uint64(n))
-	return x.with(costKind, name, view.String(value[:]), maxCosts, "named costs")
+	x.pack(costKind, name, view.String(value[:]), maxCosts)
 }
 
-func (x Extras) mistaken(format, name string, numbers ...any) Extras {
-	if !x.Valid() {
-		return x
+func (x *Extras) mistaken(format, name string, more ...any) {
+	if x.Valid() {
+		// The copy keeps the caller's name off the heap.
+		name := strings.Clone(name[:min(len(name), 256)])
+		x.rest = packed(string(mistake) + fmt.Sprintf(format, append([]any{name}, more...)...))
 	}
-	// The copy keeps the caller's name off the heap.
-	return Extras(string(mistake) + fmt.Sprintf(format, append([]any{strings.Clone(name[:min(len(name), 256)])}, numbers...)...))
 }
 
-func (x Extras) with(kind byte, name, value string, most int, what string) Extras {
+// pack sets an entry of x.rest, which has room for the most of that kind.
+func (x *Extras) pack(kind byte, name, value string, most int) {
 	if !x.Valid() || len(name) > table.MaxKeyLen {
-		return x.mistaken("the name %.60q has %d bytes: the most is %d", name, len(name), table.MaxKeyLen)
+		x.mistaken("the name %.60q has %d bytes: the most is %d", name, len(name), table.MaxKeyLen)
+		return
 	}
-	from, to, others := 0, 0, 0 // x[from:to] is replaced
-	for rest := x; rest != ""; {
+	from, to, others := 0, 0, 0 // x.rest[from:to] is replaced
+	for rest := x.rest; rest != ""; {
 		k, n, _, after := rest.cut()
 		rest = after
 		if k < kind || k == kind && n <= name {
-			to = len(x) - len(rest)
+			to = len(x.rest) - len(rest)
 		}
 		if k < kind || k == kind && n < name {
 			from = to
@@ -79,39 +120,52 @@ func (x Extras) with(kind byte, name, value string, most int, what string) Extra
 			others++
 		}
 	}
-	if others == most {
-		return x.mistaken("%.60q is one too many: a request has at most %d "+what, name, most)
+	switch {
+	case others == most && kind == labelKind:
+		x.mistaken("%.60q is one too many: a request has at most %d labels", name, MaxLabels)
+	case others == most:
+		x.mistaken("%.60q is one too many: a request has at most %d named costs", name, maxCosts)
+	default:
+		b := make([]byte, 0, from+entryHead+len(name)+len(value)+len(x.rest)-to)
+		b = append(b, x.rest[:from]...)
+		b = append(b, kind, byte(len(name)), byte(len(name)>>8), byte(len(value)), byte(len(value)>>8))
+		b = append(b, name...)
+		b = append(b, value...)
+		x.rest = packed(view.String(append(b, x.rest[to:]...)))
 	}
-	b := make([]byte, 0, from+entryHead+len(name)+len(value)+len(x)-to)
-	b = append(append(b, x[:from]...), kind, byte(len(name)), byte(len(name)>>8), byte(len(value)), byte(len(value)>>8))
-	return Extras(view.String(append(append(append(b, name...), value...), x[to:]...)))
 }
 
-func (x Extras) cut() (kind byte, name, value string, rest Extras) {
-	middle := entryHead + int(x[1]) + int(x[2])<<8
-	end := middle + int(x[3]) + int(x[4])<<8
-	return x[0], string(x[entryHead:middle]), string(x[middle:end]), x[end:]
+func (p packed) cut() (kind byte, name, value string, rest packed) {
+	middle := entryHead + int(p[1]) + int(p[2])<<8
+	end := middle + int(p[3]) + int(p[4])<<8
+	return p[0], string(p[entryHead:middle]), string(p[middle:end]), p[end:]
 }
 
-func (x Extras) find(kind byte, name string) (string, bool) {
-	for x != "" {
-		k, n, value, rest := x.cut()
+// find looks up a name that is not empty.
+func (x *Extras) find(kind byte, name string) (string, bool) {
+	for i := 0; kind == labelKind && i < len(x.first); i++ {
+		if x.first[i].name == name {
+			return x.first[i].value, true
+		}
+	}
+	for p := x.rest; p != ""; {
+		k, n, value, rest := p.cut()
 		if k == kind && n == name {
 			return value, true
 		}
-		x = rest
+		p = rest
 	}
 	return "", false
 }
 
 // Label returns a label's value, or "".
-func (x Extras) Label(name string) string {
+func (x *Extras) Label(name string) string {
 	value, _ := x.find(labelKind, name)
 	return value
 }
 
 // Cost returns a named cost, or 0.
-func (x Extras) Cost(name string) int64 {
+func (x *Extras) Cost(name string) int64 {
 	if value, ok := x.find(costKind, name); ok {
 		return int64(binary.LittleEndian.Uint64([]byte(value)))
 	}

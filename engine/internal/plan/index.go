@@ -97,7 +97,7 @@ func (x *index) addRoutes(rule int, e *Entry, path []string) (leftOut []error, _
 }
 
 // match adds the numbers of the rules that it finds to found, which it keeps in order.
-func (x *index) match(method, path string, extras Extras, found []int32) []int32 {
+func (x *index) match(method, path string, extras *Extras, found []int32) []int32 {
 	if len(x.anyRoute) > 0 {
 		found = append(found, x.anyRoute...)
 		slices.Sort(found)
@@ -119,7 +119,7 @@ func (t *Terms) Always() ([]Step, bool) {
 }
 
 // Select appends to steps those that apply to a request, in order.
-func (t *Terms) Select(steps []*Step, method, path string, extras Extras) []*Step {
+func (t *Terms) Select(steps []*Step, method, path string, extras *Extras) []*Step {
 	var room [UsualSteps]int32
 	found := room[:0]
 	for _, x := range t.Plan.indexes {

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -54,16 +55,18 @@ func declare(src Source) (*Names, error) {
 
 // Check refuses a name that looks like a slip for a declared one which the request lacks. The
 // limits of that one would otherwise be free, or shared by everybody.
-func (n *Names) Check(all Extras) error {
-	for rest := all; rest != ""; {
-		kind, name, _, after := rest.cut()
-		rest = after
-		if kind == labelKind && n.labels[name] || kind == costKind && n.costs[name] != 0 {
-			continue
-		}
-		if err := n.checkUndeclared(kind, name, all); err != nil {
+func (n *Names) Check(x *Extras) error {
+	for i := 0; i < len(x.first) && x.first[i].name != ""; i++ {
+		if err := n.check(labelKind, x.first[i].name, x); err != nil {
 			return err
 		}
+	}
+	for p := x.rest; p != ""; {
+		kind, name, _, rest := p.cut()
+		if err := n.check(kind, name, x); err != nil {
+			return err
+		}
+		p = rest
 	}
 	return nil
 }
@@ -71,13 +74,13 @@ func (n *Names) Check(all Extras) error {
 // Cost returns the part of a grant that a named cost is. It is 0 for a name that is not declared,
 // and an error if that looks like a slip.
 func (n *Names) Cost(name string) (Part, error) {
-	if part := n.costs[name]; part != 0 {
-		return part, nil
-	}
-	return 0, n.checkUndeclared(costKind, name, "")
+	return n.costs[name], n.check(costKind, name, new(Extras))
 }
 
-func (n *Names) checkUndeclared(kind byte, name string, given Extras) error {
+func (n *Names) check(kind byte, name string, given *Extras) error {
+	if slices.Contains(n.byKind[kind], name) {
+		return nil
+	}
 	for _, declared := range n.byKind[kind] {
 		if !nearest.Slip(name, declared) {
 			continue

@@ -20,11 +20,21 @@ func compile(t *testing.T, plans map[string][]Entry) *Policy {
 	return p
 }
 
-func labels(model, region string) Extras {
-	return Extras("").WithLabel("model", model).WithLabel("region", region)
+func labels(model, region string) *Extras {
+	return new(Extras).with("model", model).with("region", region)
 }
 
-func selected(terms *Terms, path string, extras Extras) (names []string) {
+func (x *Extras) with(name, value string) *Extras {
+	x.SetLabel(name, value)
+	return x
+}
+
+func (x *Extras) withCost(name string, n int64) *Extras {
+	x.SetCost(name, n)
+	return x
+}
+
+func selected(terms *Terms, path string, extras *Extras) (names []string) {
 	for _, s := range terms.Select(nil, "GET", path, extras) {
 		names = append(names, s.Name)
 	}
@@ -85,11 +95,10 @@ func TestFormerIDsNameEveryPlanAndAlgorithm(t *testing.T) {
 
 func TestNamesRefuseOnlySlipsForWhatIsMissing(t *testing.T) {
 	names := compile(t, map[string][]Entry{"free": nil}).names
-	var none Extras
-	require.ErrorContains(t, names.Check(none.WithLabel("mdoel", "x")), `the label "mdoel" is not declared; did you mean "model"?`)
-	require.ErrorContains(t, names.Check(none.WithCost("input", 1).WithCost("Output", 1)), `did you mean "output"?`)
-	require.NoError(t, names.Check(none.WithLabel("mdoel", "x").WithLabel("model", "x")))
-	require.NoError(t, names.Check(none.WithLabel("Output", "x").WithCost("mdoel", 1)), "labels and costs are apart")
+	require.ErrorContains(t, names.Check(new(Extras).with("mdoel", "x")), `the label "mdoel" is not declared; did you mean "model"?`)
+	require.ErrorContains(t, names.Check(new(Extras).withCost("input", 1).withCost("Output", 1)), `did you mean "output"?`)
+	require.NoError(t, names.Check(new(Extras).with("mdoel", "x").with("model", "x")))
+	require.NoError(t, names.Check(new(Extras).with("Output", "x").withCost("mdoel", 1)), "labels and costs are apart")
 
 	part, err := names.Cost("output")
 	require.NoError(t, err)

@@ -55,7 +55,7 @@ type condition struct {
 	values map[string]bool
 }
 
-func (r *Rule) suits(extras Extras) bool {
+func (r *Rule) suits(extras *Extras) bool {
 	for _, c := range r.when {
 		if !c.values[extras.Label(c.label)] {
 			return false
@@ -65,7 +65,7 @@ func (r *Rule) suits(extras Extras) bool {
 }
 
 // CostOf returns what r charges a request. It is 0 for a named cost that the request lacks.
-func (r *Rule) CostOf(cost int64, extras Extras) int64 {
+func (r *Rule) CostOf(cost int64, extras *Extras) int64 {
 	if r.part <= Weighted {
 		return r.UsualCost(cost)
 	}

@@ -70,7 +70,7 @@ func (r *Remote) periodOf(s *plan.Step, units, now int64) (period uint64, ends i
 }
 
 func ownCopy(who *usage.Caller) usage.Caller {
-	return usage.Caller{Tenant: strings.Clone(who.Tenant), Subject: strings.Clone(who.Subject), Extras: who.Extras, Terms: who.Terms}
+	return usage.Caller{Tenant: strings.Clone(who.Tenant), Subject: strings.Clone(who.Subject), Extras: who.Extras.Clone(), Terms: who.Terms}
 }
 
 // owe adds k's cost to the debt of its key and period, and returns that.

@@ -40,7 +40,7 @@ func newOwed(pay func(*debt) bool) *owed {
 func (o *owed) full() bool { return o.bytes.Load() >= maxOwedBytes }
 
 func (d *debt) size() int64 {
-	size := int64(debtBytes + len(d.who.Tenant) + len(d.who.Subject) + len(d.who.Extras))
+	size := int64(debtBytes + len(d.who.Tenant) + len(d.who.Subject) + d.who.Extras.Size())
 	if d.step == nil {
 		size += callBytes
 	}

@@ -147,7 +147,7 @@ func (c *Call) SetPurposes(cost int64) {
 	checks := c.Checks()
 	for i := range checks {
 		k := &checks[i]
-		k.Cost = k.CostOf(cost, c.Extras)
+		k.Cost = k.CostOf(cost, &c.Extras)
 		if k.Cost == 0 {
 			k.Purpose = Require
 			k.Cost = 1

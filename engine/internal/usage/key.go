@@ -30,7 +30,7 @@ func (u *Records) key(room *KeyRoom, g *plan.Group, who *Caller) (*table.Table, 
 func (u *Records) keyText(room *KeyRoom, g *plan.Group, who *Caller) string {
 	b, size := room.short[:0], len(g.Prefix)+2+len(who.Tenant)+len(who.Subject)
 	if len(g.Labels) > 0 {
-		size += 2*len(g.Labels) + len(who.Extras)
+		size += 2*len(g.Labels) + who.Extras.Size()
 	}
 	if size > cap(b) {
 		if room.long == nil {

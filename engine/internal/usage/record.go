@@ -35,10 +35,26 @@ type record struct {
 // find looks k up, and reports whether it has a record that is not dead.
 func (r *record) find(t *table.Table, k table.Key) bool {
 	for {
-		if r.open(t.Find(k)) {
+		s := t.Find(k)
+		if r.inSlot(s) {
+			return true
+		}
+		if r.open(s) {
 			return r.alive()
 		}
 	}
+}
+
+// inSlot is open for the usual record, which is alive and in its slot. It reports whether s has one.
+func (r *record) inSlot(s table.Slot) bool {
+	if !s.Live() || s.Seen&(dead|left) != 0 {
+		return false
+	}
+	r.slot = s
+	r.words = s.Words()
+	r.header = s.Seen
+	r.layout = layoutsOf(s.Array).layout(tagOf(s.Seen))
+	return r.layout != nil
 }
 
 func (r *record) alive() bool { return r.layout != nil && r.header&dead == 0 }

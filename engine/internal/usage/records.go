@@ -76,16 +76,9 @@ func (u *Records) Identify(c *Call) {
 			u.prefetch(u.Policy().Subjects, &c.Caller)
 			c.Now = u.clock.Now()
 		}
-		// Most records are in their slots.
-		if s := a.Find(key); s.Live() && s.Seen&(dead|left) == 0 {
-			c.own.slot = s
-			c.own.words = s.Words()
-			c.own.header = s.Seen
-			c.own.layout = layoutsOf(s.Array).layout(tagOf(s.Seen))
-			if c.own.layout != nil {
-				c.Terms = c.own.layout.Terms
-				return
-			}
+		if c.own.inSlot(a.Find(key)) {
+			c.Terms = c.own.layout.Terms
+			return
 		}
 	}
 	c.Terms = u.findTerms(&c.own, c.Tenant)

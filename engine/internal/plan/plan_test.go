@@ -70,7 +70,7 @@ func TestSelectKeepsThePolicysOrder(t *testing.T) {
 	assert.Equal(t, []string{"region", "always", "both", "route", "model"}, selected(terms, "/a", labels("2", "1")))
 	assert.Equal(t, []string{"always", "both"}, selected(terms, "/b", labels("2", "2")))
 	assert.Equal(t, []string{"always", "model"}, selected(terms, "/", labels("2", "other")))
-	assert.Equal(t, []string{"always", "model"}, selected(terms, "/", ""))
+	assert.Equal(t, []string{"always", "model"}, selected(terms, "/", new(Extras)))
 }
 
 func TestFormerIDsNameEveryPlanAndAlgorithm(t *testing.T) {

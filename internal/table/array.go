@@ -167,6 +167,7 @@ func (a *Array) emptySlot(hash uint32) int {
 type Piece struct {
 	a        *Array
 	from, to int
+	grace    int64 // of a sweep: see IdleSince
 }
 
 // Slots yields those of p's slots whose head is live. The shard must be locked.
@@ -181,7 +182,7 @@ func (p Piece) Slots() iter.Seq[Slot] {
 }
 
 // Slots is Piece.Slots for the whole of a.
-func (a *Array) Slots() iter.Seq[Slot] { return Piece{a, 0, len(a.words)}.Slots() }
+func (a *Array) Slots() iter.Seq[Slot] { return Piece{a: a, to: len(a.words)}.Slots() }
 
 // Slot is where a lookup ended, and the head that it saw there.
 type Slot struct {

@@ -15,11 +15,12 @@ const wholePass = math.MaxInt
 
 // renew goes on with a's passes for about budget slots. It returns what is left of the
 // budget, and whether both are over. Only keys that were idle at now are dropped.
-func (a *Array) renew(budget int, now int64) (left int, over bool) {
+// For grace, see Piece.IdleSince.
+func (a *Array) renew(budget int, now, grace int64) (left int, over bool) {
 	if a.Next() == nil {
 		from, to := a.piece(budget)
 		a.shard.sweptAt = max(a.shard.sweptAt, now)
-		a.Contents.Sweep(Piece{a, from, to}, now)
+		a.Contents.Sweep(Piece{a, from, to, grace}, now)
 		budget -= (to - from) / int(a.stride)
 		if a.cursor != 0 {
 			return 0, false
@@ -72,7 +73,7 @@ func (a *Array) begin(c Contents, width, extra int, takesNew bool) {
 
 func (a *Array) move(budget int) (left int, over bool) {
 	from, to := a.piece(budget)
-	a.Contents.Move(Piece{a, from, to})
+	a.Contents.Move(Piece{a: a, from: from, to: to})
 	if to < len(a.words) {
 		return 0, false
 	}

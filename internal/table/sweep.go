@@ -42,7 +42,7 @@ func (t *Table) Sweep() {
 	for sh := range t.EachShard {
 		for a := range sh.Arrays() {
 			a.cursor = 0
-			a.renew(wholePass, t.clock.Now())
+			a.renew(wholePass, t.clock.Now(), 0)
 		}
 	}
 }
@@ -138,7 +138,7 @@ func (sh *Shard) renew(c *class, budget int, now int64) int {
 		a := sh.table.array(*c, sh.number)
 		over := a == nil
 		if a != nil && budget > 0 {
-			budget, over = a.renew(budget, now)
+			budget, over = a.renew(budget, now, 0)
 		}
 		if !over {
 			break

@@ -105,7 +105,7 @@ func (sh *Shard) Unlock(k Key) {
 		if int(a.slots) <= sh.table.small {
 			budget = wholePass // or a small table would spend much of its time as two
 		}
-		a.renew(budget, sh.table.clock.Now())
+		a.renew(budget, sh.table.clock.Now(), sh.grace())
 	}
 }
 

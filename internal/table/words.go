@@ -21,6 +21,7 @@ func (c *Words) Next() (Contents, int) { return c, int(c.Width) }
 
 // Sweep implements Contents.
 func (c *Words) Sweep(p Piece, now int64) {
+	now = p.IdleSince(now, c.Bound)
 	floor := uint64(1<<64 - 1) // heads above it have usage
 	if c.Gate != nil {
 		floor = c.Gate.Floor(now)

@@ -115,7 +115,7 @@ func (l *layouts) Next() (table.Contents, int) {
 
 func (l *layouts) Sweep(p table.Piece, now int64) {
 	for s := range p.Slots() {
-		l.sweep(s, now)
+		l.sweep(p, s, now)
 	}
 }
 
@@ -129,7 +129,7 @@ func (l *layouts) Move(p table.Piece) {
 
 // sweep leaves an idle word beside a busy one unless it is in the way, since starting it
 // again takes a lock.
-func (l *layouts) sweep(s table.Slot, now int64) {
+func (l *layouts) sweep(p table.Piece, s table.Slot, now int64) {
 	var r record
 	r.open(s)
 	if !r.alive() {
@@ -138,8 +138,8 @@ func (l *layouts) sweep(s table.Slot, now int64) {
 	u, terms := l.records, r.layout.Terms
 	listed := terms != nil && (terms.Origin != plan.ByDefault || terms.Listing != nil)
 	goes := !listed
-	for w := range r.live {
-		goes = goes && w.Idle(now)
+	for w, c := range r.live {
+		goes = goes && w.Idle(p.IdleSince(now, &c.Ledger.Keys))
 	}
 	var tenant string
 	if r.layout.Group.Apart && u.anyChanges.Load() {
@@ -149,7 +149,7 @@ func (l *layouts) sweep(s table.Slot, now int64) {
 	stays := listed
 	for w, c := range r.live {
 		inTheWay := c.At >= r.layout.Base.Size || c.Meter.Grows || c.Ledger.Keys.Crowded()
-		dropped := (goes || inTheWay) && u.idle(tenant, w, c) && w.DropIfIdle(r.account(c), now)
+		dropped := (goes || inTheWay) && u.idle(tenant, w, c) && w.DropIfIdle(r.account(c), p.IdleSince(now, &c.Ledger.Keys))
 		stays = stays || !dropped
 	}
 	if !stays {

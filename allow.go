@@ -32,11 +32,12 @@ func (s *shards) allow(k table.Key) state.Status {
 	// way. A time older than the head leaves less room than there is, so it can
 	// justify a grant, though not a denial.
 	r := a.Words()
+	one := state.Op{Cost: 1, Brief: true}
 	early := int64(-1)
 	if a.Large() {
 		a.Prefetch(k)
 		if !r.Locked {
-			early = s.clock.Now()
+			early = r.Now(s.clock, state.Empty, one)
 		}
 	}
 	slot := a.Find(k)
@@ -49,7 +50,7 @@ func (s *shards) allow(k table.Key) state.Status {
 			break
 		}
 		if now < 0 {
-			now = s.clock.Now()
+			now = r.Now(s.clock, state.Empty, one)
 		}
 		if s.add(k, r, now) {
 			status = state.Granted
@@ -59,12 +60,12 @@ func (s *shards) allow(k table.Key) state.Status {
 			status = state.Granted
 			break
 		}
-		now = s.clock.Now()
+		now = r.Now(s.clock, slot.Seen, one)
 		status = takeOne(r, slot, now, state.Take)
 	case early >= 0 && pass(slot, g, g.GridFloor(early)) == state.Granted:
 		status = state.Granted
 	default:
-		now = s.clock.Now()
+		now = r.Now(s.clock, slot.Seen, one)
 		status = pass(slot, g, g.GridFloor(now))
 	}
 	s.table.Tend(now)

@@ -31,7 +31,7 @@ func (s *shards) batch(keys []string, mode state.Mode, statuses *[batchSize]stat
 		}
 	}
 
-	now := s.clock.Now()
+	now := s.clock.Exact()
 	var newKey newKeyAnswer
 	for i := 0; ; i++ {
 		i += passAll(slots[i:len(keys)], now, mode, statuses[i:])

@@ -29,7 +29,7 @@ func (s *shards) reset(key string) {
 		w.Drop(slot.Account(&s.bound))
 		slot.Remove()
 	}
-	now := s.clock.Now()
+	now := s.clock.Exact()
 	s.resets.Note(s.fingerprint(key), now, now+int64(min(counts, uint64(state.Horizon))), 0)
 }
 

@@ -81,7 +81,7 @@ func (s *shards) do(k table.Key, op state.Op) (out state.Outcome, receipt state.
 			r = slot.Array.Words()
 			w := slot.Word(&r.Meter)
 			// The clock is read after the head, on every attempt.
-			now := s.clock.Now()
+			now := r.Now(s.clock, slot.Seen, op)
 			out, receipt = w.Take(now, op)
 			if out.Status == state.NeedsCells {
 				out, receipt = s.insert(k, r, op)
@@ -125,7 +125,7 @@ func (s *shards) absent(k table.Key, r *table.Words, op state.Op) (state.Outcome
 	trial, now := op, int64(0)
 	trial.Mode = state.Peek
 	if !op.Writes() && !op.Brief {
-		now = s.clock.Now()
+		now = r.Now(s.clock, state.Empty, op)
 	}
 	out, receipt := r.Take(state.State{}, state.Empty, now, trial)
 	switch {

@@ -90,7 +90,7 @@ func (s *shards) vacate(key string, d *Decision) {
 	if s.refund(key, v.stamp, state.Refund{Units: v.booking().Units(last), Receipt: receipt, Under: v.meter.Algorithm, Reason: state.Cancelled}) {
 		v.turns = v.turns[:len(v.turns)-1]
 	}
-	all.put(key, v, s.clock.Now())
+	all.put(key, v, s.clock.Exact())
 }
 
 // book is reserve, but takes a vacant turn if that comes sooner.
@@ -111,7 +111,7 @@ func (s *shards) rebook(key string, n int64, maxWait time.Duration, d *Decision)
 	all := &s.vacant.Load()[shard]
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	v, now := all.keys[key], s.clock.Now()
+	v, now := all.keys[key], s.clock.Exact()
 	if v.meter != &s.inForce[shard].Load().Meter {
 		return false
 	}

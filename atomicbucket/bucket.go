@@ -20,9 +20,8 @@ import (
 type ticks = uint64
 
 const (
-	// A nanosecond is more than half this many ticks, and at most this many.
-	// The horizon is then under 1.27e19 ticks, which leaves room for maxSpan.
-	maxTicksPerNano = 10
+	// At this scale the horizon is under 1.27e19 ticks, which leaves room for maxSpan.
+	maxTicksPerNano = state.MaxTicksPerNano
 	maxSpan         = ticks(1 << 62)
 	// A debt too long to count in ticks is kept as frozen + its whole units. It
 	// lies past the horizon, and neither drains nor is refunded, but a faster

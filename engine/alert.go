@@ -70,7 +70,7 @@ func (e *Engine) rearm(ctx context.Context, c *usage.Call, k *usage.Check) {
 	}
 }
 
-func (e *Engine) wallTime() time.Time { return e.clock.Wall().Time(e.clock.Now()) }
+func (e *Engine) wallTime() time.Time { return e.clock.Wall().Time(e.clock.Exact()) }
 
 func (e *Engine) alertOf(c *usage.Call, k *usage.Check, percent int, quota int64) Alert {
 	g := k.Ledger.Group
@@ -88,7 +88,7 @@ func (e *Engine) alertOf(c *usage.Call, k *usage.Check, percent int, quota int64
 	alert.Labels = strings.Join(pairs, ",")
 
 	// The charge says when its period ends. Half a period before that is in it on every clock.
-	now := e.clock.Now()
+	now := e.clock.Exact()
 	within := e.clock.Wall().Time(now)
 	meter := k.Meter
 	if k.Charged {

@@ -46,7 +46,7 @@ func (e *Engine) book(ctx context.Context, w *waiter, c *usage.Call) bool {
 	e.records.Find(&b.charge)
 	e.apply(ctx, &b.charge)
 	if charged := &b.charge.Checks()[0]; charged.Charged {
-		now := e.clock.Now()
+		now := e.clock.Exact()
 		b.fullAt = now + charged.ResetAfter(now)
 		w.booking = b
 	}
@@ -86,7 +86,7 @@ func (e *Engine) applyBooked(ctx context.Context, w *waiter, c *usage.Call) {
 		return
 	}
 	// Refunds of earlier grants bring the turn forward.
-	balance, now := read.Checks()[0], e.clock.Now()
+	balance, now := read.Checks()[0], e.clock.Exact()
 	w.booking.fullAt = min(w.booking.fullAt, now+balance.Out.ResetAfter)
 	booked.Mark = min(booked.Mark, balance.Mark)
 

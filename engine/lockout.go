@@ -25,10 +25,10 @@ func (e *Engine) observeLockout(ctx context.Context, c *usage.Call, k *usage.Che
 	if !ok || timer.Out.Status == state.Full {
 		return
 	}
-	k.LockedFor = timer.ResetAfter(e.clock.Now())
+	k.LockedFor = timer.ResetAfter(e.clock.Exact())
 	again, ok := e.aside(ctx, &c.Caller, usage.Peek, k.Step, k.Cost)
 	// Room that has come before it was due is a refund's.
-	if ok && again.Passed() && e.clock.Now()-c.Now < k.Out.RetryAfter {
+	if ok && again.Passed() && e.clock.Exact()-c.Now < k.Out.RetryAfter {
 		e.liftLockout(ctx, c, k.Lock)
 		k.LockedFor = 0
 	}

@@ -105,7 +105,7 @@ func (t *translator) callOf(c *usage.Call) *Call {
 	call.Listed = c.Terms.Origin != plan.ByDefault
 	if t.customClock != nil {
 		clock := t.records.Clock()
-		call.Now = clock.Wall().Time(clock.Now())
+		call.Now = clock.Wall().Time(clock.Exact())
 	}
 	add := func(s *plan.Step, cost int64, probe bool) *Check {
 		sent := checkOf(s)

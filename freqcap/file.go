@@ -50,7 +50,7 @@ func (c *Capper[K]) WriteTo(w io.Writer) (int64, error) {
 }
 
 func (u *users) save(out *frame.Writer) error {
-	base := u.second(u.clock.Now())
+	base := u.second(u.clock.Exact())
 	out.Signed(u.unixZero() + int64(base))
 	type listed struct {
 		id     uint64
@@ -127,7 +127,7 @@ func (u *users) load(data []byte, keySize int) error {
 		return errNotEmpty
 	}
 	c := u.catalogue.Load()
-	now := u.second(u.clock.Now())
+	now := u.second(u.clock.Exact())
 	var count int64
 	var kept record
 	var census table.Census

@@ -33,7 +33,7 @@ func (u *users) filter(user string, candidates []uint64, ok []bool) {
 	if c != early {
 		half = 0
 	}
-	now := u.second(u.clock.Now())
+	now := u.second(u.clock.Exact())
 	c.lookUp(first[half:], ok[half:], found[half:])
 
 	r = u.retained(r, now)

@@ -94,7 +94,7 @@ func (u *users) capped(user string, dst []uint64) []uint64 {
 		return dst
 	}
 	r, _, c := u.read(u.table.Key(user))
-	now := u.second(u.clock.Now())
+	now := u.second(u.clock.Exact())
 	var room tallyRoom
 	t, large := c.tally(u.retained(r, now), now, &room)
 	defer freeTally(large)
@@ -113,7 +113,7 @@ func (u *users) write(k table.Key, f func(sh *table.Shard, c *catalogue, now int
 	try := func() bool {
 		sh := u.table.Lock(k)
 		defer sh.Unlock(k)
-		now = u.clock.Now()
+		now = u.clock.Exact()
 		return f(sh, u.catalogue.Load(), now)
 	}
 	if !try() && u.table.FindRoom() {

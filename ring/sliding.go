@@ -130,6 +130,8 @@ func (r *sliding) at(cells []uint64, seen, window uint64) uint64 {
 	return r.count(cell >> r.shift(cell, window))
 }
 
+func (r *sliding) Edges() *state.Grid { return &r.grid }
+
 func (r *sliding) Shape() state.Shape { return state.Shape{Cells: int(r.cells)} }
 
 func (r *sliding) Take(s state.State, seen uint64, now int64, op state.Op) (state.Outcome, state.Receipt) {

@@ -1,4 +1,4 @@
-// Package clock turns any clock into nanoseconds that never go back.
+// Package clock turns any clock into nanoseconds since an origin.
 package clock
 
 import (
@@ -32,6 +32,9 @@ type coarseOwner interface{ self() *Coarse }
 
 // Source counts nanoseconds from its origin, up to state.Horizon.
 type Source struct {
+	rough   bool // Now goes by the counter
+	counter counter
+
 	origin time.Time
 	custom Clock   // nil for the system's clock
 	coarse *Coarse // set if custom is a Coarse
@@ -51,7 +54,11 @@ func New(c Clock) *Source {
 	case s.origin == s.origin.Round(0): //nolint:staticcheck // only == sees a monotonic reading
 		s.wall.due.Store(math.MaxInt64)
 		s.unset = s.origin.Equal(time.Unix(0, 0))
-	case s.custom == nil || s.coarse != nil:
+	case s.custom == nil:
+		// A testing/synctest bubble has no monotonic readings, and so does not get here.
+		s.rough = kernelTrustsTicks()
+		s.wall.read = time.Now
+	case s.coarse != nil:
 		s.wall.read = time.Now
 	default:
 		s.wall.read = s.custom.Now
@@ -76,8 +83,25 @@ func newSource(c Clock) *Source {
 // Wall relates s's times to the wall clock.
 func (s *Source) Wall() *Wall { return &s.wall }
 
-// Now returns a time no earlier than any that it has returned before.
+// Now is Exact at less than half the cost. The price is that, if s is Rough, the time may be up to
+// Lag behind, and so before one that another call has had. Meter.Doubts in package spec says when
+// a decision cannot bear that.
 func (s *Source) Now() int64 {
+	if !s.rough || s.counter.stopped() {
+		return s.Exact()
+	}
+	tick := ticks()
+	if now, ok := s.counter.at(tick); ok {
+		return now
+	}
+	return s.counter.resync(tick, ticks, s.Exact)
+}
+
+// Rough reports whether Now may differ from Exact.
+func (s *Source) Rough() bool { return s.rough }
+
+// Exact returns a time no earlier than any that it has returned before.
+func (s *Source) Exact() int64 {
 	if s.custom == nil {
 		// Inside a testing/synctest bubble, the system's clock is decades before an origin outside it.
 		return min(max(int64(time.Since(s.origin)), 0), state.Horizon)
@@ -121,13 +145,13 @@ func (s *Source) sinceSet(reading int64) int64 {
 // Reading is one instant by a Source, and by the wall clock, which also counts a machine's sleep.
 type Reading struct{ Steady, Wall int64 }
 
-// Read is Now, with the wall clock. Its Wall means something only beside another Reading's.
+// Read is Exact, with the wall clock. Its Wall means something only beside another Reading's.
 func (s *Source) Read() Reading {
 	if s.custom == nil {
 		t := time.Now()
 		return Reading{min(max(int64(t.Sub(s.origin)), 0), state.Horizon), t.UnixNano()}
 	}
-	now := s.Now()
+	now := s.Exact()
 	if s.wall.read == nil {
 		return Reading{now, now}
 	}

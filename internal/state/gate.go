@@ -14,6 +14,10 @@ func (g *Grid) Index(t int64) uint64 { return g.PerNano.Floor(uint64(max(t+g.Shi
 // Start returns the first instant of span i.
 func (g *Grid) Start(i uint64) int64 { return g.PerNano.Reach(i) - g.Shift }
 
+// MaxTicksPerNano bounds the scale of a bucket's head. A nanosecond is more than half this many
+// ticks, and at most this many.
+const MaxTicksPerNano = 10
+
 // Gated is an Algorithm whose whole state is a head that rises as it is charged. Its
 // Receipt's Mark is the head that a grant left.
 type Gated interface{ Gate() *Gate }

@@ -7,6 +7,9 @@
 // that was descheduled cannot be denied on account of a later grant. An Algorithm that
 // takes no lock may also be tried with an older time: it may then deny wrongly,
 // but never grants wrongly.
+//
+// The quick clock may be up to a microsecond behind, and so older than the state. A caller
+// takes its time from Meter.Now in package spec, which reads the system's clock if that could matter.
 package state
 
 import (
@@ -69,6 +72,9 @@ type Counting interface {
 	// Count returns the one that a charge left, from its Receipt's Mark.
 	Count(mark uint64) uint64
 }
+
+// Windowed is an Algorithm with no Gate whose answers change only at the edges of a Grid.
+type Windowed interface{ Edges() *Grid }
 
 // Turn is a stretch of a key's queue, on a scale that its Algorithm chooses.
 type Turn struct{ From, To uint64 }

@@ -72,17 +72,17 @@ func (w *Word) Start(b Account, now int64, usage []state.Entry, cost int64) {
 func (w *Word) Prepare(b Account, op state.Op) (state.Outcome, state.Receipt) {
 	clock := w.a.shard.table.clock
 	if !w.Live() {
-		now := clock.Now()
+		now := clock.Exact()
 		w.Start(b, now, nil, op.Cost)
 		return w.Take(now, op)
 	}
-	now := clock.Now()
+	now := clock.Exact()
 	w.beginRead()
 	if w.needs(now, op.Cost) > len(w.state().Cells) {
 		w.resize(b, now, w.needs(now, op.Cost))
 	}
 	w.endRead()
-	return w.Take(clock.Now(), op)
+	return w.Take(clock.Exact(), op)
 }
 
 func (w *Word) needs(now, cost int64) int {
@@ -146,7 +146,7 @@ func (w *Word) Idle(now int64) bool {
 func (w *Word) Balance() state.Outcome {
 	for {
 		w.Reload()
-		out, _ := w.Take(w.a.shard.table.clock.Now(), state.Op{Mode: state.Peek})
+		out, _ := w.Take(w.a.shard.table.clock.Exact(), state.Op{Mode: state.Peek})
 		if out.Status != state.Retry {
 			return out
 		}
@@ -180,7 +180,7 @@ func (w *Word) Export(buf []state.Entry) []state.Entry { return w.ExportThrough(
 func (w *Word) ExportThrough(path []Change, buf []state.Entry) []state.Entry {
 	for {
 		w.beginRead()
-		buf = w.usage(path, w.a.shard.table.clock.Now(), buf[:0])
+		buf = w.usage(path, w.a.shard.table.clock.Exact(), buf[:0])
 		if w.endRead() {
 			return buf
 		}
@@ -230,7 +230,7 @@ func (w *Word) copyTo(to *Word, how Conversion) uint64 {
 		return w.Seen
 	}
 	// The last meter holds up to this instant, and the new one from it.
-	now := w.a.shard.table.clock.Now()
+	now := w.a.shard.table.clock.Exact()
 	head := to.Meter.Import(cells, now, state.Less(w.usage(how.Path, now, nil), how.Less))
 	switch {
 	case !to.Meter.Locked:

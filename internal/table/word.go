@@ -82,7 +82,7 @@ func (t *Table) Refund(k Key, r state.Refund, find func() Word) bool {
 			if !w.Live() {
 				return state.Granted
 			}
-			if status := w.refund(t.clock.Now(), r); status != state.Retry {
+			if status := w.refund(t.clock.Exact(), r); status != state.Retry {
 				return status
 			}
 		}

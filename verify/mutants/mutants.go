@@ -29,7 +29,7 @@ func mutants() []mutant {
 		{"drop without rechecking", "sweep against grants", life, replace("dropped := w.retire(state.Dropped)",
 			"dropped := w.endRead(); if dropped { w.beginRead(); dropped = w.retire(state.Dropped) }")},
 		{"copy without retrying", "growth against grants", life, after("moved = w.retire(state.Moved)", "if !moved { w.beginRead(); moved = w.retire(state.Moved) }")},
-		{"read the clock first", "stall around the clock", "shard.go", append(replace("now := s.clock.Now()\n\t\t\tout, receipt", "out, receipt"),
+		{"read the clock first", "stall around the clock", "shard.go", append(replace("now := r.Now(s.clock, slot.Seen, op)\n\t\t\tout, receipt", "out, receipt"),
 			after("out.Status == state.Retry; {", "now := s.clock.Now()")...)},
 		{"miss a key added during a move", "a move", "internal/table/array.go", replace("next.takesNew || seen == state.Moved", "seen == state.Moved")},
 		{"follow a stale absence", "stale absence", "internal/table/array.go", replace("return a.head(at) == seen", "return true")},

@@ -102,7 +102,7 @@ func (a *Stocks) holdFor(r *spec.Meter, now int64) time.Duration {
 // Notice counts a request for a key that has no Stock, and gives it one if that makes it busy.
 // id is a hash of the key and its ledger.
 func (a *Stocks) Notice(k Key, id uint64, cost int64, source func() Source) *Stock {
-	now := a.clock.Now()
+	now := a.clock.Exact()
 	hold := a.holdFor(k.Meter, now)
 	if hold < minHold || a.tally(id, now) < min(busyRequests*uint64(a.hold/hold), 1<<16-1) {
 		return nil
@@ -143,7 +143,7 @@ func (a *Stocks) tally(id uint64, now int64) uint64 {
 // Bar is for a tenant that the store has denied. Its requests would hold units that others share
 // for a round trip each, and so could make a keeper draw block after block, only for them to lapse.
 func (a *Stocks) Bar(tenant string) {
-	a.barOf(tenant).Store(a.clock.Now() + barHolds*int64(a.hold))
+	a.barOf(tenant).Store(a.clock.Exact() + barHolds*int64(a.hold))
 }
 
 // Barred reports whether tenant has been barred lately, or another with its hash.

@@ -41,7 +41,7 @@ func (k *keeper) run() {
 	timer := time.NewTimer(k.hold)
 	defer timer.Stop()
 	defer k.retire()
-	for last := k.all.clock.Now(); ; {
+	for last := k.all.clock.Exact(); ; {
 		now := k.all.clock.Read()
 		for i := range k.blocks {
 			if b := k.blocks[i].Load(); b != nil && b.lapsed(now) {
@@ -53,13 +53,13 @@ func (k *keeper) run() {
 			return
 		}
 		k.answer(now.Steady)
-		start, sleep := k.all.clock.Now(), k.sleep()
+		start, sleep := k.all.clock.Exact(), k.sleep()
 		timer.Reset(sleep)
 		select {
 		case <-k.woken:
 		case <-timer.C:
 			// A clock that stands still must not keep an unused key for good.
-			if k.all.clock.Now() == start {
+			if k.all.clock.Exact() == start {
 				k.elapsed += sleep
 			}
 		case <-k.all.closed:
@@ -93,7 +93,7 @@ func (k *keeper) nextDraw(now int64) int64 {
 
 // sleep returns the time until a block lapses or a draw is due, and at most half a hold.
 func (k *keeper) sleep() time.Duration {
-	now := k.all.clock.Now()
+	now := k.all.clock.Exact()
 	until := now + int64(k.hold/2)
 	if k.asked.Load() {
 		until = min(until, k.nextDraw(now))
@@ -140,7 +140,7 @@ func (k *keeper) measure() bool {
 func (k *keeper) restock() {
 	lot := k.lot.Load()
 	// If there is no draw, this keeps each request of a flood from waking the keeper.
-	k.notBefore = k.all.clock.Now() + int64(k.hold/100)
+	k.notBefore = k.all.clock.Exact() + int64(k.hold/100)
 	if b := k.blocks[1].Load(); b != nil && b.left.Load() >= max(b.low.Load(), lot) {
 		return
 	}
@@ -159,7 +159,7 @@ func (k *keeper) restock() {
 	}
 	most -= most % lot
 	drawn, err := k.source.Draw(most, lot, k.hold)
-	now := k.all.clock.Now()
+	now := k.all.clock.Exact()
 	k.shortUntil.Store(0)
 	k.deniedUntil.Store(0)
 	if err != nil || time.Duration(now-sent.Steady) > k.hold*3/4 {

@@ -135,7 +135,7 @@ func (s *Stock) Denied(cost int64) {
 
 // NoteDenial makes s Short for half a hold.
 func (a *Stocks) NoteDenial(s *Stock) {
-	now := a.clock.Now()
+	now := a.clock.Exact()
 	s.deniedUntil.Store(now + int64(a.holdFor(s.key.Meter, now)/2))
 }
 

@@ -38,7 +38,7 @@ func (r *Remote) stockOf(c *usage.Call, k *usage.Check) *advance.Stock {
 func (r *Remote) useBlocks(c *usage.Call) (left int) {
 	checks := c.Checks()
 	if r.stocks == nil || len(checks) == 0 {
-		c.Now = r.clock.Now()
+		c.Now = r.clock.Exact()
 		return len(checks)
 	}
 	now := r.clock.Read()

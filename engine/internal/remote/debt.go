@@ -75,7 +75,7 @@ func ownCopy(who *usage.Caller) usage.Caller {
 
 // owe adds k's cost to the debt of its key and period, and returns that.
 func (r *Remote) owe(c *usage.Call, k *usage.Check) *debt {
-	now := r.clock.Now()
+	now := r.clock.Exact()
 	period, ends := r.periodOf(k.Step, k.Cost, now)
 	id := debtID{r.Records.Hash(k.Ledger, &c.Caller), period}
 	key := r.keyOf(c, k)
@@ -196,7 +196,7 @@ func (r *Remote) repeat(c *Call) {
 	if len(checks) == 0 {
 		return
 	}
-	now := r.clock.Now()
+	now := r.clock.Exact()
 	c.Caller = ownCopy(&c.Caller)
 	c.SpentAt = r.clock.Wall().Time(now)
 	d := &debt{all: r.owed, who: c.Caller, call: c}
@@ -249,7 +249,7 @@ func (r *Remote) pay(d *debt) bool {
 func (r *Remote) nextCall(d *debt) (_ *Call, at int64) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if r.clock.Now() >= d.ends {
+	if r.clock.Exact() >= d.ends {
 		d.call, d.units = nil, 0
 	}
 	if d.call != nil {

@@ -133,7 +133,7 @@ func (r *Remote) countLocally(c *usage.Call, k *usage.Check, scale int64) {
 // decideShare decides c against this replica's share of each limit.
 func (r *Remote) decideShare(c *Call) {
 	op := c.Op
-	c.Now = r.clock.Now()
+	c.Now = r.clock.Exact()
 	checks := c.Checks()
 	portions := make([]portion, len(checks))
 	for i := range checks {

@@ -129,7 +129,7 @@ func (r *Remote) balanceOf(c *usage.Call, k *usage.Check) *balance {
 func (r *Remote) keyOf(c *usage.Call, k *usage.Check) *knownKey {
 	key, found := r.known.keys.LoadOrCompute(r.Records.Hash(k.Ledger, &c.Caller), func() *knownKey { return new(knownKey) })
 	if !found && r.known.keys.Size() > maxKnown && r.known.pruning.CompareAndSwap(false, true) {
-		r.known.prune(r.clock.Now())
+		r.known.prune(r.clock.Exact())
 		r.known.pruning.Store(false)
 	}
 	return key
@@ -158,7 +158,7 @@ func (m *known) prune(now int64) {
 
 // learn takes in the store's answer to c, which was sent when known.heard was heard.
 func (r *Remote) learn(c *usage.Call, heard uint64) {
-	now := r.clock.Now()
+	now := r.clock.Exact()
 	checks := c.Checks()
 	for i := range checks {
 		k := &checks[i]
@@ -213,7 +213,7 @@ func revise(old *balance, op usage.Op, k *usage.Check, heard uint64, now int64) 
 // denyKnown denies c if one of its keys is known to be out of units or locked out, and reports
 // whether it has.
 func (r *Remote) denyKnown(c *usage.Call) (denied bool) {
-	now := r.clock.Now()
+	now := r.clock.Exact()
 	checks := c.Checks()
 	for i := range checks {
 		k := &checks[i]

@@ -162,7 +162,7 @@ func (r *Remote) record(ctx context.Context, c *usage.Call) {
 	c.Allowed = true
 	if left > 0 {
 		sent := &Call{Call: c.Rest()}
-		sent.Now = r.clock.Now()
+		sent.Now = r.clock.Exact()
 		r.send(ctx, sent)
 		if sent.StoreErr != nil {
 			r.postpone(sent)

@@ -38,7 +38,7 @@ type savedAllowance struct {
 
 func (r *restorer) begin(base time.Time) {
 	clock := r.records.Clock()
-	r.now = clock.Now()
+	r.now = clock.Exact()
 	clock.Wall().NotBefore(base, r.now)
 	// Nothing that drains outlasts the Horizon, and the bound keeps sums in range.
 	saved := max(int64(base.Sub(clock.Wall().Origin())), -3*state.Horizon)

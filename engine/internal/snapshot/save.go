@@ -25,7 +25,7 @@ type saver struct {
 // Save writes every word and tenant as it was at some moment during the call.
 func Save(to io.Writer, from *usage.Records) error {
 	clock := from.Clock()
-	s := saver{base: clock.Now(), terms: map[*plan.Terms]int{}, meters: map[*spec.Meter]int{}, keys: map[*plan.Ledger]*[]byte{}}
+	s := saver{base: clock.Exact(), terms: map[*plan.Terms]int{}, meters: map[*spec.Meter]int{}, keys: map[*plan.Ledger]*[]byte{}}
 	s.Writer = NewWriter(to, clock.Wall().Time(s.base))
 	for id, terms := range from.Tenants {
 		if terms.Origin == plan.ByPolicy {

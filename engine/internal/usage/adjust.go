@@ -101,7 +101,7 @@ func (u *Records) credit(who *Caller, s *plan.Step, units int64) {
 		})
 		c := r.layout.Find(s.Ledger)
 		w = r.word(c)
-		if w.DropIfIdle(r.account(c), u.clock.Now()) {
+		if w.DropIfIdle(r.account(c), u.clock.Exact()) {
 			u.voidRefunds(r, c, ends, 0)
 		}
 	})
@@ -124,7 +124,7 @@ func (u *Records) voidRefunds(r *record, c *plan.Column, lasts, slots int64) {
 	if c.Meter.Limit.Holds() && slots == 0 {
 		return
 	}
-	now := u.clock.Now()
+	now := u.clock.Exact()
 	lasts = max(lasts, int64(c.Meter.Window(now))) // for a grant that came just before the drop
 	u.resets.Note(u.hash(c.Ledger, string(r.slot.AppendKey(nil))), now, now+min(lasts, state.Horizon), slots)
 }

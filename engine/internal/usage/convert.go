@@ -35,7 +35,7 @@ func (u *Records) SetTerms(tenant string, terms *plan.Terms) {
 	u.anyChanges.Store(true)
 	changes, _ := u.changes.Load(u.tenantID(tenant))
 	changes = changes[max(len(changes)-maxChanges+1, 0):]
-	u.changes.Store(u.tenantID(tenant), append(slices.Clip(changes), change{u.clock.Now(), terms}))
+	u.changes.Store(u.tenantID(tenant), append(slices.Clip(changes), change{u.clock.Exact(), terms}))
 }
 
 // missed returns the meters that have held since c's, oldest first. If the last is c's own,

@@ -24,6 +24,10 @@ func (u *Records) Apply(c *Call) {
 	if !early {
 		c.Now = u.clock.Now()
 	}
+	if u.clock.Rough() && doubt(checks, c.Now) {
+		early = false
+		c.Now = u.clock.Exact()
+	}
 	c.Allowed, c.Quiet = true, true
 	if i := pass(checks, c.Now); i < len(checks) {
 		u.judge(c, checks, i, early)
@@ -33,6 +37,17 @@ func (u *Records) Apply(c *Call) {
 	}
 	u.tenants.Tend(c.Now)
 	u.others.Tend(c.Now)
+}
+
+// doubt reports whether any of checks needs the system's clock in place of now.
+func doubt(checks []Check, now int64) bool {
+	for i := range checks {
+		k := &checks[i]
+		if k.word.Meter.Doubts(k.word.Seen, now, state.Op{Cost: k.Cost}) {
+			return true
+		}
+	}
+	return false
 }
 
 // Full returns the first check to be charged whose key the bound has refused, or nil.
@@ -132,7 +147,7 @@ func (u *Records) judge(c *Call, checks []Check, i int, early bool) {
 		k := &checks[i]
 		if early && !k.inWindowOf(c.Now) {
 			early = false
-			c.Now = u.clock.Now()
+			c.Now = u.clock.Exact()
 		}
 		if c.Op != Charge && k.deny(c.Now) {
 			c.Allowed = false

@@ -60,14 +60,14 @@ func (u *Records) look(who *Caller, k *Check, op state.Op) {
 		k.word = u.findCurrent(t, key, who, k.Step)
 		switch {
 		case !k.word.Live():
-			k.unused(u.clock.Now(), op)
+			k.unused(k.Meter.Now(u.clock, state.Empty, op), op)
 			if op.Cost > 0 && (k.Passed() || op.Mode == state.Charge) {
 				k.Out.Status = state.NeedsCells
 			}
 		case op.Cost > 0 && k.mayOutgrow() && k.Ledger.Keys.HeavyPast(u.spare(who, k, op)):
 			k.Out, _ = table.Full()
 		default:
-			k.take(u.clock.Now(), op)
+			k.take(k.word.Meter.Now(u.clock, k.word.Seen, op), op)
 		}
 		if k.Out.Status == state.NeedsCells {
 			u.start(t, key, who, k, op)

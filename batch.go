@@ -1,35 +1,20 @@
 package weir
 
 import (
+	"sync/atomic"
+
 	"github.com/weir/weir/internal/state"
 	"github.com/weir/weir/internal/table"
 )
 
 // batchSize is the most keys that batch takes.
-const batchSize = 64
+const batchSize = table.MaxBatch
 
 // batch takes or peeks at one unit for each key in order, on one reading of the
 // clock. The keys' cache misses overlap. A key that is too long is Invalid.
 func (s *shards) batch(keys []string, mode state.Mode, statuses *[batchSize]state.Status) {
 	var slots [batchSize]table.Slot
-	var hashed [batchSize]table.Key
-	for i, data := range keys {
-		if len(data) > maxKeyLen {
-			continue
-		}
-		k := s.table.Key(data)
-		a := s.table.Array(k)
-		hashed[i] = k
-		slots[i].Array = a
-		if a != nil && a.Large() {
-			a.Prefetch(k)
-		}
-	}
-	for i := range keys {
-		if a := slots[i].Array; a != nil {
-			slots[i] = a.Find(hashed[i])
-		}
-	}
+	s.table.FindAll(keys, slots[:len(keys)])
 
 	now := s.clock.Exact()
 	var newKey newKeyAnswer
@@ -46,15 +31,15 @@ func (s *shards) batch(keys []string, mode state.Mode, statuses *[batchSize]stat
 				statuses[i] = newKey.under(r)
 				continue
 			}
-			if r.Gate != nil && s.add(hashed[i], r, now) {
+			if r.Gate != nil && s.add(s.table.Key(keys[i]), r, now) {
 				statuses[i] = state.Granted
 				continue
 			}
 		}
-		// A repeated key lands here too: its first grant changed the head.
+		// A repeated key may land here too: its first grant changed the head.
 		statuses[i] = state.Invalid
 		if len(keys[i]) <= maxKeyLen {
-			statuses[i] = s.brief(hashed[i], mode)
+			statuses[i] = s.brief(s.table.Key(keys[i]), mode)
 		}
 	}
 }
@@ -82,28 +67,56 @@ func passAll(slots []table.Slot, now int64, mode state.Mode, statuses []state.St
 			return i
 		}
 		r := slots[i].Array.Words()
-		gate := r.Gate
-		if gate == nil {
-			statuses[i] = takeOne(r, slots[i], now, mode)
+		if r.Gate == nil {
+			statuses[i] = state.Granted
+			if mode != state.Take || !passQuickly(r, slots[i], now) {
+				statuses[i] = takeOne(r, slots[i], now, mode)
+			}
 			if statuses[i] >= state.Retry {
 				return i
 			}
 			i++
 			continue
 		}
-		// This loop makes no calls, and so keeps its variables in registers.
-		for floor := gate.GridFloor(now); i < len(slots) && slots[i].Live() && slots[i].Array.Words() == r; i++ {
-			status := state.Limited
-			if mode == state.Take {
-				status = pass(slots[i], gate, floor)
-			} else if _, ok := gate.Pass(slots[i].Seen, floor); ok {
-				status = state.Granted
-			}
-			statuses[i] = status
-			if status == state.Retry {
-				return i
-			}
+		passed, changed := passGate(slots[i:], r, now, mode, statuses[i:])
+		i += passed
+		if changed {
+			return i
 		}
 	}
 	return len(slots)
+}
+
+// passQuickly reports whether r's short way, if it has one, has charged a live slot one unit.
+func passQuickly(r *table.Words, slot table.Slot, latest int64) bool {
+	return r.Quick != nil && r.Quick.Pass(slot.Words(), slot.Seen, latest)
+}
+
+// passGate decides slots up to the first that is absent, has changed, or is not under r, which
+// has a Gate. It makes no calls, and so keeps its variables in registers.
+func passGate(slots []table.Slot, r *table.Words, now int64, mode state.Mode, statuses []state.Status) (decided int, changed bool) {
+	statuses = statuses[:len(slots)]
+	gate := r.Gate
+	floor := gate.GridFloor(now)
+	for i, slot := range slots {
+		if !slot.Live() || slot.Array.Words() != r {
+			return i, false
+		}
+		next, ok := gate.Pass(slot.Seen, floor)
+		if !ok {
+			statuses[i] = state.Limited
+			continue
+		}
+		for mode == state.Take && !atomic.CompareAndSwapUint64(slot.Head(), slot.Seen, next) {
+			// Most often the key was in the batch twice. now may be older than the new head, so
+			// it can justify a grant, but not a denial.
+			slot.Seen = atomic.LoadUint64(slot.Head())
+			next, ok = gate.Pass(slot.Seen, floor)
+			if !ok || !slot.Live() {
+				return i, true
+			}
+		}
+		statuses[i] = state.Granted
+	}
+	return len(slots), false
 }

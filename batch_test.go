@@ -48,6 +48,35 @@ func TestBatchesAnswerAsSingleCallsDo(t *testing.T) {
 	})
 }
 
+func TestBatchGrantsARepeatedKeyExactlyItsRoom(t *testing.T) {
+	eachAlgorithm(t, 5, sec, func(t *testing.T, limit weir.Limit) {
+		batched, _ := newKeyed[int](t, limit)
+		single, _ := newKeyed[int](t, limit)
+		require.True(t, batched.Allow(0) && single.Allow(0))
+		keys, got := make([]int, 8), make([]bool, 8)
+		batched.AllowBatch(keys, got)
+		for i := range keys {
+			assert.Equal(t, single.Allow(0), got[i], "call %d", i)
+		}
+	})
+}
+
+func TestBatchFindsKeysWhileTheirArraysMove(t *testing.T) {
+	l, _ := newKeyed[int](t, weir.FixedWindow(1, sec))
+	keys, ok := make([]int, 8), make([]bool, 8)
+	for key := range 70_000 {
+		l.Allow(key)
+		if key%len(keys) != 0 {
+			continue
+		}
+		for i := range keys {
+			keys[i] = max(key-i*i, 0)
+		}
+		l.PeekBatch(keys, ok)
+		require.NotContains(t, ok, true, "after key %d", key)
+	}
+}
+
 func TestBatchWithAShortResultPanicsBeforeCharging(t *testing.T) {
 	l, _ := newKeyed[int](t, weir.FixedWindow(1, sec))
 	keys := make([]int, 100)
@@ -81,4 +110,24 @@ func TestPeekBatchJudgesNewKeysByTheLimitInForce(t *testing.T) {
 	require.NoError(t, l.SetLimit(weir.FixedWindow(0, sec)))
 	l.PeekBatch(keys, ok)
 	assert.NotContains(t, ok, true)
+}
+
+func TestBatchesFollowASlidingWindowThroughManyLaps(t *testing.T) {
+	for _, n := range []int64{20, 100} {
+		rng := rand.New(rand.NewPCG(1, 2))
+		limit := weir.SlidingWindow(n, sec, 10)
+		batched, clock := newKeyed[int](t, limit)
+		single, _ := newKeyed[int](t, limit, weir.WithClock(clock))
+		var now time.Duration
+		ok := make([]bool, 1)
+		for call := range 5000 {
+			now += time.Duration(rng.Int64N(int64(2*sec) / n))
+			if rng.IntN(200) == 0 {
+				now += 700 * ms
+			}
+			clock.set(now)
+			batched.AllowBatch([]int{0}, ok)
+			require.Equal(t, single.Take(0, 1).Allowed, ok[0], "call %d under %v", call, limit)
+		}
+	}
 }

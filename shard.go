@@ -69,7 +69,8 @@ func (s *shards) newWords(limit Limit) (*table.Words, error) {
 	if err != nil {
 		return nil, fmt.Errorf("weir: %w", err)
 	}
-	return &table.Words{Meter: *meter, Bound: &s.bound}, nil
+	quick, _ := meter.Algorithm.(table.Quick)
+	return &table.Words{Meter: *meter, Bound: &s.bound, Quick: quick}, nil
 }
 
 // do runs op on k, and adds k if op leaves it with usage. It also returns the meter

@@ -2,6 +2,7 @@ package ring
 
 import (
 	"fmt"
+	"math"
 	"math/bits"
 	"sync/atomic"
 	"time"
@@ -163,6 +164,28 @@ func (r *sliding) Take(s state.State, seen uint64, now int64, op state.Op) (stat
 		return state.Outcome{Status: state.Retry}, state.Receipt{}
 	}
 	return out, state.Receipt{At: now, Mark: r.counter(present, 0)}
+}
+
+// Pass charges one unit in the usual case, and reports whether it has: the head is open in the
+// sub-window of latest, and there is room even if every count in the cells still counts. words
+// are the head and the cells.
+//
+// latest must not be before the start of the call, and may be after it. The head's sub-window
+// has begun, so it is then the present one at some instant of the call.
+func (r *sliding) Pass(words []uint64, seen uint64, latest int64) bool {
+	// A seal makes the two differ.
+	if seen>>(r.countBits&63) != r.grid.Index(latest) {
+		return false
+	}
+	atMost := r.count(seen)
+	allFields := r.fields(math.MaxUint64)
+	for i := 1; i < len(words); i++ {
+		for counts := atomic.LoadUint64(&words[i]) & allFields; counts != 0; counts >>= r.fieldBits & 63 {
+			atMost += r.count(counts)
+		}
+	}
+	// The CAS also shows that no advance has replaced a cell meanwhile.
+	return atMost < uint64(r.n) && atomic.CompareAndSwapUint64(&words[0], seen, seen+1)
 }
 
 // freed returns when at least excess units will have expired.

@@ -83,7 +83,7 @@ func (t *Table) Key(data string) Key {
 	case n > maxInline:
 		return t.longKey(data)
 	case n >= 8:
-		last = view.Word(data, n) >> (uint(-n) & 7 * 8)
+		last = tail(data)
 	case n >= 4:
 		last = halfWord(data, 4) | halfWord(data, n)<<(uint(n)&3*8)
 	default:
@@ -91,13 +91,24 @@ func (t *Table) Key(data string) Key {
 			last |= uint64(data[i]) << (i * 8)
 		}
 	}
-	last |= uint64(n&7) << 56
+	last = withLength(last, n)
 	h := t.secret.absorb(t.secret.start, last)
 	for i := 8; i < n; i += 8 {
 		h = t.secret.absorb(h, view.Word(data, i))
 	}
+	return Key{data, last, t.route(h, n)}
+}
+
+// tail returns the bytes in the last word of a key that has at least 8.
+func tail(data string) uint64 { return view.Word(data, len(data)) >> (uint(-len(data)) & 7 * 8) }
+
+// withLength marks the last word of a key of n bytes, if the key does not fill it.
+func withLength(last uint64, n int) uint64 { return last | uint64(n&7)<<56 }
+
+// route returns Key.route for a short key of n bytes, all of which h has absorbed.
+func (t *Table) route(h uint64, n int) uint64 {
 	c := uint64(max((n+7)>>3+n>>3, 1))
-	return Key{data, last, finish(h)&(hashBits|t.shardMask) | c<<8}
+	return finish(h)&(hashBits|t.shardMask) | c<<8
 }
 
 func (t *Table) longKey(data string) Key {

@@ -47,7 +47,7 @@ func (f *fixture) setN(t *testing.T, n int64) {
 	s.N = n
 	meter, err := (&spec.Builder{Wall: clock.FixedWall(time.Unix(0, 0))}).Meter(s, spec.Cycle{})
 	require.NoError(t, err)
-	f.meter = &Words{*meter, &f.Bound}
+	f.meter = &Words{Meter: *meter, Bound: &f.Bound}
 	f.eachArray(func(a *Array) { a.Rebuild(f.meter.Next()) })
 }
 

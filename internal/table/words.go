@@ -11,6 +11,14 @@ import (
 type Words struct {
 	spec.Meter
 	Bound *Bound
+	Quick Quick // the Meter's Algorithm, if it is one
+}
+
+// Quick is an Algorithm with no Gate that has a short way to grant one unit.
+type Quick interface {
+	// Pass reports whether it has charged a unit to a live slot's words. If not, Take decides.
+	// latest must not be before the start of the call.
+	Pass(words []uint64, seen uint64, latest int64) bool
 }
 
 // Words returns a's Contents, which must be Words.

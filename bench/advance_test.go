@@ -2,7 +2,6 @@ package bench
 
 import (
 	"context"
-	"runtime"
 	"slices"
 	"testing"
 	"time"
@@ -88,12 +87,6 @@ func BenchmarkAdvance(b *testing.B) {
 			b.ReportMetric(100*float64(ahead.Stats().Local-local)/calls, "%local")
 		})
 	}
-}
-
-func mallocs() uint64 {
-	var m runtime.MemStats
-	runtime.ReadMemStats(&m)
-	return m.Mallocs
 }
 
 // BenchmarkAdvanceLatency times each Take of one caller, which adds a reading of the clock.

@@ -3,7 +3,9 @@ package bench
 import (
 	"context"
 	"fmt"
+	"os"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -12,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/time/rate"
 
+	"github.com/weir/weir"
 	"github.com/weir/weir/bench/internal/impl"
 	"github.com/weir/weir/engine"
 )
@@ -25,11 +28,11 @@ func threeLimits() []engine.Rule {
 	}
 }
 
-// enginePlan is a policy's limits, and whether they grant the calls after the first.
+// enginePlan is a policy's limits, and which of them denies the calls after the first.
 type enginePlan struct {
 	name        string
 	global, own []engine.Rule
-	deny        bool
+	deniedBy    string
 }
 
 func tenantPlan() enginePlan { return enginePlan{name: "tenant", own: threeLimits()} }
@@ -42,11 +45,53 @@ func nestedPlan() enginePlan {
 	}
 }
 
+// spentPlan is denied by its last limit, a calendar.
 func spentPlan() enginePlan {
-	p := enginePlan{name: "spent", own: threeLimits(), deny: true}
+	p := enginePlan{name: "spent", own: threeLimits(), deniedBy: "month"}
 	p.own[2].Limit = "calendar 1/month"
 	return p
 }
+
+// drainedPlan is denied by its first limit, a bucket.
+func drainedPlan() enginePlan {
+	p := enginePlan{name: "drained", own: threeLimits(), deniedBy: "burst"}
+	p.own[0] = engine.Rule{Name: "burst", Limit: impl.Denying().String()}
+	return p
+}
+
+// labelsPlan counts two of its three limits per two labels.
+func labelsPlan() enginePlan {
+	p := enginePlan{name: "labels", own: threeLimits()}
+	p.own[0].Per = "model,region"
+	p.own[1].Per = "model,region"
+	return p
+}
+
+// examplePlan is the global limit and the default plan of examples/policy.yaml, with numbers
+// so high that they grant every call.
+func examplePlan(tb testing.TB) enginePlan {
+	text, err := os.ReadFile("../examples/policy.yaml")
+	require.NoError(tb, err)
+	policy, err := engine.ParsePolicy(text)
+	require.NoError(tb, err)
+	p := enginePlan{name: "example", global: policy.Global, own: policy.Plans[policy.DefaultPlan]}
+	raised := map[string]string{
+		"site":  "1000000000/s",
+		"burst": "token-bucket 1000000/s burst=2000000",
+		"user":  "sliding-window 1000000/m",
+		"month": "calendar 1500000000/month",
+	}
+	for _, rules := range [][]engine.Rule{p.global, p.own} {
+		for i := range rules {
+			if limit, ok := raised[rules[i].Name]; ok {
+				rules[i].Limit = limit
+			}
+		}
+	}
+	return p
+}
+
+func (p enginePlan) hasLabels() bool { return p.own[0].Per == "model,region" }
 
 // engine returns an Engine in which every tenant has usage. The tenants are listed
 // in the policy, or left to its default plan.
@@ -55,17 +100,39 @@ func (p enginePlan) engine(tb testing.TB, tenants keyCount, listed bool) *engine
 		DefaultPlan: "plan", Global: p.global,
 		Plans: map[string][]engine.Rule{"plan": p.own}, Tenants: map[string]engine.Tenant{},
 	}
+	if p.hasLabels() {
+		policy.Labels = []string{"model", "region"}
+	}
 	for i := 0; listed && i < int(tenants); i++ {
 		policy.Tenants[impl.Key16(i)] = engine.Tenant{Plan: "plan"}
 	}
 	e, err := engine.New(policy)
 	require.NoError(tb, err)
-	// An hour's worth, so that no bucket goes idle.
+	var r engine.Request
 	for i := range int(tenants) {
-		res, err := e.Take(context.Background(), engine.Request{Tenant: impl.Key16(i), Subject: "user", Cost: impl.Granting().N() / 24})
+		// An hour's worth, so that no bucket goes idle.
+		r = engine.Request{Tenant: impl.Key16(i), Subject: "user", Cost: impl.Granting().N() / 24}
+		if p.hasLabels() {
+			r = r.With("model", "large").With("region", "eu")
+		}
+		res, err := e.Take(context.Background(), r)
 		require.True(tb, err == nil && res.Allowed)
 	}
+	if p.deniedBy != "" {
+		res, err := e.Peek(context.Background(), r)
+		require.NoError(tb, err)
+		require.Equal(tb, p.deniedBy, res.Name)
+	}
 	return e
+}
+
+// takeWithLabels builds each request anew, so that With is part of the time.
+func takeWithLabels(e *engine.Engine) func(string) bool {
+	ctx := context.Background()
+	return func(tenant string) bool {
+		res, err := e.Take(ctx, engine.Request{Tenant: tenant}.With("model", "large").With("region", "eu"))
+		return err == nil && res.Allowed
+	}
 }
 
 func takeOn(e *engine.Engine) func(string) bool {
@@ -78,16 +145,17 @@ func takeOn(e *engine.Engine) func(string) bool {
 
 // threeInOneEntry is the fastest glue around x/time/rate: one lookup, and one reading
 // of the clock. It charges its limiters in turn, which is less than all or nothing.
-func threeInOneEntry(tenants keyCount, deny bool) func(string) bool {
+// The limiter that denies has the same place as in p, and those after it are not asked.
+func threeInOneEntry(tenants keyCount, p enginePlan) func(string) bool {
 	var entries sync.Map
-	last := impl.Granting()
-	if deny {
-		last = impl.Denying()
+	limits := [3]weir.Limit{impl.Granting(), impl.Granting(), impl.Granting()}
+	if i := slices.IndexFunc(p.own, func(r engine.Rule) bool { return r.Name == p.deniedBy }); i >= 0 {
+		limits[i] = impl.Denying()
 	}
 	allow := func(tenant string) bool {
 		entry, ok := entries.Load(tenant)
 		if !ok {
-			limiters := [3]*rate.Limiter{impl.NewXRate(impl.Granting()), impl.NewXRate(impl.Granting()), impl.NewXRate(last)}
+			limiters := [3]*rate.Limiter{impl.NewXRate(limits[0]), impl.NewXRate(limits[1]), impl.NewXRate(limits[2])}
 			entry, _ = entries.LoadOrStore(tenant, &limiters)
 		}
 		now := time.Now()
@@ -116,29 +184,36 @@ func BenchmarkEngine(b *testing.B) {
 					allow, lookups = build(b), impl.Lookups(impl.Uniform(int(tenants)), impl.Key16)
 					runtime.GC()
 				}
-				inChunks(b, lookups, allow, p.deny)
+				inChunks(b, allow, p.deniedBy != "", lookups)
 			})
 		}
-		for _, p := range []enginePlan{tenantPlan(), nestedPlan(), spentPlan()} {
+		for _, p := range []enginePlan{tenantPlan(), spentPlan(), drainedPlan()} {
 			run("weir", p, func(b *testing.B) func(string) bool { return takeOn(p.engine(b, tenants, true)) })
-			if p.global == nil {
-				run("xrate-one-entry", p, func(*testing.B) func(string) bool { return threeInOneEntry(tenants, p.deny) })
-			}
+			run("xrate-one-entry", p, func(*testing.B) func(string) bool { return threeInOneEntry(tenants, p) })
 		}
+		for _, p := range []enginePlan{nestedPlan(), examplePlan(b)} {
+			run("weir", p, func(b *testing.B) func(string) bool { return takeOn(p.engine(b, tenants, true)) })
+		}
+		run("weir", labelsPlan(), func(b *testing.B) func(string) bool {
+			return takeWithLabels(labelsPlan().engine(b, tenants, true))
+		})
 		run("weir-default-plan", tenantPlan(), func(b *testing.B) func(string) bool {
 			return takeOn(tenantPlan().engine(b, tenants, false))
 		})
 	}
 }
 
-// inChunks calls allow for the lookups, on GOMAXPROCS goroutines that start evenly spread.
-func inChunks(b *testing.B, lookups []string, allow func(string) bool, deny bool) {
+// inChunks calls allow on GOMAXPROCS goroutines, which start evenly spread over a list of
+// lookups. They share one list, or have one each.
+func inChunks(b *testing.B, allow func(string) bool, deny bool, lists ...[]string) {
 	var started, granted atomic.Int64
-	b.ReportAllocs()
+	before := mallocs()
 	b.ResetTimer()
 	b.RunParallel(func(pb *testing.PB) {
+		goroutine := int(started.Add(1) - 1)
+		lookups := lists[goroutine%len(lists)]
 		chunks, n := len(lookups)/impl.Chunk, int64(0)
-		for chunk := int(started.Add(1)-1) * chunks / runtime.GOMAXPROCS(0); pb.Next(); chunk++ {
+		for chunk := goroutine * chunks / runtime.GOMAXPROCS(0); pb.Next(); chunk++ {
 			for _, tenant := range lookups[chunk%chunks*impl.Chunk:][:impl.Chunk] {
 				if allow(tenant) {
 					n++
@@ -148,6 +223,7 @@ func inChunks(b *testing.B, lookups []string, allow func(string) bool, deny bool
 		granted.Add(n)
 	})
 	b.StopTimer()
+	reportAllocations(b, b.N*impl.Chunk, before)
 	reportCalls(b, b.N*impl.Chunk, int(granted.Load()), deny)
 }
 

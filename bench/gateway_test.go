@@ -50,7 +50,7 @@ func BenchmarkGateway(b *testing.B) {
 					require.Positive(b, usage[1].Used, "the route must match")
 					runtime.GC()
 				}
-				inChunks(b, lookups, take, false)
+				inChunks(b, take, false, lookups)
 			})
 		}
 	}

@@ -39,6 +39,31 @@ func BenchmarkKeyed(b *testing.B) {
 	baseWorkload(million).denied().serial(b, allButFloor()...)
 }
 
+// BenchmarkRefilled is BenchmarkKeyed for keys that have their whole burst back before each
+// call, as keys under their limit do. Nothing holds them in the table but their calls.
+func BenchmarkRefilled(b *testing.B) {
+	const burst = 1000
+	w := baseWorkload(1000)
+	im := impl.Weir[string]()
+	b.Run(w.name(im), func(b *testing.B) {
+		f := filled[string]{
+			limiter: im.New(weir.TokenBucket(1e9, time.Second, burst), int(w.keys)),
+			lookups: impl.Lookups(impl.Uniform(int(w.keys)), w.key),
+		}
+		for range 10 {
+			impl.Run(f.limiter, f.lookups) // the table finds its size
+		}
+		var cursor, granted int
+		before := mallocs()
+		for b.Loop() {
+			granted += f.step(&cursor)
+		}
+		reportAllocations(b, b.N*impl.Chunk, before)
+		reportCalls(b, b.N*impl.Chunk, granted, false)
+		require.EqualValues(b, burst-1, impl.Unwrap(f.limiter).Take(f.lookups[0], 1).Remaining)
+	})
+}
+
 // BenchmarkNewKeys fills an empty limiter, so growth is part of the time. Peers
 // keep the caller's string, and are not charged for making it.
 func BenchmarkNewKeys(b *testing.B) {
@@ -86,6 +111,12 @@ func BenchmarkAlgorithm(b *testing.B) {
 			w.serial(b, append([]impl.Impl[string]{impl.Weir[string](), impl.WeirBatch[string]()}, c.peers...)...)
 		})
 	}
+	b.Run("alg=sliding-window-of-1M", func(b *testing.B) {
+		w := baseWorkload(1000)
+		w.limit = weir.SlidingWindow(1e6, impl.Day, 10)
+		w.passes = 50_000 // a pass takes up to 17 units
+		w.serial(b, impl.Weir[string]())
+	})
 }
 
 // BenchmarkParallel is for -cpu 1,2,4,8. Its ns/op is wall time over all goroutines' calls.
@@ -93,6 +124,32 @@ func BenchmarkParallel(b *testing.B) {
 	baseWorkload(millions(1)).parallel(b, impl.All()...)
 	baseWorkload(1).parallel(b, impl.All()...)
 	baseWorkload(1).denied().parallel(b, impl.All()...)
+}
+
+// BenchmarkParallelOwnKeys gives each goroutine 1,000 keys that no other uses. They stay in
+// its cache, so a word that all callers write would show.
+func BenchmarkParallelOwnKeys(b *testing.B) {
+	const each = 1000
+	run := func(name string, build func(b *testing.B, keys int) func(string) bool) {
+		b.Run("impl="+name+"/keys=1K-each", func(b *testing.B) {
+			goroutines := runtime.GOMAXPROCS(0)
+			var lookups [][]string
+			for g := range goroutines {
+				lookups = append(lookups, impl.Lookups(impl.Uniform(each), func(i int) string { return impl.Key16(g*each + i) }))
+			}
+			inChunks(b, build(b, goroutines*each), false, lookups...)
+		})
+	}
+	run("weir", func(b *testing.B, keys int) func(string) bool {
+		l := impl.Weir[string]().New(impl.Granting(), keys)
+		require.NoError(b, impl.Fill(l, keys, impl.Key16))
+		return l.Allow
+	})
+	run("weir-engine", func(b *testing.B, keys int) func(string) bool {
+		return takeOn(tenantPlan().engine(b, keyCount(keys), true))
+	})
+	// What the machine allows. So many slots leave few on a cache line with another goroutine's.
+	run("floor", func(*testing.B, int) func(string) bool { return impl.Floor().New(impl.Granting(), 1<<18).Allow })
 }
 
 // An adapter that limited nothing, or mixed keys up, would only look fast.

@@ -153,6 +153,17 @@ func reportCalls(b *testing.B, calls, granted int, deny bool) {
 	require.Equal(b, want, granted, "grants in %d calls", calls)
 }
 
+func mallocs() uint64 {
+	var m runtime.MemStats
+	runtime.ReadMemStats(&m)
+	return m.Mallocs
+}
+
+// reportAllocations reports those for one call, since mallocs returned before.
+func reportAllocations(b *testing.B, calls int, before uint64) {
+	b.ReportMetric(float64(mallocs()-before)/float64(calls), "allocs/call")
+}
+
 // serial measures each implementation on one goroutine.
 func (w workload[K]) serial(b *testing.B, impls ...impl.Impl[K]) {
 	for _, im := range impls {

@@ -25,6 +25,8 @@ func style(impl string) (label, colour string) {
 	switch impl {
 	case "weir":
 		return "weir", weirColour
+	case "weir-take":
+		return "weir, Take", weirColour
 	case "weir-coarse":
 		return "weir, coarse clock", weirColour
 	case "weir-batch":
@@ -57,6 +59,7 @@ func (r *results) chart() (string, error) {
 		impls := slices.SortedFunc(slices.Values(r.impls[panel.work]), func(a, b string) int {
 			return cmp.Compare(r.ns(panel.work, a), r.ns(panel.work, b))
 		})
+		impls = slices.DeleteFunc(impls, func(impl string) bool { return strings.HasSuffix(impl, purego) })
 		if len(impls) == 0 {
 			continue
 		}

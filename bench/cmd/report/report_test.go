@@ -12,6 +12,8 @@ const sample = `cpu: Test
 BenchmarkKeyed/impl=weir/keys=1K/key=16B/dist=uniform/path=grant-2 9 40 ns/op
 BenchmarkKeyed/impl=weir/keys=1K/key=16B/dist=uniform/path=grant-2 9 900 ns/op
 BenchmarkKeyed/impl=weir/keys=1K/key=16B/dist=uniform/path=grant-2 9 50 ns/op
+BenchmarkKeyed/impl=weir+purego/keys=1K/key=16B/dist=uniform/path=grant-2 9 80 ns/op
+BenchmarkRefilled/impl=weir/keys=1K/key=16B/dist=uniform/path=grant-2 9 55 ns/op
 BenchmarkKeyed/impl=httprate/keys=1K/key=16B/dist=uniform/path=grant-2 9 60 ns/op
 BenchmarkKeyed/impl=ulule/keys=1K/key=16B/dist=uniform/path=grant-2 9 300 ns/op
 BenchmarkKeyed/impl=throttled/keys=1K/key=16B/dist=uniform/path=grant-2 9 100 ns/op
@@ -23,10 +25,11 @@ func TestReport(t *testing.T) {
 	r, err := parse(strings.NewReader(sample))
 	require.NoError(t, err)
 	text := r.markdown()
-	require.Contains(t, text, "| Allow, 1,000 keys, against throttled | 2.00x | at least 1.8x | yes |")
-	require.Contains(t, text, "| Two goroutines against one, 1M keys | 1.50x | at least 1.8x | **no** |")
+	require.Contains(t, text, "| Allow, 1,000 keys, against throttled | 2.00x | at least 4x | **no** | 1.25x |")
+	require.Contains(t, text, "| Keys that refill, time over busy keys' | 1.10x | at most 1.15x | yes | - |")
+	require.Contains(t, text, "| Two goroutines against one, Allow, 1M keys | 1.50x | at least 1.9x | **no** | - |")
 	require.Contains(t, text, "| weir | 50.0 | 40 to 900 | 3 | 2.00x | - | - | - |")
-	require.NotContains(t, text, "Single")
+	require.NotContains(t, text, "Two labels")
 
 	svg, err := r.chart()
 	require.NoError(t, err)

@@ -97,7 +97,7 @@ func (r *results) ns(work, impl string) float64 { return r.median(work, impl, ns
 // fastestPeer returns the fastest other library that keeps keys whole, or "".
 func (r *results) fastestPeer(work string) (best string) {
 	for _, impl := range r.impls[work] {
-		exact := slices.Contains([]string{"xrate-syncmap", "xrate-mutex", "sethvargo", "throttled", "ulule", "xrate", "juju", "uber"}, impl)
+		exact := slices.Contains([]string{"xrate-syncmap", "xrate-mutex", "sethvargo", "throttled", "ulule", "xrate", "xrate-one-entry", "juju", "uber"}, impl)
 		if exact && (best == "" || r.ns(work, impl) < r.ns(work, best)) {
 			best = impl
 		}

@@ -46,7 +46,7 @@ func ExactPeers() []Impl[string] {
 
 // All returns everything that takes string keys.
 func All() []Impl[string] {
-	all := []Impl[string]{Weir[string](), WeirCoarse[string](), WeirBatch[string](), Floor(), Obvious(), HTTPRate()}
+	all := []Impl[string]{Weir[string](), WeirTake[string](), WeirCoarse[string](), WeirBatch[string](), Floor(), Obvious(), HTTPRate()}
 	return append(all, ExactPeers()...)
 }
 

@@ -13,6 +13,13 @@ func Weir[K weir.Key]() Impl[K] {
 	}}
 }
 
+// WeirTake calls Take, which also works out what remains and when it is all back.
+func WeirTake[K weir.Key]() Impl[K] {
+	return Impl[K]{"weir-take", func(limit weir.Limit, _ int) Limiter[K] {
+		return taking[K]{plain[K]{Limiter: must(weir.New[K](limit))}}
+	}}
+}
+
 // WeirCoarse calls Allow, on a clock that is refreshed every millisecond.
 func WeirCoarse[K weir.Key]() Impl[K] {
 	return Impl[K]{"weir-coarse", func(limit weir.Limit, _ int) Limiter[K] {
@@ -33,6 +40,8 @@ func Unwrap[K weir.Key](l Limiter[K]) *weir.Limiter[K] {
 	switch l := l.(type) {
 	case plain[K]:
 		return l.Limiter
+	case taking[K]:
+		return l.Limiter
 	case coarse[K]:
 		return l.Limiter
 	case batched[K]:
@@ -45,6 +54,10 @@ type plain[K weir.Key] struct {
 	noClose
 	*weir.Limiter[K]
 }
+
+type taking[K weir.Key] struct{ plain[K] }
+
+func (t taking[K]) Allow(key K) bool { return t.Take(key, 1).Allowed }
 
 type coarse[K weir.Key] struct {
 	plain[K]

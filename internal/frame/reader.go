@@ -45,6 +45,7 @@ func (f Format) ReadAll(from io.Reader) ([]byte, error) {
 type Reader struct {
 	Version uint32 // of the file's format
 
+	file   *io.SectionReader
 	from   *bufio.Reader
 	window []byte // the unread end of from's buffer
 	err    error
@@ -75,8 +76,14 @@ func (f Format) NewReader(from io.ReaderAt, size int64) (*Reader, error) {
 	if binary.LittleEndian.Uint64(want[:]) != sum.Sum64() {
 		return nil, Damaged("its checksum does not match, so it was cut short or altered")
 	}
-	records := bufio.NewReaderSize(io.NewSectionReader(from, prefixSize, body), bufferSize)
-	return &Reader{Version: f.versionOf(prefix[:]), from: records}, nil
+	records := io.NewSectionReader(from, prefixSize, body)
+	return &Reader{Version: f.versionOf(prefix[:]), file: records, from: bufio.NewReaderSize(records, bufferSize)}, nil
+}
+
+// Left returns how many bytes of records have not been read.
+func (r *Reader) Left() int64 {
+	at, _ := r.file.Seek(0, io.SeekCurrent) // asking for the place cannot fail
+	return r.file.Size() - at + int64(len(r.window))
 }
 
 // Err returns the first error.

@@ -66,11 +66,18 @@ func (r *Meter) Floor(now int64) uint64 {
 
 // Age returns what is left of usage at now, if r has held since it was exported. It reuses the slice.
 func (r *Meter) Age(usage []state.Entry, now int64) []state.Entry {
+	var room []uint64
+	return r.AgeIn(&room, usage, now)
+}
+
+// AgeIn is Age for many keys in turn. It works in room, which it enlarges as needed.
+func (r *Meter) AgeIn(room *[]uint64, usage []state.Entry, now int64) []state.Entry {
 	cells := r.Shape().Cells
 	if r.Grows {
 		cells += int(state.Units(usage))
 	}
-	words := make([]uint64, 1+cells)
+	words := append((*room)[:0], make([]uint64, 1+cells)...)
+	*room = words
 	s := state.State{Head: &words[0], Cells: words[1:]}
 	words[0] = r.Import(s.Cells, now, usage)
 	return r.Export(s, words[0], now, usage[:0])

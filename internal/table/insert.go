@@ -52,3 +52,45 @@ func (t *Table) Reserve(c *Census, first func() (Contents, int)) {
 		}
 	}
 }
+
+// Len returns the number of live keys.
+func (t *Table) Len() (keys int) {
+	for sh := range t.EachShard {
+		for a := range sh.Arrays() {
+			keys += a.live
+		}
+	}
+	return keys
+}
+
+// Expect makes room for about so many more keys, which are spread over the arrays as the
+// present ones are. One move now saves the many that growing step by step would take.
+func (t *Table) Expect(more int) {
+	present := int64(t.Len())
+	for sh := range t.EachShard {
+		for a := range sh.Arrays() {
+			if extra := int(int64(a.live) * int64(more) / max(present, 1)); a.live+extra > a.limit {
+				contents, width := a.Contents.Next()
+				a.begin(contents, width, extra, false)
+				a.move(wholePass)
+			}
+		}
+	}
+}
+
+// Tidy gives back the room of keys that were expected and did not come.
+func (t *Table) Tidy() {
+	for sh := range t.EachShard {
+		for a := range sh.Arrays() {
+			a.Tidy()
+		}
+	}
+}
+
+// PrefetchKey starts loading a key's slot, if that is unlikely to be in the cache.
+func (t *Table) PrefetchKey(data string) {
+	k := t.Key(data)
+	if a := t.Array(k); a != nil && a.Large() {
+		a.Prefetch(k)
+	}
+}

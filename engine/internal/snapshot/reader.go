@@ -28,6 +28,7 @@ func Restore(from io.ReaderAt, size int64, into *usage.Records, c *plan.Catalog)
 	for tag := r.Tag(); tag != frame.End; tag = r.Tag() {
 		r.readRecord(tag)
 	}
+	r.Fail(r.to.finish())
 	if err := r.Close(); err != nil {
 		return nil, err
 	}
@@ -39,6 +40,7 @@ type reader struct {
 	*frame.Reader
 	to       *restorer
 	inLedger bool
+	keyBytes int64 // of all ledgers and their keys; 0 unless a sample is being taken
 
 	// Of the key being read.
 	key   []byte
@@ -52,8 +54,7 @@ func (r *reader) readRecord(tag byte) {
 	case tag == tagTenant && !r.inLedger:
 		r.readTenant()
 	case tag == tagLedger:
-		r.inLedger = true
-		r.to.beginLedger(r.Text())
+		r.readLedger()
 	case tag == tagAllowance && r.inLedger:
 		a := Allowance{Limit: r.Text(), Zone: r.Text(), BillingDay: r.billingDay()}
 		r.to.allowances = append(r.to.allowances, savedAllowance{Allowance: a})
@@ -64,6 +65,30 @@ func (r *reader) readRecord(tag byte) {
 	default:
 		r.Fail(frame.Damaged("a record of type %q is unknown or out of place", tag))
 	}
+}
+
+// Keys are saved shard by shard, so the first sixteenth of them is a fair sample, and the
+// tables are sized by it. That is not so in format 1, and not worth doing in a small file.
+const (
+	sampleParts     = 16
+	minSampledBytes = 1 << 20
+)
+
+func (r *reader) readLedger() {
+	left := r.Left()
+	switch sampled := r.keyBytes - left; {
+	case !r.inLedger:
+		r.inLedger = true
+		r.to.beginKeys()
+		if r.Version > 1 && left >= minSampledBytes {
+			r.keyBytes = left
+		}
+	case sampled > r.keyBytes/sampleParts:
+		r.keyBytes = 0
+		// A little less than is to come, since a new array has room to spare.
+		r.to.expect(int(left * 9 / 10 / sampled))
+	}
+	r.to.beginLedger(r.Text())
 }
 
 func (r *reader) billingDay() int { return r.Number("a billing day", 0, 31) }

@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -28,6 +29,9 @@ type restorer struct {
 	allowances []savedAllowance
 	ledgerID   string
 	ledger     *plan.Ledger // once a key has needed it
+
+	tenants, others *importer // nil until the first ledger
+	room            []uint64  // for ageing a key
 }
 
 type savedAllowance struct {
@@ -44,6 +48,29 @@ func (r *restorer) begin(base time.Time) {
 	saved := max(int64(base.Sub(clock.Wall().Origin())), -3*state.Horizon)
 	r.base = min(saved, r.now)
 	r.rewound = saved > r.now
+}
+
+// beginKeys comes after the last tenant. finish must follow it.
+func (r *restorer) beginKeys() {
+	tenants, others := r.records.Tables()
+	// In format 1, a key may have usage already, from another ledger of the file.
+	mayRepeat := r.format1 != nil
+	r.tenants = startImporter(tenants, r.now, mayRepeat)
+	r.others = startImporter(others, r.now, mayRepeat)
+}
+
+// expect makes room for so many more records for each that the keys so far have added.
+func (r *restorer) expect(growth int) {
+	r.tenants.expect(growth)
+	r.others.expect(growth)
+}
+
+// finish waits until every key is in the records.
+func (r *restorer) finish() error {
+	if r.tenants == nil {
+		return nil
+	}
+	return cmp.Or(r.tenants.finish(), r.others.finish())
 }
 
 func (r *restorer) beginLedger(id string) {
@@ -92,7 +119,7 @@ func (r *restorer) addKey(key []byte, number int, entries []state.Entry) error {
 	if r.format1 != nil && a.meter.Limit.Algorithm == spec.Paced {
 		entries = pacedUsage(entries)
 	}
-	who, ok := usage.Whose(r.ledger.Group, key)
+	_, ok := usage.Whose(r.ledger.Group, key)
 	if !ok || !a.meter.Fits(entries) {
 		return frame.Damaged("a key or its usage does not suit the limit %s", r.ledgerID)
 	}
@@ -100,23 +127,26 @@ func (r *restorer) addKey(key []byte, number int, entries []state.Entry) error {
 	if len(entries) == 0 || a.meter.Limit.Holds() {
 		return nil
 	}
-	if !r.importKey(&who, key, plan.Column{Ledger: r.ledger, Meter: a.meter}, entries) {
-		return frame.Damaged("a key of the limit %s is repeated", r.ledgerID)
-	}
-	return nil
+	return r.importKey(key, plan.Column{Ledger: r.ledger, Meter: a.meter}, entries)
 }
 
-// importKey adds a key's usage to the records. It returns false if the file repeats the key.
-func (r *restorer) importKey(who *usage.Caller, key []byte, c plan.Column, entries []state.Entry) bool {
-	if r.format1 == nil {
-		return r.records.Import(who, key, c, r.now, entries)
+// importKey passes a key's usage to the importer of its table.
+func (r *restorer) importKey(key []byte, c plan.Column, entries []state.Entry) error {
+	if r.format1 != nil {
+		added, ok := r.format1.add(key, entries)
+		if !ok {
+			return repeatedKey(r.ledgerID)
+		}
+		entries = added
 	}
-	entries, ok := r.format1.add(key, entries)
-	if len(entries) > 0 {
-		// The key may have usage already, from another ledger of the file.
-		r.records.Import(who, key, c, r.now, entries)
+	switch {
+	case len(entries) == 0:
+	case c.Ledger.Group.Prefix == "":
+		r.tenants.add(key, c, entries)
+	default:
+		r.others.add(key, c, entries)
 	}
-	return ok
+	return nil
 }
 
 // resolve finds a's meter and the present ledger, and checks that they go together.
@@ -151,5 +181,5 @@ func (r *restorer) age(meter *spec.Meter, usage []state.Entry) []state.Entry {
 	for i := range usage {
 		usage[i].At = min(usage[i].At+shift, r.now)
 	}
-	return meter.Age(usage, r.now)
+	return meter.AgeIn(&r.room, usage, r.now)
 }

@@ -58,28 +58,52 @@ func (u *Records) Export(each func(c *plan.Column, key []byte, usage []state.Ent
 	return nil
 }
 
-// Import adds usage to the word in c's ledger of who's key, even past the bound, and reports
-// whether that had none. c's meter is kept only if no rule reads the ledger.
-func (u *Records) Import(who *Caller, key []byte, c plan.Column, now int64, usage []state.Entry) bool {
-	t := u.tenants
-	if prefix := c.Ledger.Group.Prefix; prefix != "" {
-		var room KeyRoom
-		t = u.others
-		key = append(append(room.short[:0], prefix...), key...)
+// Table is one of the two tables of some Records, for filling. The two can be filled side by side.
+type Table struct {
+	*table.Table
+	records *Records
+}
+
+// Tables returns the table of the groups that have no prefix, and that of all others.
+func (u *Records) Tables() (tenants, others Table) { return Table{u.tenants, u}, Table{u.others, u} }
+
+// Saved is the usage of one word. The column's meter is kept only if no rule reads its ledger.
+type Saved struct {
+	plan.Column
+	Key   []byte // the group's prefix, and then a key that Whose accepts
+	Usage []state.Entry
+}
+
+func (s *Saved) tenant() string {
+	g := s.Ledger.Group
+	who, _ := Whose(g, s.Key[len(g.Prefix):])
+	return who.Tenant
+}
+
+// Prefetch starts loading the records that Import will need for s.
+func (t Table) Prefetch(s *Saved) {
+	t.PrefetchKey(view.String(s.Key))
+	if s.Ledger.Group.Apart {
+		t.records.tenants.PrefetchKey(s.tenant())
 	}
-	k := t.Key(view.String(key))
+}
+
+// Import adds s to its word, even past the bound, and reports whether that had no usage.
+func (t Table) Import(s *Saved, now int64) bool {
+	u, usage := t.records, s.Usage
+	k := t.Key(view.String(s.Key))
 	sh := t.Lock(k)
 	defer sh.Unlock(k)
 	var r record
-	r.find(t, k)
+	r.find(t.Table, k)
 	defer u.recount(&r, r.holding())
-	w, account := u.wordFor(sh, k, &r, who.Tenant, &c)
+	w, account := u.wordFor(sh, k, &r, s.tenant(), &s.Column)
 	wasLive := w.Live()
 	if wasLive {
 		usage = state.Merge(w.Export(nil), usage)
 		w.Drop(account)
 	}
-	c.Ledger.Keys.Claim(table.Unbounded)
+	s.Ledger.Keys.Claim(table.Unbounded)
 	w.Start(account, now, usage, 0)
 	return !wasLive
 }

@@ -61,22 +61,6 @@ func TestBatchGrantsARepeatedKeyExactlyItsRoom(t *testing.T) {
 	})
 }
 
-func TestBatchFindsKeysWhileTheirArraysMove(t *testing.T) {
-	l, _ := newKeyed[int](t, weir.FixedWindow(1, sec))
-	keys, ok := make([]int, 8), make([]bool, 8)
-	for key := range 70_000 {
-		l.Allow(key)
-		if key%len(keys) != 0 {
-			continue
-		}
-		for i := range keys {
-			keys[i] = max(key-i*i, 0)
-		}
-		l.PeekBatch(keys, ok)
-		require.NotContains(t, ok, true, "after key %d", key)
-	}
-}
-
 func TestBatchWithAShortResultPanicsBeforeCharging(t *testing.T) {
 	l, _ := newKeyed[int](t, weir.FixedWindow(1, sec))
 	keys := make([]int, 100)

@@ -32,6 +32,8 @@ const (
 	jitter = 100
 	// rest is the least time between two readings that are kept. It bounds the shared writes.
 	rest = Reach * 99 / 100
+	// retry is the rest after a reading that took too long.
+	retry = 10 * Lag
 	// noAnchor is a tick that is centuries away from any real one.
 	noAnchor = 1 << 63
 	// fractionBits is the binary point of counter.step.
@@ -96,6 +98,8 @@ func (c *counter) resync(tick uint64, ticks func() uint64, system func() int64) 
 	case float64(r.width())*c.rate <= widest:
 		c.learn(r)
 		c.anchor(r)
+	default:
+		c.due.Store(now + retry)
 	}
 	return now
 }

@@ -36,7 +36,10 @@ func (s *shards) allow(k table.Key) state.Status {
 	early := int64(-1)
 	if a.Large() {
 		a.Prefetch(k)
-		if !r.Locked {
+		switch {
+		case r.IsBucket():
+			early = s.clock.Now()
+		case !r.Locked:
 			early = r.Now(s.clock, state.Empty, one)
 		}
 	}
@@ -64,6 +67,12 @@ func (s *shards) allow(k table.Key) state.Status {
 		status = takeOne(r, slot, now, state.Take)
 	case early >= 0 && pass(slot, g, g.GridFloor(early)) == state.Granted:
 		status = state.Granted
+	case r.IsBucket():
+		now = s.clock.Now()
+		status = pass(slot, g, g.GridFloor(now))
+		if status == state.Limited && s.clock.Rough() && r.Doubts(slot.Seen, now, one) {
+			status = pass(slot, g, g.GridFloor(s.clock.Exact()))
+		}
 	default:
 		now = r.Now(s.clock, slot.Seen, one)
 		status = pass(slot, g, g.GridFloor(now))

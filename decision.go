@@ -3,10 +3,12 @@ package weir
 import (
 	"errors"
 	"math"
+	"sync/atomic"
 	"time"
 
 	"github.com/weir/weir/internal/spec"
 	"github.com/weir/weir/internal/state"
+	"github.com/weir/weir/internal/table"
 )
 
 // Never is the RetryAfter of a call that waiting will not help.
@@ -66,37 +68,87 @@ func (d Decision) Err() error {
 	return ErrLimited
 }
 
+// take is decide for Take. It fills in *d, which is zero, since to return a Decision would copy it.
+// A grant by a Gate at the first attempt needs none of the general code.
+func (s *shards) take(d *Decision, k table.Key, cost int64) {
+	op := state.Op{Cost: cost}
+	stamp := s.resets.Now()
+	slot := s.table.Find(k)
+	if cost < 1 || !slot.Live() || slot.Array.Words().Gate == nil {
+		s.decideKey(d, k, op)
+		return
+	}
+	r := slot.Array.Words()
+	g := r.Gate
+	now := r.Now(s.clock, slot.Seen, op)
+	floor := g.GridFloor(now)
+	next, ok := g.Pass(g.Raise(slot.Seen, floor, uint64(cost-1)), floor)
+	if !ok {
+		out, denied := g.Deny(slot.Seen, floor, uint64(cost), now)
+		if !denied {
+			s.decideKey(d, k, op)
+			return
+		}
+		d.setOutcome(out)
+		s.table.Tend(now)
+		return
+	}
+	if !atomic.CompareAndSwapUint64(slot.Head(), slot.Seen, next) { // the grant takes effect here
+		s.decideKey(d, k, op)
+		return
+	}
+	d.setOutcome(state.Outcome{
+		Status: state.Granted, Remaining: int64(g.Remaining(next, floor)), ResetAfter: state.Until(g.Drained(next), now),
+	})
+	d.setGrant(&r.Meter, cost, state.Receipt{At: now, Mark: next}, uint32(stamp))
+	s.table.Tend(now)
+}
+
+func (d *Decision) setOutcome(out state.Outcome) {
+	d.Allowed = out.Status == state.Granted
+	d.status = out.Status
+	d.Remaining = out.Remaining
+	d.RetryAfter = time.Duration(out.RetryAfter)
+	d.ResetAfter = time.Duration(out.ResetAfter)
+}
+
+// setGrant keeps what Settle needs.
+func (d *Decision) setGrant(meter *spec.Meter, cost int64, receipt state.Receipt, stamp uint32) {
+	d.open = true
+	d.stamp = stamp
+	d.charged = cost
+	d.receipt = receipt
+	d.meter = meter
+}
+
 func (s *shards) decide(key string, op state.Op) (d Decision) {
 	if len(key) > maxKeyLen {
 		return Decision{status: state.Invalid, RetryAfter: Never}
 	}
-	k := s.table.Key(key)
+	s.decideKey(&d, s.table.Key(key), op)
+	return d
+}
+
+// decideKey fills in *d, which is zero, with the answer to any op.
+func (s *shards) decideKey(d *Decision, k table.Key, op state.Op) {
 	if op.Cost < 0 {
 		balance, _, _ := s.do(k, state.Op{Mode: state.Peek})
-		return Decision{
-			status: state.Invalid, RetryAfter: Never,
-			Remaining: balance.Remaining, ResetAfter: time.Duration(balance.ResetAfter),
-		}
+		balance.Status = state.Invalid
+		balance.RetryAfter = state.Never
+		d.setOutcome(balance)
+		return
 	}
 	stamp := s.resets.Now()
 	out, receipt, r := s.do(k, op)
 	if out.Status == state.Full && s.allowWhenFull {
-		return Decision{Allowed: true}
+		d.Allowed = true
+		return
 	}
-	d.Allowed = out.Status == state.Granted
-	d.Remaining = out.Remaining
-	d.RetryAfter = time.Duration(out.RetryAfter)
-	d.ResetAfter = time.Duration(out.ResetAfter)
+	d.setOutcome(out)
 	d.Delay = time.Duration(receipt.Delay)
-	d.status = out.Status
 	if d.Allowed && op.Mode == state.Take {
-		d.open = true
-		d.charged = op.Cost
-		d.receipt = receipt
-		d.meter = &r.Meter
-		d.stamp = uint32(stamp)
+		d.setGrant(&r.Meter, op.Cost, receipt, uint32(stamp))
 	}
-	return d
 }
 
 func (s *shards) reserve(key string, n int64, maxWait time.Duration) Decision {

@@ -60,8 +60,13 @@ func (l *Limiter[K]) Allow(key K) bool {
 func (l *Limiter[K]) AllowN(key K, n int64) bool { return l.shards.allowN(view.Key(&key, l.text), n) }
 
 // Take is AllowN with the details. It never delays, and a denial charges nothing.
-func (l *Limiter[K]) Take(key K, n int64) Decision {
-	return l.shards.decide(view.Key(&key, l.text), state.Op{Cost: n})
+func (l *Limiter[K]) Take(key K, n int64) (d Decision) {
+	data := view.Key(&key, l.text)
+	if len(data) > maxKeyLen {
+		return l.shards.decide(data, state.Op{Cost: n})
+	}
+	l.shards.take(&d, l.shards.table.Key(data), n)
+	return d
 }
 
 // Peek returns what Take would, and charges nothing. Peek(key, 0) reads the

@@ -38,7 +38,10 @@ func (s *Single) Allow() bool { return s.shards.allow(s.key) == state.Granted }
 func (s *Single) AllowN(n int64) bool { return s.shards.allowN("", n) }
 
 // Take is AllowN with the details. It never delays, and a denial charges nothing.
-func (s *Single) Take(n int64) Decision { return s.shards.decide("", state.Op{Cost: n}) }
+func (s *Single) Take(n int64) (d Decision) {
+	s.shards.take(&d, s.key, n)
+	return d
+}
 
 // Peek returns what Take would, and charges nothing. Peek(0) reads the balance.
 func (s *Single) Peek(n int64) Decision {

@@ -18,6 +18,10 @@ const (
 	slowUnit = 10 * lagTicks
 )
 
+// IsBucket reports whether r is a bucket with a Gate. Its grant is right by any time that is not
+// ahead, so a caller that wants no details need only doubt a denial.
+func (r *Meter) IsBucket() bool { return r.Gate != nil && r.Gate.Scale == 1 }
+
 // Now returns a time by which to decide op on the head seen, which the caller has just loaded.
 func (r *Meter) Now(c *clock.Source, seen uint64, op state.Op) int64 {
 	if r.Locked || !c.Rough() {

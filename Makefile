@@ -3,7 +3,7 @@ EACH := bash scripts/each-module.sh
 # Where scripts/install-redis.sh and install-proxies.sh may have put their programs.
 export PATH := $(PATH):$(CURDIR)/bin/redis/bin:$(CURDIR)/bin/proxies/bin
 
-.PHONY: quick test-386 cross portable-all api api-record check-install bench-fleet bench-load bench-server profile bench-guard bench bench-race bench-once test lint check format vet build portable soak mutants
+.PHONY: quick test-purego test-386 cross portable-all api api-record check-install bench-fleet bench-load bench-server profile bench-guard bench bench-race bench-once test lint check format vet build portable soak mutants
 .NOTPARALLEL:
 
 # Every test of every module, under the race detector.
@@ -15,7 +15,7 @@ lint:
 	@$(EACH) golangci-lint run --allow-parallel-runners --config "$(CURDIR)/.golangci.yml" ./...
 
 # What CI runs.
-check: format vet build lint api test-386 test bench-once cross
+check: format vet build lint api test-386 test-purego test bench-once cross
 
 # Fails if the exported API differs from its record in api/.
 api:
@@ -37,11 +37,15 @@ build:
 PLATFORMS := linux/arm64 darwin/arm64 windows/amd64
 
 # The root module, which has all the code that depends on the machine: tested on 32
-# bits, and compiled for other platforms.
-portable: test-386 cross
+# bits and with no assembly, and compiled for other platforms.
+portable: test-386 test-purego cross
 
 test-386:
 	GOARCH=386 go test ./...
+
+# With no assembly, and so on the system's clock alone.
+test-purego:
+	go test -tags purego . ./internal/clock
 
 cross:
 	for p in $(PLATFORMS); do GOOS=$${p%/*} GOARCH=$${p#*/} go build -o /dev/null ./... || exit; done

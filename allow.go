@@ -69,8 +69,9 @@ func (s *shards) allow(k table.Key) state.Status {
 		status = state.Granted
 	case r.IsBucket():
 		now = s.clock.Now()
-		status = pass(slot, g, g.GridFloor(now))
-		if status == state.Limited && s.clock.Rough() && r.Doubts(slot.Seen, now, one) {
+		floor := g.GridFloor(now)
+		status = pass(slot, g, floor)
+		if status == state.Limited && s.clock.Rough() && r.DoubtsBucket(slot.Seen, floor, one) {
 			status = pass(slot, g, g.GridFloor(s.clock.Exact()))
 		}
 	default:

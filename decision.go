@@ -69,40 +69,58 @@ func (d Decision) Err() error {
 }
 
 // take is decide for Take. It fills in *d, which is zero, since to return a Decision would copy it.
-// A grant by a Gate at the first attempt needs none of the general code.
+// What a Gate answers at the first attempt needs none of the general code.
 func (s *shards) take(d *Decision, k table.Key, cost int64) {
 	op := state.Op{Cost: cost}
+	a := s.table.Array(k)
+	if cost < 1 || a == nil || a.Words().Gate == nil {
+		s.decideKey(d, k, op)
+		return
+	}
 	stamp := s.resets.Now()
-	slot := s.table.Find(k)
-	if cost < 1 || !slot.Live() || slot.Array.Words().Gate == nil {
+	slot := a.Find(k)
+	if slot.Array != a || !slot.Live() {
 		s.decideKey(d, k, op)
 		return
 	}
-	r := slot.Array.Words()
+	r := a.Words()
 	g := r.Gate
-	now := r.Now(s.clock, slot.Seen, op)
+	now := s.clock.Now()
 	floor := g.GridFloor(now)
-	next, ok := g.Pass(g.Raise(slot.Seen, floor, uint64(cost-1)), floor)
-	if !ok {
-		out, denied := g.Deny(slot.Seen, floor, uint64(cost), now)
-		if !denied {
-			s.decideKey(d, k, op)
-			return
-		}
-		d.setOutcome(out)
-		s.table.Tend(now)
-		return
+	// This is Meter.Now, except that a bucket's floor is worked out only once.
+	var doubt bool
+	if r.IsBucket() {
+		doubt = r.DoubtsBucket(slot.Seen, floor, op)
+	} else {
+		doubt = r.Doubts(slot.Seen, now, op)
 	}
-	if !atomic.CompareAndSwapUint64(slot.Head(), slot.Seen, next) { // the grant takes effect here
+	if doubt && s.clock.Rough() {
+		now = s.clock.Exact()
+		floor = g.GridFloor(now)
+	}
+	next, ok := g.Pass(g.Raise(slot.Seen, floor, uint64(cost-1)), floor)
+	var out state.Outcome
+	if ok {
+		// The divisions come first, so that they overlap the swap.
+		out.Status = state.Granted
+		out.Remaining = int64(g.Remaining(next, floor))
+		out.ResetAfter = state.Until(g.Drained(next), now)
+		ok = atomic.CompareAndSwapUint64(slot.Head(), slot.Seen, next) // the grant takes effect here
+	} else {
+		out, ok = g.Deny(slot.Seen, floor, uint64(cost), now)
+	}
+	if !ok {
 		s.decideKey(d, k, op)
 		return
 	}
-	d.setOutcome(state.Outcome{
-		Status: state.Granted, Remaining: int64(g.Remaining(next, floor)), ResetAfter: state.Until(g.Drained(next), now),
-	})
-	d.setGrant(&r.Meter, cost, state.Receipt{At: now, Mark: next}, uint32(stamp))
+	d.setOutcome(out)
+	if d.Allowed {
+		d.setGrant(&r.Meter, cost, state.Receipt{At: now, Mark: next}, uint32(stamp))
+	}
 	s.table.Tend(now)
 }
+
+func invalid() state.Outcome { return state.Outcome{Status: state.Invalid, RetryAfter: state.Never} }
 
 func (d *Decision) setOutcome(out state.Outcome) {
 	d.Allowed = out.Status == state.Granted
@@ -123,7 +141,8 @@ func (d *Decision) setGrant(meter *spec.Meter, cost int64, receipt state.Receipt
 
 func (s *shards) decide(key string, op state.Op) (d Decision) {
 	if len(key) > maxKeyLen {
-		return Decision{status: state.Invalid, RetryAfter: Never}
+		d.setOutcome(invalid())
+		return d
 	}
 	s.decideKey(&d, s.table.Key(key), op)
 	return d

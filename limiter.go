@@ -61,12 +61,18 @@ func (l *Limiter[K]) AllowN(key K, n int64) bool { return l.shards.allowN(view.K
 
 // Take is AllowN with the details. It never delays, and a denial charges nothing.
 func (l *Limiter[K]) Take(key K, n int64) (d Decision) {
+	l.take(&d, key, n)
+	return d
+}
+
+// take is apart so that Take can be inlined, which saves copying the Decision.
+func (l *Limiter[K]) take(d *Decision, key K, n int64) {
 	data := view.Key(&key, l.text)
 	if len(data) > maxKeyLen {
-		return l.shards.decide(data, state.Op{Cost: n})
+		d.setOutcome(invalid())
+		return
 	}
-	l.shards.take(&d, l.shards.table.Key(data), n)
-	return d
+	l.shards.take(d, l.shards.table.Key(data), n)
 }
 
 // Peek returns what Take would, and charges nothing. Peek(key, 0) reads the

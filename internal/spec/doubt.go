@@ -41,7 +41,7 @@ func (r *Meter) Doubts(seen uint64, now int64, op state.Op) bool {
 	switch g := r.Gate; {
 	case g == nil:
 	case g.Scale == 1:
-		return doubtsBucket(g, ratio.Sub(seen, g.GridFloor(now)), op)
+		return r.DoubtsBucket(seen, g.GridFloor(now), op)
 	case r.Calendar == nil:
 		return nearEdge(&g.Grid, now)
 	default:
@@ -58,8 +58,10 @@ func (r *Meter) Doubts(seen uint64, now int64, op state.Op) bool {
 // nearEdge is Doubts for a window, whose answers change only at its edges.
 func nearEdge(g *state.Grid, now int64) bool { return g.Index(now) != g.Index(now+clock.Reach) }
 
-// doubtsBucket is Doubts for a bucket whose head is debt ticks above its floor.
-func doubtsBucket(g *state.Gate, debt uint64, op state.Op) bool {
+// DoubtsBucket is Doubts for a caller that has a bucket's floor already.
+func (r *Meter) DoubtsBucket(seen, floor uint64, op state.Op) bool {
+	g := r.Gate
+	debt := ratio.Sub(seen, floor)
 	room := g.Room
 	if op.Cost > 1 {
 		room = max(ratio.Sub(room, ratio.Mul(uint64(op.Cost-1), g.Step)), 1)

@@ -162,7 +162,7 @@ func runAgainstMap(t *testing.T, f *fixture, keys int, counts func(granted, now 
 			for key := range model {
 				busy += int(min(used(key), 1))
 			}
-			require.Equal(t, busy, f.Len(), "step %d", step)
+			require.Equal(t, busy, f.Bound.Len(), "step %d", step)
 			f.check(t)
 		case roll < 7:
 			n = rng.Int64N(5) + 1
@@ -212,7 +212,7 @@ func TestBytesBoundTheDefaultTable(t *testing.T) {
 	for i := range 100 {
 		f.take(fmt.Sprint(i), 10000)
 	}
-	require.Equal(t, 12, f.Len(), "each key weighs 90 kB")
+	require.Equal(t, 12, f.Bound.Len(), "each key weighs 90 kB")
 	require.Equal(t, state.Full, f.take("new", 1).Status)
 	f.time.now += time.Minute
 	f.Sweep()
@@ -231,7 +231,7 @@ func TestIdleKeysOfAnotherLengthLeave(t *testing.T) {
 		f.take(fmt.Sprint(i), 1)
 		f.Tend(f.clock.Now())
 	}
-	require.Equal(t, 20000, f.Len())
+	require.Equal(t, 20000, f.Bound.Len())
 }
 
 // A weak hash shows as long probes for keys that follow a pattern.
@@ -303,8 +303,8 @@ func TestNoCallDoesMoreThanAFewPieces(t *testing.T) {
 	slots = 0
 	require.True(t, f.FindRoom())
 	require.LessOrEqual(t, slots, firstPieces*f.piece)
-	require.Greater(t, f.Len(), keys/2)
-	for f.Len() > 0 {
+	require.Greater(t, f.Bound.Len(), keys/2)
+	for f.Bound.Len() > 0 {
 		bounded(func() { require.True(t, f.FindRoom()) })
 	}
 	fill()
@@ -314,5 +314,5 @@ func TestNoCallDoesMoreThanAFewPieces(t *testing.T) {
 		f.time.now += time.Millisecond
 		bounded(func() { f.Tend(f.clock.Now()) })
 	}
-	require.Zero(t, f.Len())
+	require.Zero(t, f.Bound.Len())
 }

@@ -99,23 +99,29 @@ func (s *shards) take(d *Decision, k table.Key, cost int64) {
 		floor = g.GridFloor(now)
 	}
 	next, ok := g.Pass(g.Raise(slot.Seen, floor, uint64(cost-1)), floor)
+	receipt := state.Receipt{At: now, Mark: next}
 	var out state.Outcome
 	if ok {
 		// The divisions come first, so that they overlap the swap.
 		out.Status = state.Granted
 		out.Remaining = int64(g.Remaining(next, floor))
 		out.ResetAfter = state.Until(g.Drained(next), now)
-		ok = atomic.CompareAndSwapUint64(slot.Head(), slot.Seen, next) // the grant takes effect here
+		if !atomic.CompareAndSwapUint64(slot.Head(), slot.Seen, next) { // the grant takes effect here
+			out.Status = state.Retry
+		}
+	} else if denial, known := g.Deny(slot.Seen, floor, uint64(cost), now); known {
+		out = denial
 	} else {
-		out, ok = g.Deny(slot.Seen, floor, uint64(cost), now)
+		w := slot.Word(&r.Meter)
+		out, receipt = w.Take(now, op)
 	}
-	if !ok {
+	if out.Status == state.Retry {
 		s.decideKey(d, k, op)
 		return
 	}
 	d.setOutcome(out)
 	if d.Allowed {
-		d.setGrant(&r.Meter, cost, state.Receipt{At: now, Mark: next}, uint32(stamp))
+		d.setGrant(&r.Meter, cost, receipt, uint32(stamp))
 	}
 	s.table.Tend(now)
 }

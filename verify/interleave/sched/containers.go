@@ -65,6 +65,18 @@ func (m *MapOf[K, V]) Compute(key K, f func(old V, found bool) (value V, remove 
 	return value, !remove
 }
 
+// LoadOrCompute returns key's value, which it first sets to f's if there is none.
+func (m *MapOf[K, V]) LoadOrCompute(key K, f func() V) (value V, loaded bool) {
+	value, _ = m.Compute(key, func(old V, found bool) (V, bool) {
+		loaded = found
+		if found {
+			return old, false
+		}
+		return f(), false
+	})
+	return value, loaded
+}
+
 // Store sets key's value.
 func (m *MapOf[K, V]) Store(key K, value V) {
 	m.Compute(key, func(V, bool) (V, bool) { return value, false })

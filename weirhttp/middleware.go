@@ -29,7 +29,7 @@ func Limit(l *weir.Limiter[string], key func(*http.Request) string, opts ...Opti
 			case !v.Allowed():
 				o.deny(w, r, &v)
 			default:
-				o.serve(next, w, r, &v)
+				o.serve(next, &writer{ResponseWriter: w}, r, &v)
 			}
 		})
 	}
@@ -67,7 +67,8 @@ func Quota(e *engine.Engine, req func(*http.Request) engine.Request, opts ...Opt
 			g.request = *r.WithContext(&g.scope)
 			defer handBack(r, &g.request)
 			v := admit.VerdictAfterCharge(&g.scope, e, &request, &res)
-			o.serve(next, w, &g.request, &v)
+			g.writer.ResponseWriter = w
+			o.serve(next, &g.writer, &g.request, &v)
 		})
 	}
 }
@@ -86,13 +87,13 @@ func (o *options) skipping(next http.Handler, decide http.HandlerFunc) http.Hand
 	})
 }
 
-// serve runs the handler of a request that was granted.
-func (o *options) serve(next http.Handler, w http.ResponseWriter, r *http.Request, v *verdict.Verdict) {
+// serve runs the handler of a request that was granted. out is new.
+func (o *options) serve(next http.Handler, out *writer, r *http.Request, v *verdict.Verdict) {
+	w := out.ResponseWriter
 	if !v.HasQuota() {
 		next.ServeHTTP(w, r)
 		return
 	}
-	out := &writer{ResponseWriter: w}
 	o.describe(&out.own, v)
 	out.sent = out.own
 	out.sent.merge(w.Header(), tighter)

@@ -9,10 +9,11 @@ import (
 	"github.com/weir/weir/internal/admit"
 )
 
-// granted holds the handler's copy of a request and its context, so that both take one allocation.
+// granted holds the handler's copy of a request, its context and its writer, so that all take one allocation.
 type granted struct {
 	scope   admit.Scope
 	request http.Request
+	writer  writer
 }
 
 // ResultFrom returns the Result of the innermost Quota that granted the request whose

@@ -103,6 +103,8 @@ func (w *writer) CloseNotify() <-chan bool {
 // Unwrap is for http.ResponseController.
 func (w *writer) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
+var ownPackage = reflect.TypeFor[writer]().PkgPath()
+
 // forHandler returns what the handler is to write to. A writer of the program's own is
 // handed on as it is, since handlers may assert its type.
 func (w *writer) forHandler() http.ResponseWriter {
@@ -110,7 +112,7 @@ func (w *writer) forHandler() http.ResponseWriter {
 	if t.Kind() == reflect.Pointer {
 		t = t.Elem()
 	}
-	if pkg := t.PkgPath(); pkg != "net/http" && pkg != reflect.TypeFor[writer]().PkgPath() {
+	if pkg := t.PkgPath(); pkg != "net/http" && pkg != ownPackage {
 		w.done = true
 		return w.ResponseWriter
 	}

@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"hash/maphash"
 	"strings"
 
 	"github.com/weir/weir/internal/state"
@@ -9,16 +10,24 @@ import (
 // format1 converts the usage in a file of format 1. There, a subject has a ledger for each
 // plan, and calendar and paced limits have one each. Those are now one, and their usage adds up.
 type format1 struct {
-	keys     map[string]map[string]bool // those read so far, by their ledger's id in the file
-	lockouts map[ledgerKey]uint64       // the longest read so far, in whole milliseconds
+	keys     map[string]map[fingerprint]bool // those read so far, by their ledger's id in the file
+	lockouts map[ledgerKey]uint64            // the longest read so far, in whole milliseconds
+	seeds    [2]maphash.Seed
 
 	savedID, id string // of the ledger being read: in the file, and now
 }
 
+// fingerprint stands for a key, and needs no allocation. Two keys will not share all 128 bits.
+type fingerprint [2]uint64
+
 type ledgerKey struct{ id, key string }
 
 func newFormat1() *format1 {
-	return &format1{keys: map[string]map[string]bool{}, lockouts: map[ledgerKey]uint64{}}
+	return &format1{
+		keys:     map[string]map[fingerprint]bool{},
+		lockouts: map[ledgerKey]uint64{},
+		seeds:    [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()},
+	}
 }
 
 // beginLedger starts the ledger that the file calls savedID, and returns its present id.
@@ -26,7 +35,7 @@ func (f *format1) beginLedger(savedID string) string {
 	f.savedID = savedID
 	f.id = presentID(savedID)
 	if f.keys[savedID] == nil {
-		f.keys[savedID] = map[string]bool{}
+		f.keys[savedID] = map[fingerprint]bool{}
 	}
 	return f.id
 }
@@ -59,10 +68,11 @@ func pacedUsage(saved []state.Entry) []state.Entry {
 // come before under the same id.
 func (f *format1) add(key []byte, usage []state.Entry) (added []state.Entry, ok bool) {
 	keys := f.keys[f.savedID]
-	if keys[string(key)] {
+	mark := fingerprint{maphash.Bytes(f.seeds[0], key), maphash.Bytes(f.seeds[1], key)}
+	if keys[mark] {
 		return nil, false
 	}
-	keys[string(key)] = true
+	keys[mark] = true
 	if !strings.Contains(f.id, "LOCK:") {
 		return usage, true
 	}

@@ -68,7 +68,7 @@ func (r *reader) readRecord(tag byte) {
 }
 
 // Keys are saved shard by shard, so the first sixteenth of them is a fair sample, and the
-// tables are sized by it. That is not so in format 1, and not worth doing in a small file.
+// tables are sized by it. That is not worth doing in a small file.
 const (
 	sampleParts     = 16
 	minSampledBytes = 1 << 20
@@ -80,7 +80,7 @@ func (r *reader) readLedger() {
 	case !r.inLedger:
 		r.inLedger = true
 		r.to.beginKeys()
-		if r.Version > 1 && left >= minSampledBytes {
+		if left >= minSampledBytes {
 			r.keyBytes = left
 		}
 	case sampled > r.keyBytes/sampleParts:

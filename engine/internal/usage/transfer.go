@@ -1,6 +1,8 @@
 package usage
 
 import (
+	"github.com/puzpuzpuz/xsync/v3"
+
 	"github.com/weir/weir/engine/internal/plan"
 	"github.com/weir/weir/internal/state"
 	"github.com/weir/weir/internal/table"
@@ -62,10 +64,31 @@ func (u *Records) Export(each func(c *plan.Column, key []byte, usage []state.Ent
 type Table struct {
 	*table.Table
 	records *Records
+	// allDefault is set if every tenant has the default terms, which then need no lookup.
+	allDefault bool
 }
 
 // Tables returns the table of the groups that have no prefix, and that of all others.
-func (u *Records) Tables() (tenants, others Table) { return Table{u.tenants, u}, Table{u.others, u} }
+// Nothing else may use u until they are filled.
+func (u *Records) Tables() (tenants, others Table) {
+	allDefault := u.tenants.Len() == 0
+	return Table{u.tenants, u, allDefault}, Table{u.others, u, allDefault}
+}
+
+// Expect makes room for about so many more records, and for the counts of what their tenants hold.
+func (t Table) Expect(more int) {
+	u := t.records
+	if t.Table == u.others && more > 0 {
+		tenants := int64(u.held.Size())
+		tenants += tenants * int64(more) / int64(max(t.Len(), 1))
+		held := xsync.NewMapOf[uint32, holding](xsync.WithPresize(int(tenants)))
+		for hash, h := range u.held.Range {
+			held.Store(hash, h)
+		}
+		u.held = held
+	}
+	t.Table.Expect(more)
+}
 
 // Saved is the usage of one word. The column's meter is kept only if no rule reads its ledger.
 type Saved struct {
@@ -83,7 +106,7 @@ func (s *Saved) tenant() string {
 // Prefetch starts loading the records that Import will need for s.
 func (t Table) Prefetch(s *Saved) {
 	t.PrefetchKey(view.String(s.Key))
-	if s.Ledger.Group.Apart {
+	if s.Ledger.Group.Apart && !t.allDefault {
 		t.records.tenants.PrefetchKey(s.tenant())
 	}
 }
@@ -97,7 +120,11 @@ func (t Table) Import(s *Saved, now int64) bool {
 	var r record
 	r.find(t.Table, k)
 	defer u.recount(&r, r.holding())
-	w, account := u.wordFor(sh, k, &r, s.tenant(), &s.Column)
+	tenant, terms := s.tenant(), u.Policy().Default
+	if !t.allDefault {
+		terms = u.Terms(tenant)
+	}
+	w, account := u.wordUnder(terms, sh, k, &r, tenant, &s.Column)
 	wasLive := w.Live()
 	if wasLive {
 		usage = state.Merge(w.Export(nil), usage)

@@ -151,7 +151,11 @@ func (u *Records) spare(who *Caller, k *Check, op state.Op) int64 {
 
 // wordFor gives r, which has just looked key up, the column c, and returns that word.
 func (u *Records) wordFor(sh *table.Shard, key table.Key, r *record, tenant string, c *plan.Column) (table.Word, table.Account) {
-	terms := u.Terms(tenant)
+	return u.wordUnder(u.Terms(tenant), sh, key, r, tenant, c)
+}
+
+// wordUnder is wordFor with the tenant's present terms.
+func (u *Records) wordUnder(terms *plan.Terms, sh *table.Shard, key table.Key, r *record, tenant string, c *plan.Column) (table.Word, table.Account) {
 	base := u.layout(terms, c.Ledger.Group)
 	if !r.alive() || r.layout.Base != base || r.layout.Find(c.Ledger) == nil {
 		u.shape(sh, key, r, tenant, base, c)

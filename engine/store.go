@@ -120,9 +120,6 @@ type Call struct {
 	Replicas int
 	Features Feature
 	Fallback Fallback
-	// Report is a lasting failure in OpTake or OpPeek, for the Engine's error handler. The
-	// store sets it seldom enough for a log.
-	Report error
 	// Pending is set by the store if the call may have left charges or refunds that its outcome
 	// does not show, as when a reply is lost. A failed call with none has done nothing, and never will.
 	//

@@ -100,6 +100,19 @@ func sendsLock(c *usage.Call, k *usage.Check) bool {
 	return k.Lock != nil && (c.Op <= usage.Charge || c.Op == usage.Reset)
 }
 
+// addFormer gives sent the IDs that older releases kept s's usage under.
+func (t *translator) addFormer(sent *Check, p *plan.Plan, s *plan.Step) {
+	if !s.Ledger.Group.Many && s.Meter.Limit.Unit == 0 {
+		return // its ID has always been the same
+	}
+	former := p.Former(s)
+	if t.features&FeatureFormer == 0 {
+		sent.ID = former[0]
+		return
+	}
+	sent.Former = slices.DeleteFunc(former, func(id string) bool { return id == sent.ID })
+}
+
 func (t *translator) callOf(c *usage.Call) *Call {
 	call := &Call{Op: ops[c.Op], Tenant: c.Tenant, Subject: c.Subject, Checks: make([]Check, 0, len(c.Checks()))}
 	call.Listed = c.Terms.Origin != plan.ByDefault
@@ -113,11 +126,7 @@ func (t *translator) callOf(c *usage.Call) *Call {
 		for _, label := range s.Ledger.Group.Labels {
 			sent.Labels = append(sent.Labels, c.Extras.Label(label))
 		}
-		if former := c.Terms.Plan.Former(s); t.features&FeatureFormer == 0 {
-			sent.ID = former[0]
-		} else {
-			sent.Former = slices.DeleteFunc(former, func(id string) bool { return id == sent.ID })
-		}
+		t.addFormer(&sent, c.Terms.Plan, s)
 		call.Checks = append(call.Checks, sent)
 		return &call.Checks[len(call.Checks)-1]
 	}
@@ -176,14 +185,6 @@ func answer(c *remote.Call, call *Call) {
 	}
 }
 
-func (t *translator) send(ctx context.Context, call *Call) error {
-	err := t.store.Do(ctx, call)
-	if call.Report != nil {
-		t.onError(call.Report)
-	}
-	return err
-}
-
 // prepare returns what to send for c.
 func (t *translator) prepare(c *remote.Call) *Call {
 	call, again := c.Pending.(*Call)
@@ -215,17 +216,17 @@ func (t *translator) conclude(c *remote.Call, call *Call, err error) {
 
 // Do implements remote.Store.
 func (t *translator) Do(ctx context.Context, calls ...*remote.Call) {
-	sent := make([]*Call, len(calls))
-	for i, c := range calls {
-		sent[i] = t.prepare(c)
+	sent := make([]*Call, 0, 1) // on the stack, for a call that is alone
+	for _, c := range calls {
+		sent = append(sent, t.prepare(c))
 	}
 	call := sent[0]
 	if calls[0].Batched {
-		call = &Call{Op: OpPeekBatch, Batch: sent}
+		call = &Call{Op: OpPeekBatch, Batch: slices.Clone(sent)}
 	}
 	err := t.lacks(nil, calls[0].Call)
 	if err == nil {
-		err = t.send(ctx, call)
+		err = t.store.Do(ctx, call)
 	}
 	for i, c := range calls {
 		t.conclude(c, call, err)
@@ -240,7 +241,7 @@ func (t *translator) Draw(c *remote.Call, lot int64, hold time.Duration) advance
 	call := t.prepare(c)
 	call.Op = OpDraw
 	call.Lot, call.Hold = lot, hold
-	t.conclude(c, call, t.send(context.Background(), call))
+	t.conclude(c, call, t.store.Do(context.Background(), call))
 	a := &call.Checks[0]
 	return advance.Drawn{Units: call.Drawn, Lasts: call.Lasts, Remaining: a.Remaining, RetryAfter: a.RetryAfter, ResetAfter: a.ResetAfter, Receipt: a.Receipt}
 }

@@ -31,7 +31,7 @@ type ackGroup struct {
 // acks removes records from the servers, in the background. It does not grow in an outage, which has no replies.
 type acks struct {
 	client redis.UniversalClient
-	prefix string
+	keyOf  func(tag string) string
 
 	mu      sync.Mutex
 	waiting map[ackGroup][]any
@@ -88,7 +88,7 @@ func mayPass(err error) bool {
 func (a *acks) command(ctx context.Context, group ackGroup, records []any) *redis.Cmd {
 	// A Ring finds a long tenant's server only by its whole tag, which a record does not have.
 	if len(group.tag) > maxPart {
-		records = append([]any{a.prefix + ":{" + group.tag + "}"}, records...)
+		records = append([]any{a.keyOf(group.tag)}, records...)
 	}
 	if !group.inDoubt {
 		return redis.NewCmd(ctx, append([]any{"del"}, records...)...)

@@ -89,6 +89,7 @@ func (e *drawer) fromBlock(r engine.Request) (res engine.Result) {
 
 // The cases share their servers, since a Cluster takes seconds to form.
 func TestAdvances(t *testing.T) {
+	t.Parallel()
 	cases := func(t *testing.T, c redis.UniversalClient) {
 		t.Run("never over", func(t *testing.T) { advancesNeverGoOver(t, c) })
 		t.Run("a late block", func(t *testing.T) { lateBlockAndBurstDoNotAddUp(t, c) })
@@ -238,6 +239,7 @@ func correctionsOutliveTheirBlock(t *testing.T, c redis.UniversalClient) {
 }
 
 func TestAnOutageLeavesOnlyWhatWasPaidFor(t *testing.T) {
+	t.Parallel()
 	const n = 100_000
 	c := oneServer(t)
 	p, now, wire := plan(t, "name: a, limit: calendar 100000/day"), newClock(), newProxy(t, c.Options().Addr)

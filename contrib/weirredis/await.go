@@ -12,13 +12,7 @@ import (
 //
 // Cancelling ctx does not end the wait. A deadline that falls during the wait does.
 func (s *Store) await(ctx context.Context, call *engine.Call) error {
-	limit := s.timeout
-	if deadline, ok := ctx.Deadline(); ok {
-		if left := time.Until(deadline); left > 0 {
-			limit = min(limit, left)
-		}
-	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), limit)
+	ctx, cancel := s.limit(ctx)
 	defer cancel()
 
 	err := s.admit(ctx, call)
@@ -35,6 +29,16 @@ func (s *Store) await(ctx context.Context, call *engine.Call) error {
 	}
 	s.keepAlive(call)
 	return nil
+}
+
+// limit returns the context that a call waits in.
+func (s *Store) limit(ctx context.Context) (context.Context, context.CancelFunc) {
+	if deadline, ok := ctx.Deadline(); ok {
+		if left := time.Until(deadline); left > 0 && left < s.timeout {
+			return context.WithDeadline(context.WithoutCancel(ctx), deadline)
+		}
+	}
+	return s.lanes.forCall.bound(ctx), func() {}
 }
 
 // repeat sends a Take again, after its reply was given up on though the server is up.

@@ -53,6 +53,7 @@ func everyThirdSpent(e replica, size int) (rs []engine.Request, ok []bool) {
 }
 
 func TestPeekBatchIsOneRoundTripToEachServer(t *testing.T) {
+	t.Parallel()
 	cluster, _ := threeNodes(t)
 	for name, c := range map[string]struct {
 		client      redis.UniversalClient

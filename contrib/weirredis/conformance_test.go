@@ -76,6 +76,7 @@ func conform(t *testing.T, c redis.UniversalClient, firstSeed uint64, algorithms
 }
 
 func TestOddRateChanges(t *testing.T) {
+	t.Parallel()
 	r, clock := rand.New(rand.NewPCG(1, 2)), newClock()
 	policy := func() *engine.Policy {
 		return plan(t, fmt.Sprintf("name: n, weighted: true, limit: %d/%dms burst=100", 1+r.IntN(13), 900+r.IntN(200)))

@@ -18,6 +18,7 @@ func drawOf(c engine.Check, at time.Duration, most, lot int64) *engine.Call {
 }
 
 func TestDraw(t *testing.T) {
+	t.Parallel()
 	type step struct {
 		at               time.Duration
 		most, lot        int64
@@ -74,6 +75,7 @@ func TestDraw(t *testing.T) {
 }
 
 func TestDrawFailsWithoutAVerdict(t *testing.T) {
+	t.Parallel()
 	client := oneServer(t)
 	store, err := weirredis.NewStore(client, weirredis.WithTimeout(patience))
 	require.NoError(t, err)

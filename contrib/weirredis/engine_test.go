@@ -32,6 +32,7 @@ func (e replica) set(settings engine.Tenant) {
 }
 
 func TestBadRequestChargesNothing(t *testing.T) {
+	t.Parallel()
 	ctx, c := t.Context(), oneServer(t)
 	p := policy(t, "plans: {p: [{name: out, cost: output, limit: 9/m}, {name: login, per: ip, limit: 1/m, lockout: 1h}]}")
 	e := newReplica(t, p, withStore(t, c))
@@ -50,6 +51,7 @@ func TestBadRequestChargesNothing(t *testing.T) {
 }
 
 func TestUsageAndLockoutFollowATenantToAnotherPlan(t *testing.T) {
+	t.Parallel()
 	p := plan(t,
 		"name: month, per: subject, limit: calendar 1/month, lockout: 1h",
 		"name: busy, per: subject, limit: in-flight 3")
@@ -68,6 +70,7 @@ func TestUsageAndLockoutFollowATenantToAnotherPlan(t *testing.T) {
 }
 
 func TestCalendarAndPacedKeepEachOthersUsage(t *testing.T) {
+	t.Parallel()
 	c := oneServer(t)
 	for _, per := range []string{"tenant", "subject"} {
 		for from, to := range map[string]string{"calendar": "paced", "paced": "calendar"} {
@@ -83,6 +86,7 @@ func TestCalendarAndPacedKeepEachOthersUsage(t *testing.T) {
 }
 
 func TestUsageOutlastsAWrongPlan(t *testing.T) {
+	t.Parallel()
 	p, clock := plan(t, "name: n, per: subject, limit: 10/s"), newClock()
 	p.Plans["wrong"] = []engine.Rule{{Name: "other", Limit: "10/s"}}
 	e := newReplica(t, p, withStore(t, oneServer(t)), engine.WithClock(clock))
@@ -97,6 +101,7 @@ func TestUsageOutlastsAWrongPlan(t *testing.T) {
 }
 
 func TestCopyOfAResultFreesNoSecondSlot(t *testing.T) {
+	t.Parallel()
 	e := newReplica(t, plan(t, "name: n, limit: in-flight 2"), withStore(t, oneServer(t)))
 	first, second := e.take(acme), e.take(acme)
 	duplicate := first
@@ -107,6 +112,7 @@ func TestCopyOfAResultFreesNoSecondSlot(t *testing.T) {
 }
 
 func TestRefundLiftsTheLockoutThatItsGrantCaused(t *testing.T) {
+	t.Parallel()
 	ctx, c := t.Context(), oneServer(t)
 	p := plan(t, "name: login, per: subject, limit: 5/h, lockout: 1h")
 	e := newReplica(t, p, withStore(t, c), engine.WithClock(newClock()))
@@ -157,6 +163,7 @@ plans: {p: [{name: own, limit: calendar 1/day, lockout: 1ms}]}`)
 }
 
 func TestAlertComesOnceAcrossReplicas(t *testing.T) {
+	t.Parallel()
 	ctx, c, clock := t.Context(), oneServer(t), newClock()
 	p := plan(t, "name: n, weighted: true, limit: calendar 10000/day, alert_at: [40]")
 	var sent alerts
@@ -182,6 +189,7 @@ func TestAlertComesOnceAcrossReplicas(t *testing.T) {
 }
 
 func TestOnlyTheLimitThatAppliesIsSent(t *testing.T) {
+	t.Parallel()
 	c := oneServer(t)
 	var limits []string
 	for i := range 1000 {

@@ -49,6 +49,7 @@ func (e replica) recovers() {
 }
 
 func TestLostReplyIsNotChargedTwice(t *testing.T) {
+	t.Parallel()
 	s := newStalled(t, plan(t, tenAnHour), false)
 	s.proxy.set(drop)
 	require.Error(t, s.try(costing(2)).StoreErr)
@@ -65,6 +66,7 @@ func TestLostReplyIsNotChargedTwice(t *testing.T) {
 }
 
 func TestLostReplyIsNotChargedTwiceOnACluster(t *testing.T) {
+	t.Parallel()
 	server := redistest.Start(t)
 	proxy, p := newProxy(t, server.Addr), plan(t, tenAnHour)
 	c := redis.NewClusterClient(&redis.ClusterOptions{ClusterSlots: func(context.Context) ([]redis.ClusterSlot, error) {
@@ -92,6 +94,7 @@ func TestLostReplyIsNotChargedTwiceOnACluster(t *testing.T) {
 // Replies are held until after each Take has returned, so it cannot have waited for them.
 // The default is a share, and the direct engine is a second replica.
 func TestFallbacks(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		opt     weirredis.Option
 		granted int
@@ -122,6 +125,7 @@ func TestFallbacks(t *testing.T) {
 }
 
 func TestLateGrantIsCleanedUp(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		opt  weirredis.Option
 		left int64
@@ -142,6 +146,7 @@ func TestLateGrantIsCleanedUp(t *testing.T) {
 }
 
 func TestHangingUpDoesNotGetPastALimit(t *testing.T) {
+	t.Parallel()
 	e := newReplica(t, plan(t, tenAnHour), withStore(t, oneServer(t)))
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
@@ -154,6 +159,7 @@ func TestHangingUpDoesNotGetPastALimit(t *testing.T) {
 }
 
 func TestScriptIsLoadedAgain(t *testing.T) {
+	t.Parallel()
 	c := oneServer(t)
 	e := newReplica(t, plan(t, "name: n, limit: fixed-window 5/m"), withStore(t, c), engine.WithClock(newClock()))
 	assert.EqualValues(t, 4, e.take(acme).Remaining)
@@ -162,6 +168,7 @@ func TestScriptIsLoadedAgain(t *testing.T) {
 }
 
 func TestRecoversAfterARestart(t *testing.T) {
+	t.Parallel()
 	server := redistest.Start(t, "appendonly yes", "appendfsync always")
 	e := newReplica(t, plan(t, tenAnHour), withStore(t, connect(t, server.Addr), weirredis.WithTimeout(200*time.Millisecond), weirredis.WithFailClosed()))
 	e.recovers()
@@ -177,6 +184,7 @@ func TestRecoversAfterARestart(t *testing.T) {
 }
 
 func TestRecoversAfterASentinelFailover(t *testing.T) {
+	t.Parallel()
 	ctx := t.Context()
 	first := redistest.Start(t, "repl-diskless-sync-delay 0")
 	host, port, _ := net.SplitHostPort(first.Addr)
@@ -202,6 +210,7 @@ func TestRecoversAfterASentinelFailover(t *testing.T) {
 }
 
 func TestDeadClusterNodeFailsOnlyItsOwnTenants(t *testing.T) {
+	t.Parallel()
 	c, servers := threeNodes(t)
 	e := newReplica(t, plan(t, tenAnHour), withStore(t, c))
 	var on [3]engine.Request // a tenant in the middle of each node's slots
@@ -221,6 +230,7 @@ func TestDeadClusterNodeFailsOnlyItsOwnTenants(t *testing.T) {
 }
 
 func TestFullServerChargesNothing(t *testing.T) {
+	t.Parallel()
 	c := oneServer(t)
 	e := newReplica(t, plan(t, "name: busy, limit: in-flight 5", tenAnHour), withStore(t, c), engine.WithClock(newClock()))
 	held := e.take(acme)
@@ -236,6 +246,7 @@ func TestFullServerChargesNothing(t *testing.T) {
 }
 
 func TestForeignValueFailsTheCallBeforeAnyCharge(t *testing.T) {
+	t.Parallel()
 	c := oneServer(t)
 	e := newReplica(t, plan(t, tenAnHour, "name: b, limit: 5/h"), withStore(t, c))
 	require.NoError(t, c.Set(t.Context(), "weir:1:{tacme}:b:token-bucket:t", "junk", 0).Err())

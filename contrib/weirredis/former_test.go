@@ -198,6 +198,7 @@ func TestUsageUnderTwoPlansAddsUpAndCanBeTakenOff(t *testing.T) {
 }
 
 func TestBucketWithAFormerKeyDrainsAtItsRate(t *testing.T) {
+	t.Parallel()
 	c, clock, s := oneServer(t), newClock(), formerSamples(t)[0]
 	require.Contains(t, s.First[0].Name, "token-bucket:s")
 	e := s.open(t, c, clock)

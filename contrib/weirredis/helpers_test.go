@@ -2,6 +2,7 @@ package weirredis_test
 
 import (
 	"context"
+	"flag"
 	"net"
 	"strings"
 	"sync"
@@ -19,7 +20,12 @@ import (
 	"github.com/weir/weir/internal/testing/redistest"
 )
 
-func init() { logging.Disable() }
+func TestMain(m *testing.M) {
+	logging.Disable()
+	// Most tests wait for a server or a timer, so more can run than there are cores. A flag still overrides this.
+	_ = flag.Set("test.parallel", "6")
+	m.Run()
+}
 
 // patience is how long a test waits for something that must happen.
 const patience = time.Minute
@@ -140,6 +146,7 @@ func newReplica(t *testing.T, p *engine.Policy, opts ...engine.Option) replica {
 	require.NoError(t, err)
 	kept := new(sync.Map)
 	t.Cleanup(kept.Clear)
+	t.Cleanup(func() { _ = e.Close() }) // or its heartbeats would take time from later tests
 	return replica{e, t, kept}
 }
 

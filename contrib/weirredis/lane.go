@@ -127,8 +127,7 @@ func (l *lane) process(ctx context.Context, cmd once) error {
 	if timeLeft(ctx) <= maxSilence {
 		return c.Process(ctx, cmd)
 	}
-	ctx, cancel := context.WithTimeout(ctx, maxSilence)
-	defer cancel()
+	ctx = l.all.forBlocking.bound(ctx)
 	err := c.Process(ctx, cmd)
 	if !answered(err) && timeLeft(ctx) <= 0 {
 		return errCutShort
@@ -238,8 +237,7 @@ func (l *lane) carry(f flight) {
 
 // deliver makes one round trip. Each command then has its own outcome.
 func (l *lane) deliver(jobs []*job) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(jobs[0].ctx), l.all.timeout+extraTime)
-	defer cancel()
+	ctx := l.all.forTrip.bound(jobs[0].ctx)
 	c := l.all.client
 	if ring, ok := c.(*redis.Ring); ok && l.node != nil && ring.Len() != len(ring.Options().Addrs) {
 		c = l.node // the Ring may choose another shard

@@ -27,6 +27,9 @@ type lanes struct {
 	// single is set while one script may have any keys. It can change during a call.
 	single atomic.Bool
 
+	// The time for a call, for a trip on a caller's goroutine, and for any other trip.
+	forCall, forBlocking, forTrip deadlines
+
 	// For a Ring: its hash with every shard up, and the shards' clients by address.
 	hash   redis.ConsistentHash
 	shards sync.Map
@@ -36,6 +39,9 @@ type lanes struct {
 
 func newLanes(c redis.UniversalClient, o options, e *engines) *lanes {
 	all := &lanes{options: o, client: c, engines: weak.Make(e)}
+	all.forCall.span = o.timeout
+	all.forBlocking.span = maxSilence
+	all.forTrip.span = o.timeout + extraTime
 	all.whole = newLane(all, nil)
 	if plain, ok := c.(*redis.Client); ok {
 		all.whole.node = plain

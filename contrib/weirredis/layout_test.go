@@ -15,6 +15,7 @@ import (
 
 // Users' servers hold keys of layout 1, so every release must read these as it does here.
 func TestLayout1Opens(t *testing.T) {
+	t.Parallel()
 	const now, minute = 1_800_000_000_000_000, 60_000_000
 	ctx, c := t.Context(), oneServer(t)
 	set := func(key string, numbers ...float64) {
@@ -49,6 +50,7 @@ func TestLayout1Opens(t *testing.T) {
 }
 
 func TestLayout2Names(t *testing.T) {
+	t.Parallel()
 	ctx, c := t.Context(), oneServer(t)
 	p := policy(t, `
 global: [{name: address, limit: 9/m, per: ip}]
@@ -95,6 +97,7 @@ func packed(t *testing.T, numbers ...any) string {
 
 // Users' servers hold these values, so every release must read them as it does here.
 func TestLayout2Values(t *testing.T) {
+	t.Parallel()
 	const now, minute, hour = 1_800_000_000e6, 60e6, 3600e6
 	const stamp = uint32(7)
 	ctx, c := t.Context(), oneServer(t)

@@ -51,6 +51,7 @@ func TestWrongPasswordGrantsNothing(t *testing.T) {
 }
 
 func TestProxyThatShardsByFirstKeyKeepsTheLimit(t *testing.T) {
+	t.Parallel()
 	for name, strict := range map[string]bool{"refuses keyless commands": true, "forwards keyless commands": false} {
 		t.Run(name, func(t *testing.T) {
 			addr := newRouter(t, strict, redistest.Start(t).Addr, redistest.Start(t).Addr)
@@ -218,6 +219,7 @@ func TestMadeUpTenantsDoNotShutOutAListedOne(t *testing.T) {
 
 // After a failover by DNS, open connections still lead to the old primary, which is now a replica.
 func TestConnectionsToADemotedPrimaryAreDropped(t *testing.T) {
+	t.Parallel()
 	const callers, connections = 16, 4
 	group := redistest.StartGroup(t)
 	group.Sentinel.Kill()

@@ -44,21 +44,22 @@ func (e replica) flood(callers int, request func(caller int) engine.Request) (st
 }
 
 func TestFloodFromASpentTenant(t *testing.T) {
-	s := newStalled(t, plan(t, "name: n, weighted: true, limit: calendar 100/month"), false, weirredis.WithTimeout(50*time.Millisecond), weirredis.WithFailOpen())
+	s := newStalled(t, plan(t, "name: n, weighted: true, limit: calendar 100/month"), false, weirredis.WithTimeout(400*time.Millisecond), weirredis.WithFailOpen())
 	require.True(t, s.direct.take(costing(100)).Allowed)
 	eventually(t, "the tenant is denied", func() bool { return s.try(acme).Name == "n" })
-	s.proxy.delay.Store(int64(2 * time.Millisecond))
+	// One tenant gets 128 calls through for each delay, so the queue outlasts the timeout on any machine.
+	s.proxy.delay.Store(int64(70 * time.Millisecond))
 
 	stop := s.flood(1000, func(int) engine.Request { return acme })
-	time.Sleep(500 * time.Millisecond)
+	time.Sleep(time.Second)
 	eventually(t, "the server decides for another tenant", func() bool { return s.try(engine.Request{Tenant: "other"}).StoreErr == nil })
 	assert.Zero(t, stop())
 }
 
 // Each key is new to this replica, so that only the server can know it to be spent.
 func TestBacklogIsNotAnOutage(t *testing.T) {
-	s := newStalled(t, plan(t, "name: n, per: subject, limit: 0/h"), false, weirredis.WithTimeout(400*time.Millisecond), weirredis.WithFailOpen())
-	s.proxy.delay.Store(int64(40 * time.Millisecond))
+	s := newStalled(t, plan(t, "name: n, per: subject, limit: 0/h"), false, weirredis.WithTimeout(time.Second), weirredis.WithFailOpen())
+	s.proxy.delay.Store(int64(100 * time.Millisecond))
 	var subjects atomic.Int64
 	stop := s.flood(2000, func(int) engine.Request { return engine.Request{Tenant: "acme", Subject: fmt.Sprint(subjects.Add(1))} })
 	eventually(t, "a call runs out of time", func() bool {

@@ -10,6 +10,7 @@ import (
 )
 
 func TestPacedGoesDirectUnderAdvances(t *testing.T) {
+	t.Parallel()
 	clock, p := newClock(), plan(t, "name: n, weighted: true, limit: paced 1000000/day ahead=31d")
 	e := newReplica(t, p, engine.WithClock(clock), withStore(t, oneServer(t)), engine.WithAdvance(0))
 	for i := range int64(300) {
@@ -21,6 +22,7 @@ func TestPacedGoesDirectUnderAdvances(t *testing.T) {
 
 // With more units than microseconds, the rounding of a step is at its largest.
 func TestPacedAgreesOnHugeBudgets(t *testing.T) {
+	t.Parallel()
 	const n = 1_000_000_000_000
 	clock, p := newClock(), plan(t, "name: n, weighted: true, limit: paced 1000000000000/day ahead=0")
 	here, there := newReplica(t, p, engine.WithClock(clock)), newReplica(t, p, engine.WithClock(clock), withStore(t, oneServer(t)))

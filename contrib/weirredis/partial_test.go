@@ -48,6 +48,7 @@ func eachKindOfClient(t *testing.T, test func(t *testing.T, c *redis.Ring)) {
 }
 
 func TestDenialStandsWhenTheGlobalPeekStalls(t *testing.T) {
+	t.Parallel()
 	eachKindOfClient(t, func(t *testing.T, c *redis.Ring) {
 		c.AddHook(onScripts(func(ctx context.Context, key string, send func() error) error {
 			if strings.Contains(key, "{g}") {
@@ -61,6 +62,7 @@ func TestDenialStandsWhenTheGlobalPeekStalls(t *testing.T) {
 }
 
 func TestDenialStandsAndReturnsWhenTheUndoStalls(t *testing.T) {
+	t.Parallel()
 	eachKindOfClient(t, func(t *testing.T, c *redis.Ring) {
 		var scripts atomic.Int32
 		c.AddHook(onScripts(func(_ context.Context, _ string, send func() error) error {
@@ -75,6 +77,7 @@ func TestDenialStandsAndReturnsWhenTheUndoStalls(t *testing.T) {
 }
 
 func TestLocalDenialsDoNotDrainTheTenant(t *testing.T) {
+	t.Parallel()
 	c, p := oneServer(t), plan(t, tenAnHour)
 	direct := newReplica(t, p, withStore(t, connect(t, c.Options().Addr)))
 	require.NoError(t, c.Set(t.Context(), "weir:1:{g}:site:token-bucket:g", "junk", 0).Err())
@@ -88,6 +91,7 @@ func TestLocalDenialsDoNotDrainTheTenant(t *testing.T) {
 }
 
 func TestSlotGrantedAfterTheTimeoutIsFreed(t *testing.T) {
+	t.Parallel()
 	s := newStalled(t, plan(t, "name: busy, limit: in-flight 1"), true, weirredis.WithTimeout(time.Second), weirredis.WithLease(time.Hour))
 	s.proxy.set(hold)
 	require.Error(t, s.try(acme).StoreErr)
@@ -96,6 +100,7 @@ func TestSlotGrantedAfterTheTimeoutIsFreed(t *testing.T) {
 }
 
 func TestFullServerStillRenewsLeases(t *testing.T) {
+	t.Parallel()
 	c := oneServer(t)
 	e := newReplica(t, plan(t, "name: busy, limit: in-flight 1"), withStore(t, c, weirredis.WithLease(3*time.Second)))
 	held := e.take(acme)

@@ -19,6 +19,7 @@ import (
 var shared = []string{"token-bucket 300/h", "fixed-window 300/h", "sliding-window 300/h", "sliding-log 300/h", "calendar 300/day", "in-flight 300"}
 
 func TestFourProcessesGetExactlyTheLimit(t *testing.T) {
+	t.Parallel()
 	if addr := os.Getenv("WEIR_TEST_REPLICA_OF"); addr != "" {
 		actAsReplica(t, addr)
 		return

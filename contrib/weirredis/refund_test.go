@@ -16,6 +16,7 @@ import (
 var everyAlgorithm = append([]string{"paced 5/month ahead=31d"}, everyKind...)
 
 func TestRefundFromBeforeAResetDoesNothing(t *testing.T) {
+	t.Parallel()
 	ctx, c := t.Context(), oneServer(t)
 	for _, limit := range everyAlgorithm {
 		for _, byCredit := range []bool{false, true} {
@@ -46,6 +47,7 @@ func TestRefundFromBeforeAResetDoesNothing(t *testing.T) {
 }
 
 func TestFurtherChargeAfterAResetRevivesNoOlderGrant(t *testing.T) {
+	t.Parallel()
 	ctx := t.Context()
 	e := newReplica(t, plan(t, "name: n, weighted: true, limit: calendar 10/day"), withStore(t, oneServer(t)), engine.WithClock(newClock()))
 	first, second := e.take(costing(5)), e.take(costing(5))
@@ -68,6 +70,7 @@ func doer(t *testing.T) func(engine.Op, engine.Check, int64) engine.Check {
 }
 
 func TestChargeHasAReceiptAndARefundSaysIfItLeftRoom(t *testing.T) {
+	t.Parallel()
 	do := doer(t)
 	bucket := engine.Check{ID: "n:token-bucket:t", Scope: engine.ScopeTenant, Algorithm: "token-bucket", N: 5, Burst: 5, Period: time.Hour, Watched: true}
 	first, inDebt := do(engine.OpCharge, bucket, 5), do(engine.OpCharge, bucket, 3)
@@ -84,6 +87,7 @@ func TestChargeHasAReceiptAndARefundSaysIfItLeftRoom(t *testing.T) {
 }
 
 func TestPacedSaysWhenItIsPaused(t *testing.T) {
+	t.Parallel()
 	do := doer(t)
 	paced := engine.Check{ID: "n:calendar/day:t", Scope: engine.ScopeTenant, Algorithm: "paced", N: 16, Burst: 16, Ahead: time.Hour}
 	paced.Calendar = func(t time.Time) (start, end time.Time) {
@@ -99,6 +103,7 @@ func TestPacedSaysWhenItIsPaused(t *testing.T) {
 }
 
 func TestOldRefundsDoNotEraseNewerCharges(t *testing.T) {
+	t.Parallel()
 	clock := newClock()
 	e := newReplica(t, plan(t, "name: n, weighted: true, limit: 10000/m"), engine.WithClock(clock), withStore(t, oneServer(t)))
 	var old []engine.Result
@@ -117,6 +122,7 @@ func TestOldRefundsDoNotEraseNewerCharges(t *testing.T) {
 
 // A grant of 60 empties the bucket, and is refunded 20 s later, when the bucket is empty again.
 func TestRefundIsWhatTheFasterRateLeftUndrained(t *testing.T) {
+	t.Parallel()
 	c := oneServer(t)
 	for name, test := range map[string]struct {
 		then, now string

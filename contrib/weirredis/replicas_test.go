@@ -48,6 +48,7 @@ func race(all []replica, r engine.Request, calls int) int {
 }
 
 func TestAlertFiresOnceAcrossReplicas(t *testing.T) {
+	t.Parallel()
 	var sent alerts
 	all := threeReplicas(t, policy(t, `
 global: [{name: site, limit: fixed-window 1000/h}]
@@ -63,6 +64,7 @@ plans: {p: [{name: month, limit: calendar 50/month, alert_at: [80, 100]}]}`), en
 }
 
 func TestParallelGuessesGetFiveTriesAndALockout(t *testing.T) {
+	t.Parallel()
 	ctx, clock := t.Context(), newClock()
 	all := threeReplicas(t, policy(t, logins), engine.WithClock(clock))
 	assert.Equal(t, 5, race(all, guess("a"), 100))
@@ -78,6 +80,7 @@ func TestParallelGuessesGetFiveTriesAndALockout(t *testing.T) {
 }
 
 func TestGlobalDenialNeverChargesAWatchedLimit(t *testing.T) {
+	t.Parallel()
 	other := oneServer(t)
 	c := ringOf(t, other)
 	e := newReplica(t, policy(t, strings.Replace(logins, "1000/h", "0/h", 1)), withStore(t, c))
@@ -93,6 +96,7 @@ func TestGlobalDenialNeverChargesAWatchedLimit(t *testing.T) {
 }
 
 func TestWatchedLimitHoldsWhileOnlyTheGlobalsFail(t *testing.T) {
+	t.Parallel()
 	c := ringOf(t, oneServer(t))
 	require.NoError(t, c.Set(t.Context(), "weir:1:{g}:site:fixed-window/3600000000000:g", "junk", 0).Err())
 	e := newReplica(t, policy(t, logins), withStore(t, c, weirredis.WithFailOpen()), engine.WithClock(newClock()))
@@ -106,6 +110,7 @@ func TestWatchedLimitHoldsWhileOnlyTheGlobalsFail(t *testing.T) {
 }
 
 func TestKnownLockoutStandsInAnOutage(t *testing.T) {
+	t.Parallel()
 	ctx, server, clock := t.Context(), oneServer(t).Options().Addr, newClock()
 	proxy := newProxy(t, server)
 	c, scripts := connect(t, proxy.addr), new(atomic.Int32)
@@ -134,6 +139,7 @@ func TestKnownLockoutStandsInAnOutage(t *testing.T) {
 }
 
 func TestChargeIsNotSentTwice(t *testing.T) {
+	t.Parallel()
 	s := newStalled(t, plan(t, tenAnHour), false)
 	s.proxy.set(drop)
 	_, err := s.Charge(t.Context(), costing(3))
@@ -144,6 +150,7 @@ func TestChargeIsNotSentTwice(t *testing.T) {
 }
 
 func TestWaitHearsOfAnotherReplicasFinish(t *testing.T) {
+	t.Parallel()
 	c, p := oneServer(t), plan(t, "name: busy, limit: in-flight 1")
 	holder := newReplica(t, p, withStore(t, connect(t, c.Options().Addr)))
 	held := holder.take(acme)

@@ -85,7 +85,7 @@ func argsOf(cmd once) (hash any, keys []any, record, packed any) {
 
 // join returns the command to send. An empty last argument marks it as shared.
 func (s *shared) join(ctx context.Context) once {
-	args := append(make([]any, 0, 5+2*len(s.parts)), s.parts[0].Args()[:3]...)
+	args := append(make([]any, 0, 5+3*len(s.parts)), s.parts[0].Args()[:3]...)
 	for _, cmd := range s.parts {
 		_, keys, _, _ := argsOf(cmd)
 		args = append(args, keys...)

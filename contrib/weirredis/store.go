@@ -48,9 +48,10 @@ func NewStore(c redis.UniversalClient, opts ...Option) (*Store, error) {
 		return nil, fmt.Errorf("weirredis: %w", err)
 	}
 	open := &engines{open: map[uint64]*listener{}}
+	all := newLanes(c, o, open)
 	return &Store{
-		options: o, programs: xsync.NewMapOf[parts, program](), lanes: newLanes(c, o, open), engines: open,
-		id: newReplicaID(), acks: acks{client: c, prefix: o.prefix},
+		options: o, programs: xsync.NewMapOf[parts, program](), lanes: all, engines: open,
+		id: newReplicaID(), acks: acks{client: c, keyOf: all.keyOf},
 		leases: xsync.NewMapOf[string, *time.Timer](),
 	}, nil
 }

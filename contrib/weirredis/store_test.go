@@ -22,6 +22,7 @@ var everyKind = []string{
 }
 
 func TestEveryKindOnTheServersClock(t *testing.T) {
+	t.Parallel()
 	c := oneServer(t)
 	for _, limit := range everyKind {
 		require.NoError(t, c.FlushAll(t.Context()).Err())
@@ -40,6 +41,7 @@ func TestEveryKindOnTheServersClock(t *testing.T) {
 }
 
 func TestExpiryIsTheUsagePlusAMargin(t *testing.T) {
+	t.Parallel()
 	c := oneServer(t)
 	for limit, want := range map[string]time.Duration{"5000/s burst=1": time.Millisecond, "1/1500ms": 1500 * time.Millisecond} {
 		// The server's times before and after bracket the moment that the expiry was set.
@@ -53,6 +55,7 @@ func TestExpiryIsTheUsagePlusAMargin(t *testing.T) {
 }
 
 func TestKeyThatLostItsExpiryGetsOneAgain(t *testing.T) {
+	t.Parallel()
 	c, clock := oneServer(t), newClock()
 	e := newReplica(t, plan(t, "name: n, limit: fixed-window 2/m"), withStore(t, c), engine.WithClock(clock))
 	require.Equal(t, 2, e.granted(acme, 3))
@@ -64,6 +67,7 @@ func TestKeyThatLostItsExpiryGetsOneAgain(t *testing.T) {
 }
 
 func TestSlowClockRewindsNothing(t *testing.T) {
+	t.Parallel()
 	c := oneServer(t)
 	for _, limit := range []string{"1/s burst=4", "fixed-window 4/5s", "sliding-window 4/5s", "sliding-log 4/5s"} {
 		slow, p := newClock(), plan(t, "name: n, weighted: true, limit: "+limit)
@@ -81,6 +85,7 @@ func TestSlowClockRewindsNothing(t *testing.T) {
 }
 
 func TestNumbersKeepTheirDigits(t *testing.T) {
+	t.Parallel()
 	c, clock := oneServer(t), newClock()
 	clock.pass(123456 * time.Microsecond)
 	open := func(limit string) replica {
@@ -108,6 +113,7 @@ func TestNumbersKeepTheirDigits(t *testing.T) {
 }
 
 func TestKeysOfACallShareASlotAndNeverRunTogether(t *testing.T) {
+	t.Parallel()
 	c, _ := threeNodes(t)
 	p := plan(t, "name: u, per: subject, limit: sliding-log 1/h", "name: t, limit: 100/h")
 	p.Global = []engine.Rule{{Name: "g", Limit: "100/h"}}
@@ -121,6 +127,7 @@ func TestKeysOfACallShareASlotAndNeverRunTogether(t *testing.T) {
 }
 
 func TestGlobalDenialUndoesTheTenant(t *testing.T) {
+	t.Parallel()
 	c := ringOf(t, oneServer(t))
 	for _, limit := range everyKind {
 		p := plan(t, "name: n, limit: "+limit)
@@ -135,6 +142,7 @@ func TestGlobalDenialUndoesTheTenant(t *testing.T) {
 }
 
 func TestRollOutKeepsUsage(t *testing.T) {
+	t.Parallel()
 	c, clock := oneServer(t), newClock()
 	for _, form := range []string{"%d/h", "%d/h burst=%[1]d", "fixed-window %d/h", "sliding-window %d/h", "sliding-log %d/h", "calendar %d/day", "in-flight %d"} {
 		require.NoError(t, c.FlushAll(t.Context()).Err())
@@ -158,6 +166,7 @@ func TestRollOutKeepsUsage(t *testing.T) {
 }
 
 func TestTwoZonesCannotPassUsageBackAndForthForGood(t *testing.T) {
+	t.Parallel()
 	c, clock := oneServer(t), newClock()
 	var zones [2]replica
 	for i, zone := range []string{"UTC", "Asia/Tokyo"} {
@@ -174,6 +183,7 @@ func TestTwoZonesCannotPassUsageBackAndForthForGood(t *testing.T) {
 }
 
 func TestSlotsLastAsLongAsTheirReplica(t *testing.T) {
+	t.Parallel()
 	c, p := oneServer(t), plan(t, "name: busy, weighted: true, limit: in-flight 5")
 	doomed := connect(t, c.Options().Addr)
 	live := newReplica(t, p, withStore(t, c, weirredis.WithLease(3*time.Second)))
@@ -189,6 +199,7 @@ func TestSlotsLastAsLongAsTheirReplica(t *testing.T) {
 }
 
 func TestLimitsThatLuaCannotHoldAreRefused(t *testing.T) {
+	t.Parallel()
 	// Nothing is sent to this client's server, which does not exist.
 	store := withStore(t, redis.NewClient(&redis.Options{Network: "unix", Addr: t.TempDir() + "/none"}))
 	e := newReplica(t, plan(t, "name: n, limit: 1/s"), store)
@@ -208,6 +219,7 @@ func TestLimitsThatLuaCannotHoldAreRefused(t *testing.T) {
 }
 
 func TestBadSetUpIsRefused(t *testing.T) {
+	t.Parallel()
 	addr := t.TempDir() + "/none"
 	client := func(read time.Duration, obeysContext bool) redis.UniversalClient {
 		return redis.NewClient(&redis.Options{Network: "unix", Addr: addr, ReadTimeout: read, ContextTimeoutEnabled: obeysContext})

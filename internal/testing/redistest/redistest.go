@@ -72,6 +72,7 @@ func (s *Server) launch() bool {
 	_ = os.Remove(filepath.Join(s.dir, "log"))
 	cmd, exited := exec.Command(s.program, append([]string{filepath.Join(s.dir, "conf")}, s.flags...)...), make(chan struct{})
 	cmd.Dir, cmd.Stdout, cmd.Stderr = s.dir, io.Discard, os.Stderr
+	cmd.SysProcAttr = endWithParent()
 	if err := cmd.Start(); err != nil {
 		s.tb.Fatal(err)
 	}

@@ -94,7 +94,6 @@ func TestLostReplyIsNotChargedTwiceOnACluster(t *testing.T) {
 // Replies are held until after each Take has returned, so it cannot have waited for them.
 // The default is a share, and the direct engine is a second replica.
 func TestFallbacks(t *testing.T) {
-	t.Parallel()
 	for name, c := range map[string]struct {
 		opt     weirredis.Option
 		granted int
@@ -125,7 +124,6 @@ func TestFallbacks(t *testing.T) {
 }
 
 func TestLateGrantIsCleanedUp(t *testing.T) {
-	t.Parallel()
 	for name, c := range map[string]struct {
 		opt  weirredis.Option
 		left int64
@@ -140,6 +138,7 @@ func TestLateGrantIsCleanedUp(t *testing.T) {
 
 			s.proxy.set(none)
 			eventually(t, "the slot is freed", func() bool { return s.direct.left()[1] == 1 })
+			eventually(t, "all is paid", func() bool { return s.Stats().Owed == 0 })
 			assert.Equal(t, c.left, s.direct.left()[0])
 		})
 	}
@@ -168,7 +167,6 @@ func TestScriptIsLoadedAgain(t *testing.T) {
 }
 
 func TestRecoversAfterARestart(t *testing.T) {
-	t.Parallel()
 	server := redistest.Start(t, "appendonly yes", "appendfsync always")
 	e := newReplica(t, plan(t, tenAnHour), withStore(t, connect(t, server.Addr), weirredis.WithTimeout(200*time.Millisecond), weirredis.WithFailClosed()))
 	e.recovers()

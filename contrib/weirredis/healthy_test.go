@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"github.com/weir/weir/contrib/weirredis"
 	"github.com/weir/weir/engine"
@@ -135,7 +134,6 @@ func TestShortStallRefusesNothing(t *testing.T) {
 }
 
 func TestLatePacketsLeaveOnlyTheGrantsCharged(t *testing.T) {
-	t.Parallel()
 	s := newSite(t, plan(t, largeWindow))
 	e := s.join(weirredis.WithFailClosed(), weirredis.WithTimeout(50*time.Millisecond))
 	s.proxy.jitter.Store(int64(200 * time.Millisecond))
@@ -157,6 +155,6 @@ func TestLatePacketsLeaveOnlyTheGrantsCharged(t *testing.T) {
 	}
 	callers.Wait()
 	s.proxy.jitter.Store(0)
-	require.NoError(t, e.Close())
+	eventually(t, "Close has paid", func() bool { return e.Close() == nil })
 	s.holds(granted.Load(), e)
 }

@@ -23,7 +23,7 @@ import (
 func TestMain(m *testing.M) {
 	logging.Disable()
 	// Most tests wait for a server or a timer, so more can run than there are cores. A flag still overrides this.
-	_ = flag.Set("test.parallel", "6")
+	_ = flag.Set("test.parallel", "4")
 	m.Run()
 }
 

@@ -219,7 +219,6 @@ func TestMadeUpTenantsDoNotShutOutAListedOne(t *testing.T) {
 
 // After a failover by DNS, open connections still lead to the old primary, which is now a replica.
 func TestConnectionsToADemotedPrimaryAreDropped(t *testing.T) {
-	t.Parallel()
 	const callers, connections = 16, 4
 	group := redistest.StartGroup(t)
 	group.Sentinel.Kill()

@@ -91,7 +91,6 @@ func TestLocalDenialsDoNotDrainTheTenant(t *testing.T) {
 }
 
 func TestSlotGrantedAfterTheTimeoutIsFreed(t *testing.T) {
-	t.Parallel()
 	s := newStalled(t, plan(t, "name: busy, limit: in-flight 1"), true, weirredis.WithTimeout(time.Second), weirredis.WithLease(time.Hour))
 	s.proxy.set(hold)
 	require.Error(t, s.try(acme).StoreErr)

@@ -41,7 +41,6 @@ func TestEveryKindOnTheServersClock(t *testing.T) {
 }
 
 func TestExpiryIsTheUsagePlusAMargin(t *testing.T) {
-	t.Parallel()
 	c := oneServer(t)
 	for limit, want := range map[string]time.Duration{"5000/s burst=1": time.Millisecond, "1/1500ms": 1500 * time.Millisecond} {
 		// The server's times before and after bracket the moment that the expiry was set.
@@ -85,7 +84,6 @@ func TestSlowClockRewindsNothing(t *testing.T) {
 }
 
 func TestNumbersKeepTheirDigits(t *testing.T) {
-	t.Parallel()
 	c, clock := oneServer(t), newClock()
 	clock.pass(123456 * time.Microsecond)
 	open := func(limit string) replica {

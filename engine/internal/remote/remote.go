@@ -4,6 +4,7 @@ package remote
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/weir/weir/engine/internal/advance"
@@ -98,18 +99,24 @@ func (r *Remote) Apply(ctx context.Context, c *usage.Call) {
 	}
 }
 
+// spareCalls saves each request its largest allocation.
+var spareCalls = sync.Pool{New: func() any { return new(usage.Call) }}
+
 func (r *Remote) decide(ctx context.Context, c *usage.Call) {
 	c.Allowed = true
 	if left := r.useBlocks(c); left == 0 {
 		return
 	}
-	rest := c.Rest()
 	if c.Batched {
-		c.Unsent = rest
+		c.Unsent = c.Rest()
 		return
 	}
+	rest := c.RestIn(spareCalls.Get().(*usage.Call))
 	sent := &Call{Call: rest}
 	r.send(ctx, sent)
+	if sent.StoreErr == nil && r.stocks == nil { // a debt or an advance may keep it
+		defer spareCalls.Put(rest)
+	}
 	r.noteDemand(c, rest)
 	r.void(sent)
 	r.fallBack(sent)

@@ -221,8 +221,11 @@ func (who *Caller) Aside(op Op, s *plan.Step, purpose Purpose, cost int64) Call 
 }
 
 // Rest returns a copy of c, on the heap, without its Local checks. It needs no End.
-func (c *Call) Rest() *Call {
-	rest := &Call{Header: Header{Caller: c.Caller, Now: c.Now, Op: c.Op, Strict: c.Strict, Follows: c.Follows, Batched: c.Batched}}
+func (c *Call) Rest() *Call { return c.RestIn(new(Call)) }
+
+// RestIn is Rest, in the memory of a call that is no longer used.
+func (c *Call) RestIn(rest *Call) *Call {
+	*rest = Call{Header: Header{Caller: c.Caller, Now: c.Now, Op: c.Op, Strict: c.Strict, Follows: c.Follows, Batched: c.Batched}}
 	if c.n > len(c.few) {
 		more := make([]Check, c.n)
 		rest.more = &more

@@ -88,8 +88,8 @@ func (e *drawer) fromBlock(r engine.Request) (res engine.Result) {
 }
 
 // The cases share their servers, since a Cluster takes seconds to form.
+// It is not parallel, since its callers loop without waiting, and would starve other tests.
 func TestAdvances(t *testing.T) {
-	t.Parallel()
 	cases := func(t *testing.T, c redis.UniversalClient) {
 		t.Run("never over", func(t *testing.T) { advancesNeverGoOver(t, c) })
 		t.Run("a late block", func(t *testing.T) { lateBlockAndBurstDoNotAddUp(t, c) })

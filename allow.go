@@ -3,6 +3,7 @@ package weir
 import (
 	"sync/atomic"
 
+	"github.com/weir/weir/internal/clock"
 	"github.com/weir/weir/internal/state"
 	"github.com/weir/weir/internal/table"
 )
@@ -37,7 +38,7 @@ func (s *shards) allow(k table.Key) state.Status {
 	if a.Large() {
 		a.Prefetch(k)
 		switch {
-		case r.IsBucket():
+		case r.IsBucket() || r.Quick != nil:
 			early = s.clock.Now()
 		case !r.Locked:
 			early = r.Now(s.clock, state.Empty, one)
@@ -58,6 +59,16 @@ func (s *shards) allow(k table.Key) state.Status {
 		if s.add(k, r, now) {
 			status = state.Granted
 		}
+	case r.Quick != nil:
+		if now < 0 {
+			now = s.clock.Now()
+		}
+		if passQuickly(r, slot, now+clock.Reach) {
+			status = state.Granted
+			break
+		}
+		now = r.Now(s.clock, slot.Seen, one)
+		status = takeOne(r, slot, now, state.Take)
 	case g == nil:
 		if early >= 0 && takeOne(r, slot, early, state.Take) == state.Granted {
 			status = state.Granted

@@ -84,19 +84,19 @@ func (c *Calendar) Bounds(t time.Time) (start, end time.Time) {
 // Count bounds the numbers that Index gives.
 func (c *Calendar) Count() uint64 { return uint64(state.Horizon/int64(24*time.Hour)) + first + 4 }
 
-// Cached is Index for a t in the latest period asked for, and otherwise 0.
-func (c *Calendar) Cached(t int64) uint64 {
+// Cached is Index if t and the span after it are in the latest period asked for, and otherwise 0.
+func (c *Calendar) Cached(t, span int64) uint64 {
 	p := c.latest.Load()
 	ahead, fresh := c.wall.Cached(t)
-	if !fresh || t+ahead < p.from || t+ahead >= p.to {
-		return 0
+	if t += ahead; fresh && t >= p.from && t+span < p.to {
+		return uint64(p.number)
 	}
-	return uint64(p.number)
+	return 0
 }
 
 // Index returns the number of the period that holds t, or 0 for the distant past.
 func (c *Calendar) Index(t int64) uint64 {
-	if number := c.Cached(t); number != 0 {
+	if number := c.Cached(t, 0); number != 0 {
 		return number
 	}
 	for {
@@ -121,7 +121,7 @@ func (c *Calendar) Index(t int64) uint64 {
 
 // Length returns that of the period which holds t.
 func (c *Calendar) Length(t int64) time.Duration {
-	if p := c.latest.Load(); c.Cached(t) == uint64(p.number) {
+	if p := c.latest.Load(); c.Cached(t, 0) == uint64(p.number) {
 		return time.Duration(p.to - p.from)
 	}
 	i := c.Index(t)

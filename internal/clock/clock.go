@@ -100,6 +100,14 @@ func (s *Source) Now() int64 {
 // Rough reports whether Now may differ from Exact.
 func (s *Source) Rough() bool { return s.rough }
 
+// Reach returns how far Now may be behind Exact, at the very worst.
+func (s *Source) Reach() int64 {
+	if s.rough {
+		return Reach
+	}
+	return 0
+}
+
 // Exact returns a time no earlier than any that it has returned before.
 func (s *Source) Exact() int64 {
 	if s.custom == nil {

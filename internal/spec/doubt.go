@@ -45,8 +45,7 @@ func (r *Meter) Doubts(seen uint64, now int64, op state.Op) bool {
 	case r.Calendar == nil:
 		return nearEdge(&g.Grid, now)
 	default:
-		period := r.Calendar.Cached(now)
-		return period == 0 || period != r.Calendar.Cached(now+clock.Reach)
+		return r.Calendar.Cached(now, clock.Reach) == 0
 	}
 	if windowed, ok := r.Algorithm.(state.Windowed); ok {
 		return nearEdge(windowed.Edges(), now)
@@ -69,6 +68,11 @@ func (r *Meter) DoubtsBucket(seen, floor uint64, op state.Op) bool {
 	if debt >= room && (debt-room < reachTicks || op.MaxWait > 0) {
 		return true // a denial with a short wait, or a booking
 	}
-	// A unit is about to come due. If now is older than the last grant, Remaining would be one short.
-	return !op.Brief && g.Step >= slowUnit && debt != 0 && (debt-1)%g.Step < lagTicks
+	return !op.Brief && debt != 0 && NearlyDue(g, g.Step-1-(debt-1)%g.Step)
+}
+
+// NearlyDue reports whether a bucket is about to gain the unit of which part has refilled. By a
+// time older than the last grant, Remaining would then be one short.
+func NearlyDue(g *state.Gate, part uint64) bool {
+	return g.Step >= slowUnit && g.Step-part <= lagTicks
 }

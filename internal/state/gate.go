@@ -92,8 +92,15 @@ func (g *Gate) Drained(head uint64) int64 {
 
 // Remaining returns the whole units left after a grant of Pass.
 func (g *Gate) Remaining(next, floor uint64) uint64 {
+	units, _ := g.Left(next, floor)
+	return units
+}
+
+// Left returns Remaining, and how much of a further Step has drained.
+func (g *Gate) Left(next, floor uint64) (units, part uint64) {
+	left := g.Span - (next - floor)
 	if g.Step == 1 {
-		return g.Span - (next - floor)
+		return left, 0
 	}
-	return (g.Span - (next - floor)) / g.Step
+	return left / g.Step, left % g.Step
 }

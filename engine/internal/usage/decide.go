@@ -1,6 +1,7 @@
 package usage
 
 import (
+	"github.com/weir/weir/internal/spec"
 	"github.com/weir/weir/internal/state"
 )
 
@@ -24,12 +25,12 @@ func (u *Records) Apply(c *Call) {
 	if !early {
 		c.Now = u.clock.Now()
 	}
-	if u.clock.Rough() && doubt(checks, c.Now) {
-		early = false
-		c.Now = u.clock.Exact()
-	}
 	c.Allowed, c.Quiet = true, true
-	if i := pass(checks, c.Now); i < len(checks) {
+	if i := pass(checks, c.Now, u.clock.Reach()); i < len(checks) {
+		if u.clock.Rough() && doubt(checks[i:], c.Now) {
+			early = false
+			c.Now = u.clock.Exact()
+		}
 		u.judge(c, checks, i, early)
 	}
 	if c.Op == Take && c.Allowed || c.Op == Charge && c.Full() == nil {
@@ -111,7 +112,8 @@ func (k *Check) findIn(r *record) {
 }
 
 // pass works out the next heads of checks, up to one that is not Simple, or has no word or no room.
-func pass(checks []Check, now int64) (passed int) {
+// If now may be behind by reach, it also stops where spec.Meter.Doubts would.
+func pass(checks []Check, now, reach int64) (passed int) {
 	for i := range checks {
 		k := &checks[i]
 		if !k.Simple || k.Purpose != Spend || !k.word.Live() {
@@ -120,10 +122,10 @@ func pass(checks []Check, now int64) (passed int) {
 		meter := k.word.Meter
 		g := meter.Gate
 		var floor uint64
-		if meter.Calendar == nil {
-			floor = g.GridFloor(now)
-		} else {
-			floor = meter.Calendar.Cached(now) * g.Scale
+		if meter.Calendar != nil {
+			floor = meter.Calendar.Cached(now, reach) * g.Scale
+		} else if floor = g.GridFloor(now); g.Scale > 1 && floor != g.GridFloor(now+reach) {
+			return i
 		}
 		head := k.word.Seen
 		if k.Cost > 1 {
@@ -133,10 +135,14 @@ func pass(checks []Check, now int64) (passed int) {
 		if !ok || floor == 0 {
 			return i
 		}
+		remaining, part := g.Left(next, floor)
+		if part != 0 && reach != 0 && spec.NearlyDue(g, part) {
+			return i
+		}
 		k.Mark = next
 		k.gated = true
 		k.Out.Status = state.Granted
-		k.Out.Remaining = int64(g.Remaining(next, floor))
+		k.Out.Remaining = int64(remaining)
 	}
 	return len(checks)
 }
@@ -157,7 +163,7 @@ func (u *Records) judge(c *Call, checks []Check, i int, early bool) {
 			c.Quiet = c.Quiet && !k.Shadow && !k.Watched && k.word.Meter == k.Meter && k.Out.Status != state.Full
 		}
 		i++
-		i += pass(checks[i:], c.Now)
+		i += pass(checks[i:], c.Now, 0)
 	}
 }
 
@@ -283,7 +289,7 @@ func (k *Check) retry(now int64) bool {
 	}
 	for again := [1]Check{*k}; ; {
 		again[0].word.Reload()
-		if pass(again[:], now) == 0 {
+		if pass(again[:], now, 0) == 0 {
 			k.word.Seen = state.Empty
 			return false
 		}

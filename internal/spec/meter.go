@@ -76,8 +76,8 @@ func (r *Meter) AgeIn(room *[]uint64, usage []state.Entry, now int64) []state.En
 	if r.Grows {
 		cells += int(state.Units(usage))
 	}
-	words := append((*room)[:0], make([]uint64, 1+cells)...)
-	*room = words
+	*room = append((*room)[:0], make([]uint64, 1+cells)...)
+	words := *room
 	s := state.State{Head: &words[0], Cells: words[1:]}
 	words[0] = r.Import(s.Cells, now, usage)
 	return r.Export(s, words[0], now, usage[:0])

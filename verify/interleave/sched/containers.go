@@ -21,7 +21,13 @@ type pair[K comparable, V any] struct {
 type Map = MapOf[any, any]
 
 // NewMapOf is xsync.NewMapOf.
-func NewMapOf[K comparable, V any]() *MapOf[K, V] { return new(MapOf[K, V]) }
+func NewMapOf[K comparable, V any](...Presize) *MapOf[K, V] { return new(MapOf[K, V]) }
+
+// Presize is a size to expect, which this map has no use for.
+type Presize int
+
+// WithPresize is xsync.WithPresize.
+func WithPresize(n int) Presize { return Presize(n) }
 
 // NewMapOfWithHasher is xsync.NewMapOfWithHasher.
 func NewMapOfWithHasher[K comparable, V any](func(K, uint64) uint64) *MapOf[K, V] {

@@ -37,8 +37,14 @@ func redisAllow(b *testing.B, c *redis.Client, limits ...string) func(tenant str
 	require.NoError(b, err)
 	e, err := engine.New(&engine.Policy{DefaultPlan: "p", Plans: map[string][]engine.Rule{"p": rules}}, engine.WithStore(store))
 	require.NoError(b, err)
+	b.Cleanup(func() { require.NoError(b, e.Close()) })
+	holds := strings.HasPrefix(limits[0], "in-flight")
+	var held []engine.Result // or their slots would come back. Only a lone caller holds any.
 	return func(tenant string) bool {
 		res, err := e.Take(context.Background(), engine.Request{Tenant: tenant})
+		if holds {
+			held = append(held, res)
+		}
 		return err == nil && res.Allowed
 	}
 }

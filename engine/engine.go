@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"sync/atomic"
 
 	"github.com/weir/weir/engine/internal/count"
 	"github.com/weir/weir/engine/internal/events"
@@ -45,7 +44,8 @@ type Engine struct {
 	denials            [reason.Count]count.Counter
 	storeErrors, local count.Counter
 	denied             *count.Top
-	fullReportDue      atomic.Int64
+
+	fullReports, dropReports throttle
 
 	changing sync.Mutex // orders the changes of policy and tenants, and guards catalog
 	catalog  plan.Catalog

@@ -139,7 +139,11 @@ func (s *stub) collect() {
 	// The process's other cleanups must not wait for a store or a handler.
 	go func() {
 		g := &s.grant
-		lost := fmt.Errorf("engine: a grant to tenant %q was dropped without Finish, and its in-flight slots have been freed", g.request.Tenant)
-		g.engine.onError(errors.Join(lost, g.engine.correct(context.Background(), g, plan.Slots, 0)))
+		e := g.engine
+		err := e.correct(context.Background(), g, plan.Slots, 0)
+		if e.dropReports.pass(e.clock.Now()) {
+			lost := fmt.Errorf("engine: a grant to tenant %q was dropped without Finish, and its in-flight slots have been freed", g.request.Tenant)
+			e.onError(errors.Join(lost, err))
+		}
 	}()
 }

@@ -3,7 +3,6 @@ package engine
 import (
 	"context"
 	"fmt"
-	"time"
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/engine/internal/plan"
@@ -118,18 +117,12 @@ func (e *Engine) aside(ctx context.Context, who *usage.Caller, op usage.Op, s *p
 	return c.Checks()[0], true
 }
 
-// fullReportEvery keeps a flood from filling the log.
-const fullReportEvery = int64(time.Minute)
-
 // reportFull tells the error handler if the bound has refused a key.
 func (e *Engine) reportFull(c *usage.Call) {
 	checks := c.Checks()
 	for i := range checks {
 		k := &checks[i]
-		if k.Out.Status != state.Full {
-			continue
-		}
-		if due := e.fullReportDue.Load(); c.Now >= due && e.fullReportDue.CompareAndSwap(due, c.Now+fullReportEvery) {
+		if k.Out.Status == state.Full && e.fullReports.pass(c.Now) {
 			e.onError(fmt.Errorf("engine: limit %q: %w: raise WithMaxKeys or WithMaxMemory, or limit who can make keys", k.Name, weir.ErrTableFull))
 		}
 	}

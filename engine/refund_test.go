@@ -74,17 +74,24 @@ func TestFinishOfACopyDoesNothing(t *testing.T) {
 }
 
 func TestTheSlotsOfADroppedResultComeBack(t *testing.T) {
-	told := make(chan error, 3)
+	told := make(chan error, 6)
 	s := newScene(t, onePlan(rule("busy", "in-flight 3")), engine.WithErrorHandler(func(err error) { told <- err }))
 	kept := s.allow(acme(1))
-	for range 2 {
-		require.True(t, must(s.Take(t.Context(), acme(1))).Allowed)
+	dropTwo := func() {
+		for range 2 {
+			require.True(t, must(s.Take(t.Context(), acme(1))).Allowed)
+		}
+		require.Eventually(t, func() bool {
+			runtime.GC()
+			return len(told) > 0 && s.used(acme(1)) == 1
+		}, 20*time.Second, time.Millisecond)
 	}
-	require.Eventually(t, func() bool {
-		runtime.GC()
-		return len(told) >= 2
-	}, 20*time.Second, time.Millisecond)
+	dropTwo()
+	dropTwo()
+	assert.Len(t, told, 1, "one report a minute")
 	assert.ErrorContains(t, <-told, `tenant "acme" was dropped without Finish`)
+	s.pass(time.Minute)
+	dropTwo()
 	s.left(2)
 	require.NoError(t, s.Finish(t.Context(), kept))
 	s.left(3)

@@ -38,7 +38,8 @@ func (e *Engine) SettleCost(ctx context.Context, res *Result, name string, actua
 
 // Finish frees the in-flight slots that *res holds. It acts once on *res and all its copies, and
 // does nothing for a denial or a Peek. It goes on when ctx is cancelled. The slots of a Result
-// that is dropped without it come back when that is garbage collected, and the error handler is told.
+// that is dropped without it come back when that is garbage collected. The error handler hears
+// of one such Result a minute.
 func (e *Engine) Finish(ctx context.Context, res *Result) error {
 	if err := e.checkResult(res); err != nil {
 		return err

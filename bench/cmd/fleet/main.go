@@ -75,7 +75,7 @@ func run(beside string) error {
 type outcome struct {
 	traces       [][]trace.Request
 	killed, dead int64 // before the signal, and after its process ended
-	keys         int64 // on the server, just before the kill
+	keys         int   // of limits on the server, just before the kill
 }
 
 func overload(ctx context.Context, addr string, programs []string) (o outcome, err error) {
@@ -99,9 +99,11 @@ func overload(ctx context.Context, addr string, programs []string) (o outcome, e
 	}
 	client := redis.NewClient(&redis.Options{Addr: addr})
 	defer func() { _ = client.Close() }()
-	if o.keys, err = client.DBSize(ctx).Result(); err != nil {
+	keys, err := client.Keys(ctx, "weir:[12]:*").Result()
+	if err != nil {
 		return o, err
 	}
+	o.keys = len(keys)
 	o.killed = time.Now().UnixNano()
 	kill(workers[0].Cmd)
 	o.dead = time.Now().UnixNano()

@@ -88,7 +88,8 @@ func (c *Calendar) Count() uint64 { return uint64(state.Horizon/int64(24*time.Ho
 func (c *Calendar) Cached(t, span int64) uint64 {
 	p := c.latest.Load()
 	ahead, fresh := c.wall.Cached(t)
-	if t += ahead; fresh && t >= p.from && t+span < p.to {
+	t += ahead
+	if fresh && t >= p.from && t+span < p.to {
 		return uint64(p.number)
 	}
 	return 0

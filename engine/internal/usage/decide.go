@@ -124,8 +124,11 @@ func pass(checks []Check, now, reach int64) (passed int) {
 		var floor uint64
 		if meter.Calendar != nil {
 			floor = meter.Calendar.Cached(now, reach) * g.Scale
-		} else if floor = g.GridFloor(now); g.Scale > 1 && floor != g.GridFloor(now+reach) {
-			return i
+		} else {
+			floor = g.GridFloor(now)
+			if g.Scale > 1 && floor != g.GridFloor(now+reach) {
+				return i
+			}
 		}
 		head := k.word.Seen
 		if k.Cost > 1 {

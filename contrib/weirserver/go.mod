@@ -7,9 +7,9 @@ require (
 	github.com/go-json-experiment/json v1.27.2
 	github.com/prometheus/client_golang v1.25.0
 	github.com/redis/go-redis/v9 v9.24.0
-	github.com/weir/weir v0.0.0-20261231075321-a5ca21b80ef9
-	github.com/weir/weir/contrib/weirprom v0.0.0-20261231075321-a5ca21b80ef9
-	github.com/weir/weir/contrib/weirredis v0.0.0-20261231075321-a5ca21b80ef9
+	github.com/weir/weir v0.0.0-20261231082440-ec0ffe441328
+	github.com/weir/weir/contrib/weirprom v0.0.0-20261231082440-ec0ffe441328
+	github.com/weir/weir/contrib/weirredis v0.0.0-20261231082440-ec0ffe441328
 	github.com/stretchr/testify v1.12.1
 	go.yaml.in/yaml/v3 v3.0.6
 	google.golang.org/grpc v1.85.0

@@ -114,7 +114,7 @@ var records = []story{
 	{name: "Credit against a Take with room", plans: []plan{raised}, collides: true, setup: twice, threads: []ops{{credit(1)}, once}},
 	{name: "Credit down to 0 against a Take", plans: []plan{general}, collides: true, setup: once, threads: []ops{{credit(3)}, once}},
 	{name: "Credit against a ring's Take", plans: []plan{general[1:]}, collides: true, setup: due, threads: []ops{{credit(1)}, once}},
-	{name: "Credit against a log's Take", plans: []plan{{{"y", log, 3}}}, collides: true, setup: twice, threads: []ops{{credit(1)}, once}},
+	{name: "Credit against a log's Take", plans: []plan{{{"y", log, 3}}}, long: true, collides: true, setup: twice, threads: []ops{{credit(1)}, once}},
 	{name: "Credit against a subject's Take", plans: []plan{subjects}, collides: true, setup: once, threads: []ops{{credit(1)}, once}},
 	{name: "Credit against Credit", plans: []plan{plain}, setup: twice, threads: []ops{{credit(1)}, {credit(1)}}},
 	{name: "Reset against a plain Take", plans: []plan{plain}, setup: once, threads: []ops{{reset(0)}, once}},

@@ -10,7 +10,10 @@ export PATH := $(PATH):$(CURDIR)/bin/redis/bin:$(CURDIR)/bin/proxies/bin
 test:
 	@bash scripts/test.sh
 
-# Needs golangci-lint; .ci/run installs the pinned version.
+# Needs golangci-lint; .ci/run installs the pinned version. Each checkout has a cache of its
+# own: cached findings name their files by full path, and golangci-lint reads //nolint
+# comments from those files, which may be gone if they were another checkout's.
+lint: export GOLANGCI_LINT_CACHE := $(HOME)/.cache/golangci-lint-weir/$(firstword $(shell pwd | cksum))
 lint:
 	@$(EACH) golangci-lint run --allow-parallel-runners --config "$(CURDIR)/.golangci.yml" ./...
 

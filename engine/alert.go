@@ -11,6 +11,7 @@ import (
 	"github.com/weir/weir/engine/internal/plan"
 	"github.com/weir/weir/engine/internal/usage"
 	"github.com/weir/weir/internal/ratio"
+	"github.com/weir/weir/internal/spec"
 	"github.com/weir/weir/internal/state"
 )
 
@@ -25,7 +26,7 @@ type Alert struct {
 	Used, Quota     int64
 	// Labels are those that the limit is per, as in "model=large,region=eu".
 	Labels string
-	// Start and End are those of the period, in UTC.
+	// Start and End are those of the period, in UTC. They are zero for a total.
 	Start, End time.Time
 }
 
@@ -42,7 +43,7 @@ func (e *Engine) observeMarks(ctx context.Context, c *usage.Call, k *usage.Check
 	case !k.Charged:
 		return
 	}
-	quota := k.Judge().Limit.N
+	quota := k.Quota()
 	for _, percent := range k.AlertAt {
 		mark := max(int64(ratio.Ceil(uint64(quota), uint64(percent), 100)), 1)
 		if k.Used < mark || before >= mark {
@@ -51,7 +52,11 @@ func (e *Engine) observeMarks(ctx context.Context, c *usage.Call, k *usage.Check
 		alert := e.alertOf(c, k, percent, quota)
 		// An Alert is remembered by a timer that outlasts its period. If that fails, it is sent.
 		who := alertKey(c, k, &alert)
-		timer, ok := e.aside(ctx, &who, usage.Take, e.records.Policy().Alerted, alert.End.Sub(e.wallTime()).Milliseconds()+alertMargin)
+		lasts := totalAlertMemory
+		if !alert.End.IsZero() {
+			lasts = alert.End.Sub(e.wallTime())
+		}
+		timer, ok := e.aside(ctx, &who, usage.Take, e.records.Policy().Alerted, lasts.Milliseconds()+alertMargin)
 		if !ok || timer.Passed() || timer.Out.Status == state.Full {
 			e.events.Send(func() { e.onAlert(alert) })
 		}
@@ -61,10 +66,14 @@ func (e *Engine) observeMarks(ctx context.Context, c *usage.Call, k *usage.Check
 // alertMargin, in milliseconds, allows for replicas whose clocks differ.
 const alertMargin = 60_000
 
+// totalAlertMemory stands in for the period of a total. Afterwards, only usage that a refund has
+// taken back under a mark can cross it again.
+const totalAlertMemory = 31 * 24 * time.Hour
+
 // rearm forgets the Alerts of k's key in this period.
 func (e *Engine) rearm(ctx context.Context, c *usage.Call, k *usage.Check) {
 	for _, percent := range k.AlertAt {
-		alert := e.alertOf(c, k, percent, k.Meter.Limit.N)
+		alert := e.alertOf(c, k, percent, k.Meter.Quota+k.Credit)
 		who := alertKey(c, k, &alert)
 		e.aside(ctx, &who, usage.Reset, e.records.Policy().Alerted, 0)
 	}
@@ -91,7 +100,7 @@ func (e *Engine) alertOf(c *usage.Call, k *usage.Check, percent int, quota int64
 	now := e.clock.Exact()
 	within := e.clock.Wall().Time(now)
 	meter := k.Meter
-	if k.Charged {
+	if k.Charged && meter.Limit.Algorithm != spec.Total {
 		meter = k.Judge() // the tenant's zone may have changed since a settled grant
 		within = within.Add(time.Duration(k.ResetAfter(now)) - meter.Window(now)/2)
 	}
@@ -105,6 +114,6 @@ func alertKey(c *usage.Call, k *usage.Check, a *Alert) usage.Caller {
 	for _, label := range k.Ledger.Group.Labels {
 		values = append(values, c.Extras.Label(label))
 	}
-	id := sha256.Sum256(fmt.Appendf(nil, "%s %q %q %d %d %d", k.Ledger.ID, a.Subject, values, a.Percent, a.Quota, a.Start.UnixNano()))
+	id := sha256.Sum256(fmt.Appendf(nil, "%s %q %q %d %d %d", k.Ledger.ID, a.Subject, values, a.Percent, a.Quota, max(a.Start.Unix(), 0)*1e9+int64(a.Start.Nanosecond())))
 	return usage.Caller{Tenant: a.Tenant, Subject: hex.EncodeToString(id[:16]), Terms: c.Terms}
 }

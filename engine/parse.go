@@ -132,6 +132,7 @@ func readRules(v policyfile.Value) ([]Rule, error) {
 			policyfile.Into("cost", &r.Cost, readWord),
 			policyfile.Into("lockout", &r.Lockout, readWord),
 			policyfile.Into("alert_at", &r.AlertAt, readPercentages),
+			policyfile.Into("keep", &r.Keep, policyfile.Boolean),
 		)
 		return r, err
 	})

@@ -21,7 +21,7 @@ type Rule struct {
 	Name string `json:"name" yaml:"name"`
 	// Limit is the text form of a weir.Limit other than a warm-up,
 	// "calendar n/day", "calendar n/week", "calendar n/month", the same with "paced" and an
-	// optional "ahead=15m", or "in-flight n".
+	// optional "ahead=15m", "total n", or "in-flight n".
 	Limit string `json:"limit" yaml:"limit"`
 	// Per is "tenant", which is the default, "subject", a label, or several of them joined
 	// by commas. A global limit may only be per labels.
@@ -41,8 +41,13 @@ type Rule struct {
 	Cost string `json:"cost,omitempty" yaml:"cost,omitempty"`
 	// Lockout, such as "1h", is how long a key is denied once a Take finds it out of units.
 	Lockout string `json:"lockout,omitempty" yaml:"lockout,omitempty"`
-	// AlertAt lists percentages of a calendar, paced or fixed window limit, for WithAlerts.
+	// AlertAt lists percentages of a calendar, paced, total or fixed window limit, for WithAlerts.
+	// Those of a shadow calendar or total may pass 100.
 	AlertAt []int `json:"alert_at,omitempty" yaml:"alert_at,omitempty"`
+	// Keep makes a calendar or paced limit keep each key's last closed period for Usages, until the
+	// next one ends. It holds for the limits of this Name in every plan, so that a tenant's change of
+	// plan loses no bill.
+	Keep bool `json:"keep,omitempty" yaml:"keep,omitempty"`
 }
 
 // Tenant holds one tenant's settings.

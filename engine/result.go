@@ -23,10 +23,10 @@ type Result struct {
 	// Name is empty if no limit applied, if the tenant is unknown, or if the store
 	// failed and its fallback has no limits of its own.
 	Name string
-	// Quota is n, or a bucket's burst.
+	// Quota is n, a bucket's burst, or a total's n and credit.
 	Quota, Remaining int64
 	// Window is the time that Quota is for: burst/rate for a bucket, the present
-	// period for a calendar, and 0 for in-flight. RetryAfter is weir.Never if
+	// period for a calendar, and 0 for in-flight and a total. RetryAfter is weir.Never if
 	// waiting will not help, and 100 ms for in-flight.
 	Window, RetryAfter, ResetAfter time.Duration
 	// Shadow names the first shadow limit that would have denied the request.
@@ -98,7 +98,7 @@ func (res *Result) describe(k *usage.Check, now int64) {
 	res.Name = k.Name
 	res.algorithm = meter.Limit.Algorithm
 	res.paused = k.Paused
-	res.Quota = meter.Quota
+	res.Quota = k.Quota()
 	res.Remaining = k.Out.Remaining
 	res.Window = meter.Window(now)
 	res.ResetAfter = time.Duration(k.ResetAfter(now))

@@ -37,7 +37,7 @@ const (
 	// OpReset forgets each Check's usage.
 	OpReset
 	// OpCredit takes each Cost off what is used, the newest units first, down to 0. It is
-	// never for in-flight.
+	// never for in-flight. For a total, it adds the Cost to the key's Credit.
 	OpCredit
 	// OpPeekBatch carries out each OpPeek in Batch, in one round trip to each server. If
 	// any fails, all do.
@@ -55,6 +55,12 @@ const (
 	// OpVoid takes the place of the Op of a Pending call. It undoes what that has charged, and
 	// keeps it from being carried out later.
 	OpVoid
+	// OpList lists keys and reads them: see Listing.
+	OpList
+	// OpGrants keeps and finds detached grants: see GrantCall.
+	OpGrants
+	// OpTenants keeps and finds tenants' settings: see TenantCall.
+	OpTenants
 )
 
 // Feature is a set of things that a Store can do, beyond the first five operations.
@@ -62,16 +68,22 @@ type Feature uint32
 
 // The features.
 const (
-	FeatureLabels Feature = 1 << iota // Check.Labels
-	FeatureProbe                      // Check.Probe
-	FeatureUsed                       // Check.Used
-	FeatureCharge                     // OpCharge
-	FeatureAdmin                      // OpReset and OpCredit
-	FeatureBatch                      // OpPeekBatch
-	FeatureDraw                       // OpDraw
-	FeaturePaced                      // the algorithm "paced"
-	FeatureFormer                     // Check.Former
-	FeatureOnce                       // Call.Pending, Check.At, OpOpen, OpClose and OpVoid
+	FeatureLabels  Feature = 1 << iota // Check.Labels
+	FeatureProbe                       // Check.Probe
+	FeatureUsed                        // Check.Used
+	FeatureCharge                      // OpCharge
+	FeatureAdmin                       // OpReset and OpCredit
+	FeatureBatch                       // OpPeekBatch
+	FeatureDraw                        // OpDraw
+	FeaturePaced                       // the algorithm "paced"
+	FeatureFormer                      // Check.Former
+	FeatureOnce                        // Call.Pending, Check.At, OpOpen, OpClose and OpVoid
+	FeatureTotal                       // the algorithm "total", and Check.Credit
+	FeatureKeep                        // Check.Keep
+	FeatureList                        // OpList and Check.AnyValue
+	FeatureID                          // Call.ID
+	FeatureGrants                      // OpGrants
+	FeatureTenants                     // OpTenants
 )
 
 // Scope says who shares an allowance.
@@ -94,7 +106,7 @@ const (
 	// FallbackLocal enforces 1/Replicas of each limit in this process.
 	FallbackLocal
 	// FallbackShare enforces 1/Replicas of what each key was last known to have left, and denies
-	// paced limits. With no Replicas, it denies.
+	// paced and total limits. With no Replicas, it denies.
 	FallbackShare
 )
 
@@ -109,6 +121,15 @@ type Call struct {
 	// For OpDraw, in which the store sets Drawn, and Lasts from the instant of its charge.
 	Lot, Drawn  int64
 	Hold, Lasts time.Duration
+
+	// ID is set if an OpCharge or an OpCredit must act only once for this Tenant and ID, within 24
+	// hours. The store sets Repeated if it has acted before, and then does nothing.
+	ID       string
+	Repeated bool
+
+	List    *Listing    // for OpList
+	Grant   *GrantCall  // for OpGrants, and for a correction of a detached grant
+	Tenants *TenantCall // for OpTenants
 
 	// Listed is set if the tenant is listed or set. A store that is nearly full keeps its room for those.
 	Listed bool
@@ -144,7 +165,9 @@ type Check struct {
 	Scope  Scope
 	// Labels are values of any bytes, which divide the usage further. An ID always has as many.
 	Labels []string
-	// Algorithm is one of weir.Limit's, "calendar", "paced" or "in-flight". The other
+	// AnyValue, in OpReset, is nil or says for each of the Labels whether all its values are meant.
+	AnyValue []bool
+	// Algorithm is one of weir.Limit's, "calendar", "paced", "total" or "in-flight". The other
 	// parameters are as weir.Limit's, where the algorithm has them.
 	Algorithm string
 	N, Burst  int64
@@ -153,7 +176,11 @@ type Check struct {
 	// Calendar returns the period that holds t, for a calendar or paced limit.
 	Calendar func(t time.Time) (start, end time.Time)
 	// Ahead is a paced limit's. It is negative for a hundredth of the period.
-	Ahead  time.Duration
+	Ahead time.Duration
+	// Keep makes a calendar or paced limit keep its last closed period, until the next one ends. An
+	// OpSettle then corrects the period of its Receipt, and a late charge that of At. OpReset and OpCredit
+	// leave the closed period alone.
+	Keep   bool
 	Shadow bool
 	Cost   int64
 	// At is when a Cost was spent, if OpCharge or OpSettle comes late. It counts in the period
@@ -173,6 +200,8 @@ type Check struct {
 	// Used is what counts after the operation, rounded up, and is above Burst for a debt. The
 	// store sets it for a balance, and for a calendar, paced or fixed window limit that it has charged.
 	Used int64
+	// Credit is set by the store for a total, in every operation. The quota is N plus Credit.
+	Credit int64
 	// Returned is set by the store if a Watched Check has got units back and has room: a refund in
 	// OpSettle has raised its Remaining, or OpTake has undone its charge. In OpTake, Used is
 	// then as the undo left it.

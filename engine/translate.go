@@ -39,6 +39,9 @@ var needs = [...]need{
 	{feature: FeatureProbe, what: "named costs", step: func(s *plan.Step) bool { return s.CostOf(1, new(plan.Extras)) == 0 }},
 	{feature: FeatureUsed, what: "alerts", step: func(s *plan.Step) bool { return len(s.AlertAt) > 0 }},
 	{feature: FeaturePaced, what: "paced limits", step: func(s *plan.Step) bool { return s.Meter.Limit.Algorithm == spec.Paced }},
+	{feature: FeatureTotal, what: "total limits", step: func(s *plan.Step) bool { return s.Meter.Limit.Algorithm == spec.Total }},
+	{feature: FeatureKeep, what: "keep", step: func(s *plan.Step) bool { return s.Meter.Limit.Keep }},
+	{feature: FeatureList, what: "a Reset that leaves out a label", call: func(c *usage.Call) bool { return c.AnyValue }},
 	{feature: FeatureCharge, what: "Charge", call: func(c *usage.Call) bool { return c.Op == usage.Charge }},
 	{feature: FeatureAdmin, what: "Reset and Credit", call: func(c *usage.Call) bool { return c.Op >= usage.Reset }},
 	{feature: FeatureBatch, what: "PeekBatch", call: func(c *usage.Call) bool { return c.Batched }},
@@ -82,7 +85,7 @@ func checkOf(s *plan.Step) Check {
 	limit := &s.Meter.Limit
 	c := Check{
 		Name: s.Name, ID: s.Ledger.ID, Scope: Scope(s.Ledger.Group.Scope), Shadow: s.Shadow, Watched: s.Watched,
-		Algorithm: limit.Algorithm.String(), N: limit.N, Burst: limit.Quota(), Period: limit.Period, Slots: int(limit.Slots),
+		Algorithm: limit.Algorithm.String(), N: limit.N, Burst: limit.Quota(), Period: limit.Period, Slots: int(limit.Slots), Keep: limit.Keep,
 	}
 	if cal := s.Meter.Calendar; cal != nil {
 		c.Calendar, c.Ahead = cal.Bounds, limit.Ahead
@@ -102,7 +105,7 @@ func sendsLock(c *usage.Call, k *usage.Check) bool {
 
 // addFormer gives sent the IDs that older releases kept s's usage under.
 func (t *translator) addFormer(sent *Check, p *plan.Plan, s *plan.Step) {
-	if !s.Ledger.Group.Many && s.Meter.Limit.Unit == 0 {
+	if !s.Ledger.Group.Many && s.Meter.Limit.Unit == 0 || s.Meter.Limit.Algorithm == spec.Total {
 		return // its ID has always been the same
 	}
 	former := p.Former(s)
@@ -125,6 +128,9 @@ func (t *translator) callOf(c *usage.Call) *Call {
 		sent.Cost, sent.Probe = cost, probe
 		for _, label := range s.Ledger.Group.Labels {
 			sent.Labels = append(sent.Labels, c.Extras.Label(label))
+			if c.AnyValue {
+				sent.AnyValue = append(sent.AnyValue, !c.Extras.HasLabel(label))
+			}
 		}
 		t.addFormer(&sent, c.Terms.Plan, s)
 		call.Checks = append(call.Checks, sent)
@@ -159,11 +165,12 @@ func answer(c *remote.Call, call *Call) {
 		out := state.Outcome{Remaining: a.Remaining, RetryAfter: int64(a.RetryAfter), ResetAfter: int64(a.ResetAfter)}
 		if a.Allowed {
 			out.Status = state.Granted
-		} else if a.N > 0 && k.Cost > a.Burst {
+		} else if a.N > 0 && k.Cost > a.Burst && k.Meter.Limit.Algorithm != spec.Total {
 			out.Status = state.TooCostly
 		}
 		k.Answer(out)
 		k.Used = a.Used
+		k.Credit = a.Credit
 		k.Paused = a.Paused
 		k.Returned = a.Returned
 		answers = answers[1:]

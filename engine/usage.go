@@ -49,7 +49,7 @@ func (e *Engine) read(ctx context.Context, r *Request, wanted func(*plan.Step) b
 	}
 	all := make([]Usage, 0, len(c.Checks()))
 	for _, k := range c.Checks() {
-		u := Usage{Name: k.Name, Quota: k.Judge().Limit.Quota(), Used: k.Used, Lockout: time.Duration(k.LockedFor)}
+		u := Usage{Name: k.Name, Quota: k.Quota(), Used: k.Used, Lockout: time.Duration(k.LockedFor)}
 		u.ResetAfter = max(time.Duration(k.ResetAfter(c.Now)), u.Lockout)
 		if u.Lockout == 0 {
 			u.Remaining = k.Out.Remaining
@@ -61,14 +61,16 @@ func (e *Engine) read(ctx context.Context, r *Request, wanted func(*plan.Step) b
 
 // Reset forgets the usage of one limit, and lifts its lockout, at the key that r's tenant,
 // subject and labels pick. Refunding or finishing an earlier grant then does nothing to that key.
+// A closed period stays. If r names a subject, and lacks a label that the limit is also per, the
+// subject's keys for all values of that label are reset: Reset then visits every key.
 // An unknown limit matches weir.ErrInvalid.
 func (e *Engine) Reset(ctx context.Context, r Request, limit string) error {
 	return e.adjust(ctx, usage.Reset, &r, limit, 0)
 }
 
 // Credit takes units off what one limit has used, the newest first. It picks the key as Reset
-// does. Down to 0 it is a Reset that lifts no lockout. A negative amount or an in-flight limit
-// matches weir.ErrInvalid.
+// does. Down to 0 it is a Reset that lifts no lockout. For a total, it adds the units to the
+// quota instead. A negative amount or an in-flight limit matches weir.ErrInvalid.
 func (e *Engine) Credit(ctx context.Context, r Request, limit string, units int64) error {
 	if units < 0 {
 		return fmt.Errorf("engine: the credit is %d: %w", units, weir.ErrInvalid)
@@ -96,6 +98,9 @@ func (e *Engine) adjust(ctx context.Context, op usage.Op, r *Request, name strin
 		return fmt.Errorf("engine: limit %q holds slots, which only Finish and Reset free: %w", step.Name, weir.ErrInvalid)
 	case op == usage.Credit && units == 0:
 		return nil
+	}
+	if g := step.Ledger.Group; op == usage.Reset && g.Scope == plan.Subject && r.Subject != "" {
+		c.AnyValue = slices.ContainsFunc(g.Labels, func(label string) bool { return !r.extras.HasLabel(label) })
 	}
 	c.Replace([]*plan.Step{step}, usage.Spend, units)
 	return e.run(ctx, &c)

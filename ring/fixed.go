@@ -104,6 +104,8 @@ func counterOf(r state.Algorithm) *fixed {
 		return r
 	case *paced:
 		return r.count
+	case *kept:
+		return r.count
 	}
 	return nil
 }

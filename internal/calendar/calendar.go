@@ -142,6 +142,16 @@ func (c *Calendar) Start(number uint64) int64 {
 	return c.edge(p.numbering, int64(number)) - ahead
 }
 
+// StartDate returns the Unix time at which a period starts.
+func (c *Calendar) StartDate(number uint64) int64 {
+	return c.start(c.latest.Load().firstOrdinal(int64(number)))
+}
+
+// Date returns the Unix time that the wall clock shows at t.
+func (c *Calendar) Date(t int64) int64 {
+	return c.wall.Origin().Add(time.Duration(t + c.wall.Ahead(t))).Unix()
+}
+
 // edge returns when a period starts on the wall clock, in nanoseconds since the origin.
 func (c *Calendar) edge(n numbering, number int64) int64 {
 	return int64(time.Unix(c.start(n.firstOrdinal(number)), 0).Sub(c.wall.Origin()))

@@ -12,6 +12,7 @@ import (
 	"github.com/weir/weir/internal/clock"
 	"github.com/weir/weir/internal/ratio"
 	"github.com/weir/weir/internal/state"
+	"github.com/weir/weir/ring"
 )
 
 // Meter is a Limit with its arithmetic, and what the hot paths would otherwise ask for.
@@ -43,11 +44,14 @@ func (r *Meter) Window(now int64) time.Duration {
 	return r.Calendar.Length(now)
 }
 
-// Period returns, in UTC, the period of a calendar or fixed window that holds t.
+// Period returns, in UTC, the period of a calendar or fixed window that holds t. Other limits have none.
 func (r *Meter) Period(t time.Time) (start, end time.Time) {
 	if r.Calendar != nil {
 		start, end = r.Calendar.Bounds(t)
 		return start.UTC(), end.UTC()
+	}
+	if r.Limit.Algorithm != FixedWindow {
+		return start, end
 	}
 	// Truncate counts from the year 1, and fixed windows from 1970.
 	epoch := time.Unix(0, 0)
@@ -92,16 +96,21 @@ func (r *Meter) Fits(usage []state.Entry) bool {
 	paced := r.Limit.Algorithm == Paced
 	for _, e := range usage {
 		switch {
-		case e.Den != 1 && !k.books, e.Num != 1 && r.Grows, (e.Pace != nil) != paced:
+		case e.Den != 1 && !k.books, e.Num != 1 && r.Grows, (e.Pace != nil) != (paced && e.Num > 0):
+			return false
+		case e.Credit != 0 && r.Limit.Algorithm != Total, e.Closed != nil && !r.Limit.Keep:
 			return false
 		}
 	}
 	return true
 }
 
-// Units returns the sum of what r has exported, rounded up.
-func (r *Meter) Units(usage []state.Entry) int64 {
-	return state.Units(usage)
+// Credited returns usage after a credit of so many units. It reuses the slice.
+func (r *Meter) Credited(usage []state.Entry, units uint64) []state.Entry {
+	if r.Limit.Algorithm == Total {
+		return append(usage, state.Entry{Den: 1, Credit: units})
+	}
+	return state.Less(usage, units)
 }
 
 // Cycle is where calendar periods start.
@@ -130,6 +139,7 @@ func (b *Builder) Meter(s Limit, c Cycle) (r *Meter, err error) {
 	if s.Algorithm == 0 {
 		return nil, errors.New("the zero Limit is invalid: use ParseLimit, TokenBucket or another constructor")
 	}
+	s.Keep = s.Keep && s.Unit != 0
 	r = &Meter{Limit: s, Quota: s.Quota()}
 	if s.Unit != 0 {
 		r.Calendar, err = b.Calendar(s.Unit, c)
@@ -141,6 +151,9 @@ func (b *Builder) Meter(s Limit, c Cycle) (r *Meter, err error) {
 	r.Algorithm, err = s.kind().meter(s, in)
 	if err != nil {
 		return nil, fmt.Errorf("limit %q: %w", s, err)
+	}
+	if s.Keep {
+		r.Algorithm = ring.Kept(r.Algorithm, r.Calendar)
 	}
 	if gated, ok := r.Algorithm.(state.Gated); ok {
 		r.Gate = gated.Gate()

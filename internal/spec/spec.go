@@ -25,6 +25,7 @@ const (
 	Calendar
 	InFlight
 	Paced
+	Total
 )
 
 // String returns the name in the text form.
@@ -40,6 +41,8 @@ type Limit struct {
 	Slots     int32
 	Unit      calendar.Unit
 	Algorithm Algorithm
+	// Keep makes a limit with a Unit keep its last closed period. It is no part of the text form.
+	Keep bool
 }
 
 // Use says where an algorithm may stand.
@@ -121,6 +124,10 @@ var kinds = [...]kind{
 		meter: func(s Limit, in setting) (state.Algorithm, error) {
 			return ring.Paced(s.N, in.calendar, s.Ahead)
 		}},
+	Total: {name: "total", use: InPolicy, per: perNothing, tallies: true,
+		meter: func(s Limit, _ setting) (state.Algorithm, error) {
+			return ring.Total(s.N)
+		}},
 }
 
 // forever is one window that never ends. A count of requests in flight is a fixed
@@ -140,7 +147,10 @@ func (s *Limit) Books() bool { return s.kind().books }
 func (s *Limit) Tallies() bool { return s.kind().tallies }
 
 // Advances reports whether units can be charged a little before they are spent.
-func (s *Limit) Advances() bool { return s.kind().advances }
+func (s *Limit) Advances() bool { return s.kind().advances && !s.Keep }
+
+// Billed reports whether usage is an account, which must not be dropped to make room.
+func (s *Limit) Billed() bool { return s.Keep || s.Algorithm == Total }
 
 // Holds reports whether units are held until they are handed back, not for a time.
 func (s *Limit) Holds() bool { return s.Algorithm == InFlight }

@@ -9,11 +9,19 @@ import (
 )
 
 // Entry is usage in a form that outlives its Algorithm: Num/Den units, charged at
-// At. Den is 1 except in buckets.
+// At. Den is 1 except in buckets. Num is 0 only beside a Credit or a Closed period.
 type Entry struct {
 	At       int64
 	Num, Den uint64
-	Pace     *Pace // nil unless a paced rule counted the units
+	Pace     *Pace   // nil unless a paced rule counted the units
+	Credit   uint64  // what a total has been given beyond its n
+	Closed   *Closed // the period before, if that is kept
+}
+
+// Closed is a period that has ended. Its times are Unix seconds, and it is kept until Until.
+type Closed struct {
+	Used, Quota       uint64
+	Start, End, Until int64
 }
 
 // Pace is how far a paced algorithm had got at the time of its Entry. It is immutable.
@@ -30,12 +38,16 @@ func Merge(a, b []Entry) []Entry {
 	return both
 }
 
-// Less takes units off usage, the newest first.
+// Less takes units off usage, the newest first. It leaves a closed period alone.
 func Less(usage []Entry, units uint64) []Entry {
 	for units > 0 && len(usage) > 0 {
 		newest := &usage[len(usage)-1]
 		if part := ratio.Mul(units, newest.Den); part < newest.Num {
 			newest.Num -= part
+			break
+		}
+		if newest.Closed != nil {
+			*newest = Entry{At: newest.At, Den: 1, Closed: newest.Closed}
 			break
 		}
 		units -= newest.Num / newest.Den

@@ -73,6 +73,12 @@ type Counting interface {
 	Count(mark uint64) uint64
 }
 
+// Keeping is an Algorithm that keeps its last closed period.
+type Keeping interface {
+	// ChargedAt returns a time in the period that a grant was charged to.
+	ChargedAt(r Receipt) int64
+}
+
 // Windowed is an Algorithm with no Gate whose answers change only at the edges of a Grid.
 type Windowed interface{ Edges() *Grid }
 
@@ -106,6 +112,20 @@ type Op struct {
 	MaxWait int64 // how far ahead a bucket may book
 	Mode    Mode
 	Brief   bool // only the Status will be read
+}
+
+// lateOffset makes the time of a Late charge positive.
+const lateOffset = 4 * Horizon
+
+// Late returns the Charge of a cost that was spent at an earlier time, for a Keeping algorithm. The
+// time travels in MaxWait, which a Charge does not need: a fifth field would slow down every Op.
+func Late(cost, spentAt int64) Op {
+	return Op{Cost: cost, Mode: Charge, MaxWait: max(spentAt, -Horizon) + lateOffset}
+}
+
+// SpentAt returns the time of a Late charge, and whether op is one.
+func (op Op) SpentAt() (int64, bool) {
+	return op.MaxWait - lateOffset, op.Mode == Charge && op.MaxWait > 0
 }
 
 // Writes reports whether granting the Op changes the state.

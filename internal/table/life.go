@@ -108,6 +108,17 @@ func (w *Word) Drop(b Account) (head uint64) {
 	return head
 }
 
+// Closed returns the closed period that a word had when Drop dropped it, or nil.
+func (w *Word) Closed(now int64) *state.Closed {
+	if !w.Meter.Limit.Keep {
+		return nil
+	}
+	for _, e := range w.Meter.Export(w.state(), w.Seen, now, nil) {
+		return e.Closed
+	}
+	return nil
+}
+
 // DropIfIdle drops a live word that would answer the same if it were new, and reports
 // whether it did. A growing word that stays gives back the cells that it does not need.
 func (w *Word) DropIfIdle(b Account, now int64) bool {
@@ -169,8 +180,8 @@ func Last(path []Change, first *spec.Meter) *spec.Meter {
 
 // Conversion says what a move does to a word's usage.
 type Conversion struct {
-	Path []Change // that it has missed, oldest first
-	Less uint64   // units to leave behind, the newest first
+	Path   []Change // that it has missed, oldest first
+	Credit uint64   // see spec.Meter.Credited
 }
 
 // Export returns a live word's usage, in the room of buf.
@@ -223,7 +234,7 @@ func (w *Word) MoveTo(to *Word, b *Bound, how Conversion) {
 func (w *Word) copyTo(to *Word, how Conversion) uint64 {
 	old := w.state()
 	cells := to.state().Cells
-	if w.Meter.Same(to.Meter) && how.Less == 0 {
+	if w.Meter.Same(to.Meter) && how.Credit == 0 {
 		for i := range old.Cells {
 			cells[i] = atomic.LoadUint64(&old.Cells[i])
 		}
@@ -231,7 +242,7 @@ func (w *Word) copyTo(to *Word, how Conversion) uint64 {
 	}
 	// The last meter holds up to this instant, and the new one from it.
 	now := w.a.shard.table.clock.Exact()
-	head := to.Meter.Import(cells, now, state.Less(w.usage(how.Path, now, nil), how.Less))
+	head := to.Meter.Import(cells, now, to.Meter.Credited(w.usage(how.Path, now, nil), how.Credit))
 	switch {
 	case !to.Meter.Locked:
 		return head

@@ -49,6 +49,14 @@ func (w *Word) Swap(next uint64) bool { return atomic.CompareAndSwapUint64(w.hea
 
 func (w *Word) cells() []uint64 { return view.After(w.head, int(w.Meter.Width)-1) }
 
+// Credit returns that of a live total, and otherwise 0.
+func (w *Word) Credit() int64 {
+	if !w.Live() || w.Meter.Limit.Algorithm != spec.Total {
+		return 0
+	}
+	return int64(atomic.LoadUint64(&w.cells()[0]))
+}
+
 // extent says where a growing word's cells are.
 func (w *Word) extent() Extent { return Extent(w.cells()[0]) }
 

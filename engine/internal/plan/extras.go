@@ -164,6 +164,12 @@ func (x *Extras) Label(name string) string {
 	return value
 }
 
+// HasLabel reports whether a label is set, even to "".
+func (x *Extras) HasLabel(name string) bool {
+	_, ok := x.find(labelKind, name)
+	return ok
+}
+
 // Cost returns a named cost, or 0.
 func (x *Extras) Cost(name string) int64 {
 	if value, ok := x.find(costKind, name); ok {

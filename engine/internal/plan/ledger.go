@@ -27,6 +27,7 @@ const (
 	// No rule's ledger has these in its name, since those are in lower case.
 	lockSuffix = "LOCK"
 	alertsName = "ALERT"
+	idsName    = "ID"
 )
 
 // Ledger is the identity under which usage is kept: a rule's name, family, scope and labels.
@@ -37,6 +38,14 @@ type Ledger struct {
 	Keys   table.Bound
 	Number uint64 // differs between the ledgers of a Catalog
 	name   string
+}
+
+// Name returns that of its rules, in lower case. It is empty for a timer's ledger.
+func (l *Ledger) Name() string {
+	if l.name == alertsName || l.name == idsName || strings.HasSuffix(l.name, lockSuffix) {
+		return ""
+	}
+	return l.name
 }
 
 // Group is a set of ledgers whose words share a record.

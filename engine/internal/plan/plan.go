@@ -75,8 +75,8 @@ const (
 // to policy by name.
 type Counts struct{ Allowed, Denied, ShadowDenied count.Counter }
 
-// named returns the step with this lower-case name, or nil. p may be nil.
-func (p *Plan) named(name string) *Step {
+// Named returns the step with this lower-case name, or nil. p may be nil.
+func (p *Plan) Named(name string) *Step {
 	if p == nil {
 		return nil
 	}
@@ -88,7 +88,7 @@ func (p *Plan) named(name string) *Step {
 
 // Find returns the step with this name, in any letter case, or else nil and a hint.
 func (p *Plan) Find(name string) (*Step, string) {
-	if s := p.named(strings.ToLower(name)); s != nil {
+	if s := p.Named(strings.ToLower(name)); s != nil {
 		return s, ""
 	}
 	var names []string

@@ -5,10 +5,14 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 	"unicode/utf8"
 )
 
 const maxNameLen = 256
+
+// IDLife is for how long a call's id is remembered.
+const IDLife = 24 * time.Hour
 
 // Source is a policy as it was given, without its tenants.
 type Source struct {
@@ -27,6 +31,8 @@ type Policy struct {
 	Subjects *Group
 	// Alerted has a timer for each alert that has been sent, which runs until its period ends.
 	Alerted *Step
+	// IDs has a timer for each tenant's id that a call has had, which runs for IDLife.
+	IDs *Step
 	// LeftOut has a Mistake for each route that never matches, in a rule that can apply all the same.
 	LeftOut []error
 
@@ -34,6 +40,7 @@ type Policy struct {
 	number  uint64
 	names   *Names
 	plansOf map[string][]string // some of the plans that have a rule, by its lower-case name
+	kept    map[string]bool     // the lower-case names that have keep in some plan
 	tenants *Group
 	terms   weakMap[termsID, Terms]
 }
@@ -44,6 +51,8 @@ func (c *Catalog) Compile(src Source, previous *Policy) (p *Policy, err error) {
 	p = &Policy{catalog: c, number: c.made, Plans: map[string]*Plan{}, plansOf: map[string][]string{}}
 	p.tenants = c.group(groupID{scope: Tenant})
 	p.Alerted = c.timer("alerts", alertsName, maxLockout, c.group(groupID{scope: Subject, name: alertsName}))
+	p.IDs = c.timer("ids", idsName, IDLife, c.group(groupID{scope: Subject, name: idsName}))
+	p.kept = keptNames(src)
 	p.names, err = declare(src)
 	if err != nil {
 		return nil, err
@@ -77,6 +86,18 @@ func (c *Catalog) Compile(src Source, previous *Policy) (p *Policy, err error) {
 	return p, nil
 }
 
+func keptNames(src Source) map[string]bool {
+	kept := map[string]bool{}
+	for _, entries := range append(slices.Collect(maps.Values(src.Plans)), src.Global) {
+		for i := range entries {
+			if entries[i].Keep {
+				kept[strings.ToLower(entries[i].Name)] = true
+			}
+		}
+	}
+	return kept
+}
+
 func (p *Policy) missingPlan(path []string, name string) error {
 	names := slices.Sorted(maps.Keys(p.Plans))
 	return Mistaken(path, "there is no plan %q; the plans include %q", name, names[:min(len(names), 10)])
@@ -98,7 +119,7 @@ func (p *Policy) newPlan(name string, path []string, entries []Entry, old *Plan)
 	add := func(s Step) {
 		// Each plan counts the denials of a global rule for itself.
 		counts := new(Counts)
-		if before := old.named(s.Ledger.name); before != nil {
+		if before := old.Named(s.Ledger.name); before != nil {
 			counts = old.ByRule[before.Index]
 		}
 		plan.Steps = append(plan.Steps, s)

@@ -16,6 +16,8 @@ const (
 	// A rule that only some requests use joins a shared record up to this many words.
 	sharedSize = 8
 	maxLockout = 3660 * 24 * time.Hour
+	// maxOverage is the highest percentage in the alert_at of a limit that counts past its quota.
+	maxOverage = 10_000
 )
 
 // Entry is a rule as a policy gives it. It mirrors engine.Rule.
@@ -27,6 +29,7 @@ type Entry struct {
 	When             map[string][]string
 	Cost, Lockout    string
 	AlertAt          []int
+	Keep             bool
 }
 
 func (e *Entry) always() bool { return len(e.Routes)+len(e.ExceptRoutes)+len(e.When) == 0 }
@@ -45,6 +48,7 @@ type Rule struct {
 	Timer bool
 
 	always bool
+	keep   bool // as its own entry says
 	part   Part
 	cost   string
 	when   []condition
@@ -83,7 +87,7 @@ func (r *Rule) UsualCost(cost int64) int64 {
 // newRule checks e, the next entry of plan, and returns it with its column.
 func (p *Policy) newRule(plan *Plan, path []string, e *Entry) (r *Rule, c Column, err error) {
 	mistake := func(field string, cause error) error { return &Mistake{At(path, field), cause} }
-	r = &Rule{Name: strings.Clone(e.Name), Index: len(plan.Steps), Shadow: e.Shadow, always: e.always(), part: Unweighted, cost: strings.Clone(e.Cost)}
+	r = &Rule{Name: strings.Clone(e.Name), Index: len(plan.Steps), Shadow: e.Shadow, always: e.always(), keep: e.Keep, part: Unweighted, cost: strings.Clone(e.Cost)}
 	if err := checkName(At(path, "name"), e.Name); err != nil {
 		return nil, c, err
 	}
@@ -92,12 +96,15 @@ func (p *Policy) newRule(plan *Plan, path []string, e *Entry) (r *Rule, c Column
 		return nil, c, mistake("per", err)
 	}
 	name := strings.ToLower(r.Name)
-	if other := plan.named(name); other != nil {
+	if other := plan.Named(name); other != nil {
 		return nil, c, mistake("name", fmt.Errorf("the name %q repeats %q", e.Name, other.Name))
 	}
-	c.Meter, err = p.catalog.Meter(e.Limit, defaultCycle())
+	c.Meter, err = p.catalog.Meter(e.Limit, defaultCycle(), p.kept[name])
 	if err != nil {
 		return nil, c, mistake("limit", err)
+	}
+	if err := r.checkKeep(c.Meter); err != nil {
+		return nil, c, mistake("keep", err)
 	}
 	if e.Cost != "" {
 		r.part = p.names.costs[e.Cost]
@@ -205,20 +212,36 @@ func (p *Policy) parseWhen(path []string, when map[string][]string) (all []condi
 
 // checkAlerts takes the meter of r's own limit, or of an override.
 func (r *Rule) checkAlerts(meter *spec.Meter) error {
+	limit := &meter.Limit
 	for _, percent := range r.AlertAt {
-		if percent < 1 || percent > 100 {
+		switch {
+		case percent < 1:
 			return fmt.Errorf("want percentages from 1 to 100, got %d", percent)
-		}
-		if meter.Calendar == nil && meter.Limit.Algorithm != spec.FixedWindow {
-			return fmt.Errorf("alert_at needs a calendar or a fixed window, and this is a %s limit", meter.Limit.Algorithm)
+		case percent > 100 && !(r.Shadow && limit.Tallies()):
+			return fmt.Errorf("want percentages from 1 to 100, got %d: only a shadow calendar or total counts past its quota", percent)
+		case percent > maxOverage:
+			return fmt.Errorf("want percentages from 1 to %d, got %d", maxOverage, percent)
+		case limit.Unit == 0 && limit.Algorithm != spec.FixedWindow && limit.Algorithm != spec.Total:
+			return fmt.Errorf("alert_at needs a calendar or a fixed window, and this is a %s limit; paced and total limits take it too", limit.Algorithm)
 		}
 	}
 	return nil
 }
 
 func (r *Rule) checkLockout(meter *spec.Meter) error {
-	if r.Lock != nil && meter.Limit.Algorithm == spec.Paced {
+	switch {
+	case r.Lock == nil:
+	case meter.Limit.Algorithm == spec.Paced:
 		return errors.New("a paced limit denies in its ordinary course, so it cannot have a lockout")
+	case meter.Limit.Algorithm == spec.Total:
+		return errors.New("a total that is used up denies until it gets credit, so it cannot have a lockout")
+	}
+	return nil
+}
+
+func (r *Rule) checkKeep(meter *spec.Meter) error {
+	if r.keep && !meter.Limit.Keep {
+		return fmt.Errorf("keep needs the periods of a calendar or paced limit, and this is a %s limit", meter.Limit.Algorithm)
 	}
 	return nil
 }
@@ -235,8 +258,8 @@ func parseLockout(text string) (time.Duration, error) {
 	return d, err
 }
 
-// Meter builds the arithmetic for a limit's text.
-func (c *Catalog) Meter(text string, cycle spec.Cycle) (*spec.Meter, error) {
+// Meter builds the arithmetic for a limit's text. Only a limit with calendar periods reads cycle and keep.
+func (c *Catalog) Meter(text string, cycle spec.Cycle, keep bool) (*spec.Meter, error) {
 	if strings.TrimSpace(text) == "" {
 		return nil, errors.New(`a limit is required, such as "100/s"`)
 	}
@@ -244,5 +267,6 @@ func (c *Catalog) Meter(text string, cycle spec.Cycle) (*spec.Meter, error) {
 	if err != nil {
 		return nil, err
 	}
+	s.Keep = keep
 	return c.Meters.Meter(s, cycle)
 }

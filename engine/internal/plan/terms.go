@@ -127,9 +127,9 @@ func (p *Policy) changedSteps(path []string, id termsID, overrides map[string]st
 		case changed[usual.Index].Rule != nil:
 			return nil, Mistaken(path, "%q is overridden twice", name)
 		}
-		meter, err := p.catalog.Meter(overrides[name], id.cycle)
+		meter, err := p.catalog.Meter(overrides[name], id.cycle, p.kept[usual.Ledger.name])
 		if err == nil {
-			err = cmp.Or(usual.checkAlerts(meter), usual.checkLockout(meter))
+			err = cmp.Or(usual.checkAlerts(meter), usual.checkLockout(meter), usual.checkKeep(meter))
 		}
 		if err != nil {
 			return nil, &Mistake{path, err}
@@ -311,7 +311,7 @@ func (p *Policy) Made(t *Terms) bool { return t.policy == uint32(p.number) }
 
 // Current returns t's step for the ledger of s, or else s.
 func (t *Terms) Current(s *Step) *Step {
-	if usual := t.Plan.named(s.Ledger.name); usual != nil && t.Step(usual.Index).Ledger == s.Ledger {
+	if usual := t.Plan.Named(s.Ledger.name); usual != nil && t.Step(usual.Index).Ledger == s.Ledger {
 		return t.Step(usual.Index)
 	}
 	return s

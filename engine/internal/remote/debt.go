@@ -52,6 +52,11 @@ func (r *Remote) periodOf(s *plan.Step, units, now int64) (period uint64, ends i
 	switch {
 	case s.Holds:
 		return 0, now + longestLease
+	case limit.Algorithm == spec.Total:
+		return 0, state.Horizon + 1
+	case limit.Keep:
+		period = s.Meter.Calendar.Index(now)
+		return period, s.Meter.Calendar.Start(period + 2)
 	case s.Meter.Calendar != nil:
 		period = s.Meter.Calendar.Index(now)
 		return period, s.Meter.Calendar.Start(period + 1)
@@ -101,9 +106,9 @@ func (r *Remote) owe(c *usage.Call, k *usage.Check) *debt {
 }
 
 // Add takes a refund of a grant that is in d, before or after that has been paid. It refuses a
-// further cost, which belongs to the present period.
+// further cost, which belongs to the present period, unless closed periods are kept.
 func (d *debt) Add(units int64) bool {
-	if units < 0 {
+	if units < 0 && !d.step.Meter.Limit.Keep {
 		return false
 	}
 	d.mu.Lock()

@@ -48,7 +48,10 @@ func (r *Remote) fallBack(c *Call) {
 }
 
 // isMoney reports whether k's limit is a budget, which a guess must not overspend.
-func isMoney(k usage.Check) bool { return !k.Shadow && k.Meter.Limit.Algorithm == spec.Paced }
+func isMoney(k usage.Check) bool {
+	a := k.Meter.Limit.Algorithm
+	return !k.Shadow && (a == spec.Paced || a == spec.Total)
+}
 
 // A share is kept in the records, under the whole limit: with 4 replicas, each unit counts as 4.
 // So a key with 10 left has room for 2, a bucket refills at a quarter of its rate, and the number

@@ -15,7 +15,12 @@ const (
 	tagLedger    = 'L'
 	tagAllowance = 'A'
 	tagKey       = 'K'
-	tagPacedKey  = 'P' // since format 2
+
+	// Since format 2.
+	tagPacedKey      = 'P'
+	tagTotalKey      = 'B'
+	tagKeptAllowance = 'R'
+	tagClosedKey     = 'C'
 )
 
 // Allowance is a limit that usage was counted under. Records refer to it by
@@ -23,4 +28,5 @@ const (
 type Allowance struct {
 	Limit, Zone string
 	BillingDay  int
+	Keep        bool
 }

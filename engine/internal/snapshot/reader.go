@@ -55,13 +55,17 @@ func (r *reader) readRecord(tag byte) {
 		r.readTenant()
 	case tag == tagLedger:
 		r.readLedger()
-	case tag == tagAllowance && r.inLedger:
-		a := Allowance{Limit: r.Text(), Zone: r.Text(), BillingDay: r.billingDay()}
+	case (tag == tagAllowance || tag == tagKeptAllowance && r.Version > 1) && r.inLedger:
+		a := Allowance{Limit: r.Text(), Zone: r.Text(), BillingDay: r.billingDay(), Keep: tag == tagKeptAllowance}
 		r.to.allowances = append(r.to.allowances, savedAllowance{Allowance: a})
 	case tag == tagKey && r.inLedger:
 		r.readKey(r.readEntries)
 	case tag == tagPacedKey && r.inLedger && r.Version > 1:
 		r.readKey(r.readPacedEntry)
+	case tag == tagTotalKey && r.inLedger && r.Version > 1:
+		r.readKey(r.readTotalEntry)
+	case tag == tagClosedKey && r.inLedger && r.Version > 1:
+		r.readKey(r.readClosedEntry)
 	default:
 		r.Fail(frame.Damaged("a record of type %q is unknown or out of place", tag))
 	}
@@ -119,6 +123,11 @@ func (r *reader) readKey(readUsage func()) {
 	allowance := r.Number("an allowance's number", 1, len(r.to.allowances))
 	r.usage = r.usage[:0]
 	readUsage()
+	for _, e := range r.usage {
+		if e.Den == 0 || e.Num == 0 && e.Credit == 0 && e.Closed == nil {
+			r.Fail(frame.Damaged("an entry has %d/%d units", e.Num, e.Den))
+		}
+	}
 	if r.Err() == nil {
 		r.Fail(r.to.addKey(r.key, allowance, r.usage))
 	}
@@ -132,6 +141,32 @@ func (r *reader) readEntries() {
 
 func (r *reader) readPacedEntry() {
 	r.readEntry()
+	r.readPace()
+}
+
+func (r *reader) readTotalEntry() {
+	r.readEntry()
+	r.usage[0].Credit = r.Unsigned()
+}
+
+// maxPeriod is more seconds than any period has.
+const maxPeriod = math.MaxInt32
+
+func (r *reader) readClosedEntry() {
+	r.readEntry()
+	c := &state.Closed{Used: r.Unsigned(), Quota: r.Unsigned(), Start: r.Signed()}
+	c.End = c.Start + int64(r.Number("a period's length", 1, maxPeriod))
+	c.Until = c.End + int64(r.Number("the time that a period is kept", 1, maxPeriod))
+	if c.Used == 0 || max(c.Used, c.Quota) > math.MaxInt64 || c.Until < c.Start {
+		r.Fail(frame.Damaged("a closed period is out of range"))
+	}
+	r.usage[0].Closed = c
+	if r.Number("a count of paces", 0, 1) == 1 {
+		r.readPace()
+	}
+}
+
+func (r *reader) readPace() {
 	lead := r.Unsigned()
 	if lead > uint64(state.Horizon) {
 		r.Fail(frame.Damaged("a paced key's lead is out of range"))
@@ -152,8 +187,6 @@ func (r *reader) readEntry() {
 		r.Fail(frame.Damaged("an entry's time is out of range"))
 	case step < 0 && len(r.usage) > 0:
 		r.Fail(frame.Damaged("a key's entries are out of order"))
-	case e.Num == 0 || e.Den == 0:
-		r.Fail(frame.Damaged("an entry has %d/%d units", e.Num, e.Den))
 	}
 	r.usage = append(r.usage, e)
 }

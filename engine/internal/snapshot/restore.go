@@ -152,7 +152,7 @@ func (r *restorer) importKey(key []byte, c plan.Column, entries []state.Entry) e
 // resolve finds a's meter and the present ledger, and checks that they go together.
 func (r *restorer) resolve(a *savedAllowance) error {
 	if a.meter == nil {
-		meter, err := r.catalog.Meter(a.Limit, spec.Cycle{Zone: a.Zone, BillingDay: max(a.BillingDay, 1)})
+		meter, err := r.catalog.Meter(a.Limit, spec.Cycle{Zone: a.Zone, BillingDay: max(a.BillingDay, 1)}, a.Keep)
 		if err != nil {
 			return err
 		}

@@ -55,7 +55,7 @@ func (s *saver) addKey(c *plan.Column, key []byte, usage []state.Entry) {
 	}
 	number := s.meters[c.Meter]
 	if number == 0 {
-		a := Allowance{Limit: c.Meter.Limit.String()}
+		a := Allowance{Limit: c.Meter.Limit.String(), Keep: c.Meter.Limit.Keep}
 		if cal := c.Meter.Calendar; cal != nil {
 			a.Zone = cal.Zone()
 			a.BillingDay = cal.BillingDay()

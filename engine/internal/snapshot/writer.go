@@ -58,7 +58,11 @@ func (w *Writer) Ledger(id string) {
 
 // Allowance adds a and returns its number.
 func (w *Writer) Allowance(a Allowance) int {
-	w.Tag(tagAllowance)
+	if a.Keep {
+		w.Tag(tagKeptAllowance)
+	} else {
+		w.Tag(tagAllowance)
+	}
 	w.Text(a.Limit)
 	w.Text(a.Zone)
 	w.Number(a.BillingDay)
@@ -72,8 +76,15 @@ func (w *Writer) Key(key []byte, allowance int, usage []state.Entry) {
 }
 
 func appendKey(b, key []byte, allowance int, usage []state.Entry) []byte {
-	if len(usage) == 1 && usage[0].Pace != nil {
-		return appendPacedKey(b, key, allowance, usage[0])
+	if len(usage) == 1 {
+		switch e := usage[0]; {
+		case e.Closed != nil:
+			return appendClosedKey(b, key, allowance, e)
+		case e.Pace != nil:
+			return appendPace(appendEntry(appendKeyStart(b, tagPacedKey, key, allowance), e, 0), e.Pace)
+		case e.Credit != 0:
+			return binary.AppendUvarint(appendEntry(appendKeyStart(b, tagTotalKey, key, allowance), e, 0), e.Credit)
+		}
 	}
 	b = appendKeyStart(b, tagKey, key, allowance)
 	b = binary.AppendUvarint(b, uint64(len(usage)))
@@ -85,11 +96,24 @@ func appendKey(b, key []byte, allowance int, usage []state.Entry) []byte {
 	return b
 }
 
-func appendPacedKey(b, key []byte, allowance int, e state.Entry) []byte {
-	b = appendKeyStart(b, tagPacedKey, key, allowance)
+func appendClosedKey(b, key []byte, allowance int, e state.Entry) []byte {
+	b = appendKeyStart(b, tagClosedKey, key, allowance)
 	b = appendEntry(b, e, 0)
-	b = binary.AppendUvarint(b, uint64(e.Pace.Lead))
-	return binary.AppendUvarint(b, e.Pace.Room)
+	c := e.Closed
+	b = binary.AppendUvarint(b, c.Used)
+	b = binary.AppendUvarint(b, c.Quota)
+	b = binary.AppendVarint(b, c.Start)
+	b = binary.AppendUvarint(b, uint64(c.End-c.Start))
+	b = binary.AppendUvarint(b, uint64(c.Until-c.End))
+	if e.Pace == nil {
+		return append(b, 0)
+	}
+	return appendPace(append(b, 1), e.Pace)
+}
+
+func appendPace(b []byte, p *state.Pace) []byte {
+	b = binary.AppendUvarint(b, uint64(p.Lead))
+	return binary.AppendUvarint(b, p.Room)
 }
 
 func appendKeyStart(b []byte, tag byte, key []byte, allowance int) []byte {

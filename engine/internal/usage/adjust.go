@@ -2,6 +2,7 @@ package usage
 
 import (
 	"github.com/weir/weir/engine/internal/plan"
+	"github.com/weir/weir/internal/spec"
 	"github.com/weir/weir/internal/state"
 	"github.com/weir/weir/internal/table"
 )
@@ -11,13 +12,19 @@ func (u *Records) adjust(c *Call) {
 	checks := c.Checks()
 	for i := range checks {
 		switch k := &checks[i]; {
-		case c.Op == Reset:
-			u.reset(&c.Caller, k.Step)
-			if k.Lock != nil {
-				u.reset(&c.Caller, k.Lock)
+		case c.Op == Reset && c.AnyValue:
+			for _, who := range u.everyValue(&c.Caller, k.Ledger.Group) {
+				u.resetLimit(&who, k.Step)
 			}
+		case c.Op == Reset:
+			u.resetLimit(&c.Caller, k.Step)
 		case c.Op == Credit:
-			u.credit(&c.Caller, k.Step, k.Cost)
+			k.Credit = u.credit(&c.Caller, k.Step, k.Cost)
+		case k.Cost > 0 && k.Meter.Limit.Keep:
+			spentAt := k.Meter.Algorithm.(state.Keeping).ChargedAt(state.Receipt{At: c.Now, Mark: k.Mark})
+			u.look(&c.Caller, k, state.Late(k.Cost, spentAt))
+			k.Charged = k.Passed()
+			k.noteCharge(c.Now)
 		case k.Cost > 0:
 			u.charge(c, k, true)
 			k.noteCharge(c.Now)
@@ -73,38 +80,61 @@ func (u *Records) refund(c *Call, k *Check, r state.Refund) {
 // used returns the units that count in a word whose balance k has read, debt included.
 func (u *Records) used(who *Caller, k *Check) (used int64) {
 	if k.Out.Remaining > 0 {
-		return k.Judge().Limit.Quota() - k.Out.Remaining
+		return k.Quota() - k.Out.Remaining
 	}
-	u.withWord(who, k.Step, func(_ *record, w table.Word, _ *plan.Column) { used = state.Units(w.Export(nil)) })
+	u.withWord(who, k.Step, false, func(_ *record, w table.Word, _ *plan.Column) { used = state.Units(w.Export(nil)) })
 	return used
 }
 
+// resetLimit forgets who's usage of a limit, and lifts its lockout.
+func (u *Records) resetLimit(who *Caller, s *plan.Step) {
+	u.reset(who, s)
+	if s.Lock != nil {
+		u.reset(who, s.Lock)
+	}
+}
+
 func (u *Records) reset(who *Caller, s *plan.Step) {
-	u.withWord(who, s, func(r *record, w table.Word, c *plan.Column) {
+	u.withWord(who, s, false, func(r *record, w table.Word, c *plan.Column) {
 		u.forget(r, w, c)
+		now := u.clock.Exact()
+		closed := w.Closed(now)
 		// The word must start again elsewhere. Here, new usage could give it its old head, and
 		// a refund that stalled before its CAS would then succeed.
 		r.become(r.layout.Base, r.layout.Parked(), nil)
+		if closed != nil { // it may not be billed yet
+			c = r.layout.Find(s.Ledger)
+			startWord(r.word(c), r.account(c), now, state.Entry{At: now, Den: 1, Closed: closed})
+		}
 	})
 }
 
-// credit takes the newest units off a word. It moves the record, which is the one way to
-// change any state at one instant.
-func (u *Records) credit(who *Caller, s *plan.Step, units int64) {
-	u.withWord(who, s, func(r *record, w table.Word, _ *plan.Column) {
+// startWord starts a word that is not live, even past the bound. It needs the shard's lock.
+func startWord(w table.Word, account table.Account, now int64, usage ...state.Entry) {
+	account.Claim(table.Unbounded)
+	w.Start(account, now, usage, 0)
+}
+
+// credit takes the newest units off a word, or adds them to a total's credit, which it returns.
+// It moves the record, which is the one way to change any state at one instant.
+func (u *Records) credit(who *Caller, s *plan.Step, units int64) (credit int64) {
+	u.withWord(who, s, s.Meter.Limit.Algorithm == spec.Total, func(r *record, w table.Word, _ *plan.Column) {
 		ends := w.Balance().ResetAfter
 		r.become(r.layout.Base, r.layout.Parked(), func(from, _ *plan.Column) (how table.Conversion) {
 			if from.Ledger == s.Ledger {
-				how.Less = uint64(units)
+				how.Credit = uint64(units)
 			}
 			return how
 		})
 		c := r.layout.Find(s.Ledger)
 		w = r.word(c)
-		if w.DropIfIdle(r.account(c), u.clock.Exact()) {
+		credit = w.Credit()
+		spent := c.Meter.Limit.Keep && w.Balance().ResetAfter == 0 // but for its closed period
+		if w.DropIfIdle(r.account(c), u.clock.Exact()) || spent {
 			u.voidRefunds(r, c, ends, 0)
 		}
 	})
+	return credit
 }
 
 // forget drops a live word, whatever its usage. It needs the shard's lock.
@@ -126,24 +156,34 @@ func (u *Records) voidRefunds(r *record, c *plan.Column, lasts, slots int64) {
 	}
 	now := u.clock.Exact()
 	lasts = max(lasts, int64(c.Meter.Window(now))) // for a grant that came just before the drop
+	if c.Meter.Limit.Keep {
+		lasts += 2 * int64(c.Meter.Window(now)) // a refund also reaches a closed period, and periods vary
+	}
+	if c.Meter.Limit.Algorithm == spec.Total {
+		lasts = state.Horizon
+	}
 	u.resets.Note(u.hash(c.Ledger, string(r.slot.AppendKey(nil))), now, now+min(lasts, state.Horizon), slots)
 }
 
-// withWord calls f under the shard's lock, if the word is live.
-func (u *Records) withWord(who *Caller, s *plan.Step, f func(*record, table.Word, *plan.Column)) {
+// withWord calls f under the shard's lock, if the word is live or is to be started.
+func (u *Records) withWord(who *Caller, s *plan.Step, start bool, f func(*record, table.Word, *plan.Column)) {
 	var room KeyRoom
 	defer u.Free(&room)
 	t, key := u.key(&room, s.Ledger.Group, who)
-	if w := u.findCurrent(t, key, who, s); !w.Live() {
+	if w := u.findCurrent(t, key, who, s); !w.Live() && !start {
 		return
 	}
-	defer t.Lock(key).Unlock(key)
+	sh := t.Lock(key)
+	defer sh.Unlock(key)
 	r := new(record)
 	r.find(t, key)
-	defer u.recount(r, r.holding())
-	if c := r.column(s.Ledger); c != nil {
-		if w := r.word(c); w.Live() {
-			f(r, w, c)
-		}
+	defer u.recount(r, u.countAhead(r, s.Ledger.Group, who.Tenant))
+	if start && !r.mayHave(s) {
+		w, account := u.wordFor(sh, key, r, who.Tenant, s.Column)
+		startWord(w, account, u.clock.Exact())
+	}
+	if r.mayHave(s) {
+		c := r.column(s.Ledger)
+		f(r, r.word(c), c)
 	}
 }

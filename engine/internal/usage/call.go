@@ -75,6 +75,7 @@ type Header struct {
 	Unjudged bool // its verdict comes from no limit
 	Owed     bool // the store has failed, but will be told later
 	Waiting  bool // it is one try of a Wait
+	AnyValue bool // it is a Reset of the keys with any values of the labels that Extras lacks
 	Unsure   bool // its denial comes from a lost race, or from memory, and starts no lockout
 
 	n    int
@@ -90,6 +91,7 @@ type Check struct {
 	Out       state.Outcome
 	Used      int64 // after a charge or an undo, if the rule has alerts; and for Read
 	LockedFor int64 // what is left of its lockout
+	Credit    int64 // of a total, after the operation
 
 	Purpose  Purpose
 	Charged  bool
@@ -225,7 +227,7 @@ func (c *Call) Rest() *Call { return c.RestIn(new(Call)) }
 
 // RestIn is Rest, in the memory of a call that is no longer used.
 func (c *Call) RestIn(rest *Call) *Call {
-	*rest = Call{Header: Header{Caller: c.Caller, Now: c.Now, Op: c.Op, Strict: c.Strict, Follows: c.Follows, Batched: c.Batched}}
+	*rest = Call{Header: Header{Caller: c.Caller, Now: c.Now, Op: c.Op, Strict: c.Strict, Follows: c.Follows, Batched: c.Batched, AnyValue: c.AnyValue}}
 	if c.n > len(c.few) {
 		more := make([]Check, c.n)
 		rest.more = &more
@@ -263,6 +265,9 @@ func (k *Check) Denies() bool { return !k.Shadow && (!k.Passed() || k.LockedFor 
 
 // Judge returns the meter that Out is of.
 func (k *Check) Judge() *spec.Meter { return k.word.Meter }
+
+// Quota returns what Out's Remaining is a part of.
+func (k *Check) Quota() int64 { return k.word.Meter.Quota + k.Credit }
 
 // Answer gives k an outcome from elsewhere than its word.
 func (k *Check) Answer(out state.Outcome) {
@@ -309,7 +314,7 @@ func (c *Call) Binding() (binds *Check) {
 	leastLeft, itsQuota := uint64(1), uint64(0) // an infinite ratio
 	for i := range checks {
 		k := &checks[i]
-		left, quota := uint64(k.Out.Remaining), uint64(k.word.Meter.Quota)
+		left, quota := uint64(k.Out.Remaining), uint64(k.Quota())
 		if tighter(left, quota, leastLeft, itsQuota) && !k.Shadow {
 			binds = k
 			leastLeft, itsQuota = left, quota

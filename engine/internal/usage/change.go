@@ -65,13 +65,13 @@ func (u *Records) reshape(r *record, tenant string, base *plan.Layout, extra *pl
 }
 
 // trim drops the parked words that end soonest, down to maxParked. Requests in flight have
-// no end, and stay until they finish.
+// no end, and stay until they finish. Accounts stay too.
 func (u *Records) trim(r *record, parked []plan.Column) []plan.Column {
 	for len(parked) > maxParked {
 		soonest, least := -1, state.Never
 		for i, c := range parked {
 			w := r.word(r.layout.Find(c.Ledger))
-			if ends := w.Balance().ResetAfter; ends <= least && !c.Meter.Limit.Holds() {
+			if ends := w.Balance().ResetAfter; ends <= least && !c.Meter.Limit.Holds() && !c.Meter.Limit.Billed() {
 				soonest, least = i, ends
 			}
 		}

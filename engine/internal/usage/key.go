@@ -3,6 +3,7 @@ package usage
 import (
 	"encoding/binary"
 	"hash/maphash"
+	"slices"
 
 	"github.com/weir/weir/engine/internal/plan"
 	"github.com/weir/weir/internal/table"
@@ -99,20 +100,66 @@ func (u *Records) hash(l *plan.Ledger, key string) uint64 {
 // Whose reads the tenant from a key as a snapshot has it, and reports whether the key suits g.
 // The Caller refers to key's bytes.
 func Whose(g *plan.Group, key []byte) (who Caller, ok bool) {
+	ok = eachPart(g, key, func(i int, part string) {
+		if i == 0 && g.Scope != plan.Global {
+			who.Tenant = part
+		}
+	})
+	return who, ok
+}
+
+// CallerOf is Whose, with the subject and the labels too.
+func CallerOf(g *plan.Group, key string) (who Caller) {
+	eachPart(g, []byte(key), func(i int, part string) {
+		switch {
+		case i >= int(g.Scope):
+			who.Extras.SetLabel(g.Labels[i-int(g.Scope)], part)
+		case i == 0:
+			who.Tenant = part
+		default:
+			who.Subject = part
+		}
+	})
+	return who
+}
+
+// eachPart calls f with the parts of a key, which refer to its bytes, and reports whether it suits g.
+func eachPart(g *plan.Group, key []byte, f func(i int, part string)) bool {
 	for i, last := 0, parts(g)-1; i <= last; i++ {
 		size := len(key)
 		if i < last && len(key) < 2 {
-			return who, false
+			return false
 		} else if i < last {
 			size, key = int(binary.BigEndian.Uint16(key)), key[2:]
 		}
 		if size > min(len(key), table.MaxKeyLen) {
-			return who, false
+			return false
 		}
-		if i == 0 && g.Scope != plan.Global {
-			who.Tenant = view.String(key[:size])
-		}
+		f(i, view.String(key[:size]))
 		key = key[size:]
 	}
-	return who, len(key) == 0
+	return len(key) == 0
+}
+
+// everyValue returns the keys in g of who's subject that have those labels which who has.
+func (u *Records) everyValue(who *Caller, g *plan.Group) (found []Caller) {
+	for sh := range u.others.EachShard {
+		visit(sh, func(r *record, key []byte) {
+			if r.layout.Group != g {
+				return
+			}
+			if owner, _ := Whose(g, key); owner.Tenant != who.Tenant {
+				return
+			}
+			other := CallerOf(g, string(key))
+			other.Terms = who.Terms
+			differs := func(label string) bool {
+				return who.Extras.HasLabel(label) && who.Extras.Label(label) != other.Extras.Label(label)
+			}
+			if other.Subject == who.Subject && !slices.ContainsFunc(g.Labels, differs) {
+				found = append(found, other)
+			}
+		})
+	}
+	return found
 }

@@ -42,6 +42,9 @@ type Records struct {
 	held       *xsync.MapOf[uint32, holding]
 	changes    *xsync.MapOf[uint64, []change] // by tenantID, since the last Reload
 	anyChanges atomic.Bool
+
+	Detached Detached
+	saving   sync.RWMutex // see Together
 }
 
 // New returns Records that need a Reload before any other call.

@@ -40,6 +40,7 @@ func (k *Check) unused(now int64, op state.Op) {
 
 func (k *Check) note(receipt state.Receipt) {
 	k.Mark = receipt.Mark
+	k.Credit = k.word.Credit()
 	k.Paused = receipt.Delay > 0
 	k.gated = false
 }

@@ -1,0 +1,4 @@
+package engine
+
+// GrantCall is what OpGrants asks for.
+type GrantCall struct{}

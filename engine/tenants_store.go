@@ -1,0 +1,4 @@
+package engine
+
+// TenantCall is what OpTenants asks for.
+type TenantCall struct{}

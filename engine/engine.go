@@ -37,6 +37,9 @@ type Engine struct {
 	tickets sync.Pool // of *ticket
 	queues  queue.Queues
 
+	grants  grants
+	tenants tenants
+
 	// Set with a store.
 	translator *translator
 	remote     *remote.Remote
@@ -87,6 +90,10 @@ func New(p *Policy, opts ...Option) (*Engine, error) {
 			return nil, fmt.Errorf("engine: %w", err)
 		}
 	}
+	if err := e.startTenants(); err != nil {
+		return nil, fmt.Errorf("engine: %w", err)
+	}
+	e.startGrants()
 	return e, nil
 }
 
@@ -94,6 +101,8 @@ func New(p *Policy, opts ...Option) (*Engine, error) {
 // back what it can of its advances, and sends what is owed. An error says what it could not save or
 // send, and it may then be called again. The Engine goes on deciding afterwards, but saves and draws no more.
 func (e *Engine) Close() error {
+	e.stopGrants()
+	e.stopTenants()
 	var unsent error
 	if e.remote != nil {
 		unsent = e.disconnect()

@@ -18,6 +18,7 @@ const (
 	log
 	inFlight
 	paced
+	total
 	kindCount
 )
 
@@ -66,6 +67,18 @@ func (s *Store) limitOf(c *engine.Check, now time.Time) (limit, error) {
 		return l, fmt.Errorf("a window must be whole microseconds, got %v", c.Period)
 	}
 	return l, exact("n", c.N)
+}
+
+// partsOf returns the files in lua that c needs.
+func partsOf(l limit, _ *engine.Check) parts {
+	set := parts(1) << l.kind
+	switch l.kind {
+	case paced:
+		set |= 1 << window // which keeps its count
+	case log:
+		set |= withOldLog
+	}
+	return set
 }
 
 func bucketOf(c *engine.Check) (limit, error) {

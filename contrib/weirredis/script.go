@@ -19,10 +19,11 @@ var luaFiles embed.FS
 
 // parts is a set of files in lua. There is one script for each set, because Lua builds every
 // function of a script anew in each call. The lowest bits are the kinds.
-type parts uint16
+type parts uint32
 
 const (
-	withOldLog parts = 1 << (kindCount + iota)
+	withKeep parts = 1 << (kindCount + iota)
+	withOldLog
 	withFormer
 	withLongParts
 	withRecall
@@ -31,7 +32,7 @@ const (
 )
 
 // partNames is in the order of the bits, which is also that of a script's text.
-var partNames = [...]string{"bucket", "window", "ring", "log", "inflight", "paced", "oldlog", "former", "long", "recall", "draw", "main"}
+var partNames = [...]string{"bucket", "window", "ring", "log", "inflight", "paced", "total", "keep", "oldlog", "former", "long", "recall", "draw", "main"}
 
 // program is a script's text and its SHA-1, ready to be a command's arguments.
 type program struct{ source, hash any }
@@ -113,15 +114,9 @@ func (s *Store) newScript(o op, call *engine.Call, tag string, checks []engine.C
 		}
 		formers := keys.add(s.prefix, tag, call.Subject, c, l.kind)
 		packed = appendCheck(packed, o, c, l, formers, noNewKeys)
-		sc.set |= 1 << l.kind
-		if l.kind == paced {
-			sc.set |= 1 << window // which keeps its count
-		}
+		sc.set |= partsOf(l, c)
 		if formers > 0 {
 			sc.set |= withFormer
-		}
-		if l.kind == log {
-			sc.set |= withOldLog
 		}
 	}
 	if o == draw {
@@ -157,7 +152,7 @@ func (s *Store) run(ctx context.Context, o op, call *engine.Call, tag string, ch
 	}
 	reply, err := s.replyTo(ctx, o, call, tag, checks)
 	switch {
-	case err != nil || o == renew || o == credit || o == reset:
+	case err != nil || o == renew || o == reset:
 		return err
 	case reply == "":
 		return errVoided

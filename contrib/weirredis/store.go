@@ -93,6 +93,18 @@ func (s *Store) Do(ctx context.Context, call *engine.Call) error {
 		if err == nil {
 			err = s.await(ctx, call)
 		}
+	case engine.OpReset:
+		if len(call.Checks) > 0 && call.Checks[0].AnyValue != nil {
+			err = s.resetAll(ctx, call)
+		} else {
+			err = s.await(ctx, call)
+		}
+	case engine.OpList:
+		err = s.list(ctx, call)
+	case engine.OpGrants:
+		err = s.grants(ctx, call)
+	case engine.OpTenants:
+		err = s.tenants(ctx, call)
 	case engine.OpOpen:
 		s.open(call)
 	case engine.OpClose:
@@ -109,7 +121,8 @@ func (s *Store) Do(ctx context.Context, call *engine.Call) error {
 func (s *Store) validate(call *engine.Call) error {
 	call.Replicas = s.replicas
 	call.Features = engine.FeatureLabels | engine.FeatureProbe | engine.FeatureUsed | engine.FeatureCharge | engine.FeatureAdmin |
-		engine.FeatureBatch | engine.FeatureDraw | engine.FeaturePaced | engine.FeatureFormer | engine.FeatureOnce
+		engine.FeatureBatch | engine.FeatureDraw | engine.FeaturePaced | engine.FeatureFormer | engine.FeatureOnce |
+		ledgerFeatures | grantFeatures | tenantFeatures
 	for i := range call.Checks {
 		if _, err := s.limitOf(&call.Checks[i], call.Now); err != nil {
 			return fmt.Errorf("limit %q: %w", call.Checks[i].Name, err)

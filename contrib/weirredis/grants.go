@@ -1,0 +1,12 @@
+package weirredis
+
+import (
+	"context"
+	"errors"
+
+	"github.com/weir/weir/engine"
+)
+
+const grantFeatures engine.Feature = 0
+
+func (s *Store) grants(context.Context, *engine.Call) error { return errors.ErrUnsupported }

@@ -30,6 +30,11 @@ func TestConformanceOfPacedLimits(t *testing.T) {
 	conform(t, oneServer(t), 2<<32, "paced")
 }
 
+func TestConformanceOfBilledLimits(t *testing.T) {
+	t.Parallel()
+	conform(t, oneServer(t), 3<<32, "calendar", "calendar", "paced", "total")
+}
+
 func TestConformanceOnACluster(t *testing.T) {
 	t.Parallel()
 	c, _ := threeNodes(t)
@@ -69,7 +74,7 @@ func conform(t *testing.T, c redis.UniversalClient, firstSeed uint64, algorithms
 	for _, kind := range []string{
 		"per label", "global per label", "per list", "when", "named cost", "method and pattern", "except_routes", "watched beside a global",
 		"charge true", "charge false", "batch true", "batch false", "cancel", "settle a named cost", "lockout", "debt",
-		"reset", "reset a lockout", "credit", "alert in take", "alert in charge", "alert in settle", "paced",
+		"reset", "reset a lockout", "credit", "alert in take", "alert in charge", "alert in settle", "paced", "total", "keep",
 	} {
 		assert.Positive(t, seen[kind], "never exercised: %s", kind)
 	}

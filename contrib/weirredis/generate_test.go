@@ -33,15 +33,20 @@ type generator struct {
 	scale          int64         // how large most costs are
 	global, tenant []family
 	algorithms     []string
+	billing        bool // every limit is a total or has keep, and periods end often
 }
 
 // newGenerator picks from algorithms, or from all if there are none.
 func newGenerator(seed uint64, algorithms ...string) *generator {
 	g := &generator{Rand: rand.New(rand.NewPCG(seed, 7)), algorithms: algorithms}
 	if algorithms == nil {
-		g.algorithms = []string{"token-bucket", "token-bucket", "leaky-bucket", "fixed-window", "sliding-window", "sliding-log", "calendar", "paced", "in-flight"}
+		g.algorithms = []string{"token-bucket", "token-bucket", "leaky-bucket", "fixed-window", "sliding-window", "sliding-log", "calendar", "paced", "in-flight", "total"}
 	}
 	g.pace = pick(g.Rand, 100*time.Microsecond, time.Second, time.Second, 24*time.Hour)
+	g.billing = slices.Contains(algorithms, "total")
+	if g.billing {
+		g.pace = 24 * time.Hour
+	}
 	g.scale = pick[int64](g.Rand, 1, 1, 101, 100_000_000_003)
 	if g.pace < time.Hour {
 		g.scale = min(g.scale, 101)
@@ -82,12 +87,13 @@ func (g *generator) family(name, per string, mayWeigh bool) family {
 	case 4:
 		f.rule.When = map[string][]string{"model": {"large"}}
 	}
-	if g.IntN(4) == 0 && f.algorithm != "paced" {
+	if g.IntN(4) == 0 && f.algorithm != "paced" && f.algorithm != "total" {
 		f.rule.Lockout = max(g.pace*time.Duration(1+g.IntN(4)), time.Millisecond).String()
 	}
-	if (f.follows() || f.algorithm == "fixed-window") && g.IntN(3) > 0 {
+	if (f.follows() || f.algorithm == "fixed-window" || f.algorithm == "total") && g.IntN(3) > 0 {
 		f.rule.AlertAt = []int{1 + g.IntN(99), 100}
 	}
+	f.rule.Keep = f.follows() && (g.billing || g.IntN(2) == 0)
 	if f.scale > 1000 || g.IntN(2) == 0 {
 		f.rate = (1 + g.Int64N(13)) * f.scale
 		if f.algorithm == "token-bucket" && g.pace == time.Second && g.IntN(3) == 0 {
@@ -125,8 +131,8 @@ func (g *generator) limit(f family) string {
 			n *= 20
 		}
 		return fmt.Sprintf("paced %d/%s %s", n, []string{"day", "week", "month"}[f.slots%3], pick(g.Rand, "", "", "ahead=0", "ahead=7h", "ahead=31d"))
-	case "in-flight":
-		return fmt.Sprintf("in-flight %d", n)
+	case "in-flight", "total":
+		return fmt.Sprintf("%s %d", algorithm, n)
 	}
 	return fmt.Sprintf("%s %d/%v", f.algorithm, n, f.period)
 }
@@ -200,6 +206,7 @@ func (g *generator) traits(name string) (all []string) {
 		for trait, has := range map[string]bool{
 			"per label": r.Per == "ip" && i >= len(g.global), "global per label": r.Per == "ip" && i < len(g.global),
 			"per list": strings.Contains(r.Per, ","), "when": r.When != nil, "named cost": r.Cost != "", "paced": f.algorithm == "paced",
+			"total": f.algorithm == "total", "keep": r.Keep,
 			"method and pattern": len(r.Routes) > 1, "except_routes": r.ExceptRoutes != nil,
 			"watched beside a global": (r.Lockout != "" || r.AlertAt != nil) && i >= len(g.global) && len(g.global) > 0,
 		} {

@@ -22,6 +22,8 @@ const (
 	maxPart = 128
 	// pagesSuffix makes the name of a sliding log's second key.
 	pagesSuffix = ":#pages"
+	// booksSuffix makes the name of the second key of a limit with keep.
+	booksSuffix = ":#books"
 )
 
 // keyList is a script's arguments, up to its last key.
@@ -31,7 +33,7 @@ type keyList struct {
 	long []any
 }
 
-// add adds c's keys: the former ones, which it counts, and then its own.
+// add adds c's keys: the former ones, which it counts, then its own, and then a second one if it has that.
 //
 // A key keeps its name from layout 1, and is shared with older releases, unless that name
 // has a plan or a long part in it, or the key is a sliding log.
@@ -62,24 +64,34 @@ func (keys *keyList) add(prefix, tag, subject string, c *engine.Check, k kind) (
 	}
 	formers = len(c.Former)
 	hadPlan := c.Scope != engine.ScopeGlobal && whole != ""
-	if !hadPlan || formers == 0 && len(tag) > maxPart {
+	hashed := len(tag) > maxPart || short != whole
+	if !hadPlan || formers == 0 && hashed {
 		addOld(c.ID)
-		if k != log && len(tag) <= maxPart && short == whole {
+		if k != log && !hashed {
+			if c.Keep {
+				keys.args = append(keys.args, nameInLayout2(prefix, tag, c.ID, short)+booksSuffix)
+			}
 			return formers
 		}
 		formers++
 	}
 
-	name := prefix + ":2:{" + shortTag(tag) + "}"
-	if len(tag) > maxPart {
-		name += shorten(tag)
-	}
-	name += ":" + c.ID + short
+	name := nameInLayout2(prefix, tag, c.ID, short)
 	keys.args = append(keys.args, name)
 	if k == log {
 		keys.args = append(keys.args, name+pagesSuffix)
+	} else if c.Keep {
+		keys.args = append(keys.args, name+booksSuffix)
 	}
 	return formers
+}
+
+// nameInLayout2 names a key. Each of its parts is shortened, and follows a colon.
+func nameInLayout2(prefix, tag, id, parts string) string {
+	if len(tag) > maxPart {
+		return prefix + ":2:{" + shortTag(tag) + "}" + shorten(tag) + ":" + id + parts
+	}
+	return prefix + ":2:{" + tag + "}:" + id + parts
 }
 
 // standIn returns what is sent for a part of a former key.

@@ -58,6 +58,8 @@ func (s *Store) limitOf(c *engine.Check, now time.Time) (limit, error) {
 		}
 	case "sliding-log":
 		l.kind, l.params[0] = log, per
+	case "total":
+		l.kind = total
 	case "in-flight":
 		l.kind, l.params[0] = inFlight, s.lease.Microseconds()
 	default:
@@ -70,13 +72,16 @@ func (s *Store) limitOf(c *engine.Check, now time.Time) (limit, error) {
 }
 
 // partsOf returns the files in lua that c needs.
-func partsOf(l limit, _ *engine.Check) parts {
+func partsOf(l limit, c *engine.Check) parts {
 	set := parts(1) << l.kind
 	switch l.kind {
 	case paced:
 		set |= 1 << window // which keeps its count
 	case log:
 		set |= withOldLog
+	}
+	if c.Keep {
+		set |= withKeep
 	}
 	return set
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/weir/weir/engine"
 )
 
-const ledgerFeatures engine.Feature = 0
+const ledgerFeatures = engine.FeatureTotal | engine.FeatureKeep
 
 func (s *Store) list(context.Context, *engine.Call) error { return errors.ErrUnsupported }
 

@@ -19,6 +19,7 @@ import (
 //	receipt:  the key's stamp, 3 numbers of the algorithm's own, and the n and first parameter that it had
 //
 // A check that is no refund sends a random stamp, for a key that it may make. A late charge sends its time next.
+// A settlement of a limit with keep then sends the time of its grant. A total's answer has its credit there.
 // A paced limit sends its ahead, or -1, as the receipt's last number.
 // A draw's argument ends with its lot and hold, and its reply with the units drawn and how long they last.
 // A fence's argument ends with its seat (a byte). A shared call has an argument and a reply for each request.
@@ -31,6 +32,15 @@ const (
 
 	drawReplySize = answerSize + 2*numberSize
 )
+
+// The places of a receipt's time, and of the number after it.
+const (
+	receiptTime = iota + 1
+	receiptX
+)
+
+// kindKeeps is added to the kind of a check that has Keep.
+const kindKeeps = 8
 
 // A check's role is one of these, or 0.
 const (
@@ -109,7 +119,15 @@ func appendCheck(b []byte, o op, c *engine.Check, l limit, formers int, noNewKey
 	if (o == spend || o == charge) && !c.At.IsZero() {
 		spentAt = max(c.At.UnixMicro(), 1)
 	}
-	b = append(b, byte(l.kind), shadow, role, byte(formers), mustExist)
+	var grantedAt int64
+	kind := byte(l.kind)
+	if c.Keep {
+		kind += kindKeeps
+		if o == charge && len(c.Receipt) == receiptSize {
+			grantedAt = int64(numberAt(c.Receipt, receiptTime))
+		}
+	}
+	b = append(b, kind, shadow, role, byte(formers), mustExist)
 	b = appendNumbers(b, min(max(c.Cost, -c.Cost), most), l.n)
 	b = appendNumbers(b, l.params[:]...)
 
@@ -119,7 +137,7 @@ func appendCheck(b []byte, o op, c *engine.Check, l limit, formers int, noNewKey
 	case l.kind == inFlight:
 		b = appendNumbers(b, 0, 0, rand.Int64N(most), rand.Int64N(most), l.n, l.params[0]) // names the lease
 	default:
-		b = appendNumbers(b, 1+rand.Int64N(math.MaxUint32), spentAt, 0, 0, l.n, l.params[0])
+		b = appendNumbers(b, 1+rand.Int64N(math.MaxUint32), spentAt, grantedAt, 0, l.n, l.params[0])
 	}
 	if l.kind == paced {
 		ahead := c.Ahead.Microseconds()
@@ -132,7 +150,9 @@ func appendCheck(b []byte, o op, c *engine.Check, l limit, formers int, noNewKey
 }
 
 // tallies reports whether c is charged for every request that passes, room or not.
-func tallies(c *engine.Check) bool { return c.Shadow && c.Algorithm == "calendar" && !c.Probe }
+func tallies(c *engine.Check) bool {
+	return c.Shadow && (c.Algorithm == "calendar" || c.Algorithm == "total") && !c.Probe
+}
 
 func numberAt(packed string, i int) float64 {
 	return math.Float64frombits(binary.LittleEndian.Uint64([]byte(packed[i*numberSize:][:numberSize])))
@@ -168,6 +188,9 @@ func readReply(o op, checks []engine.Check, reply string) error {
 	}
 	for i := range checks {
 		c, answer := &checks[i], reply[i*answerSize:][:answerSize]
+		if c.Algorithm == "total" {
+			c.Credit = int64(numberAt(answer[3*numberSize:], receiptX))
+		}
 		if o < refund {
 			readAnswer(answer, c)
 		} else if c.Watched {
@@ -192,7 +215,7 @@ func readBalance(answer string, c *engine.Check) {
 	}
 	room := int64(min(max(numberAt(answer, 1), -1<<62), most))
 	c.Remaining = max(room, 0)
-	c.Used = size - room
+	c.Used = size + c.Credit - room
 	c.ResetAfter = waitAt(answer, 2)
 	c.Paused = answer[answerSize-1]&notePaused != 0
 }

@@ -1,10 +1,16 @@
 if op == RESET then
-	redis.call('DEL', unpack(KEYS))
+	for _, key in ipairs(KEYS) do
+		if key:sub(-7) == ':#books' then
+			resetBooks(key)
+		else
+			redis.call('DEL', key)
+		end
+	end
 	return ''
 end
 
--- Each check has its former keys, then its own, and then a log's pages. These many are used up.
--- The script's record comes last.
+-- Each check has its former keys, then its own, and then a log's pages or the books of keep.lua.
+-- These many are used up. The script's record comes last.
 local taken = 0
 
 -- decide answers one request. writes is room for its changes.
@@ -18,9 +24,23 @@ local function decide(asked, packed, writes)
 	for i = 1, count do
 		local kind, shadow, role, formers, mustExist, cost, n, a, b, c, d, stamp, spentAt, x, y, thenN, thenA =
 			struct.unpack('<BBBBBdddddddddddd', packed, 25 + CHECK_SIZE * (i - 1))
-		local algorithm = formers > 0 and withFormer(kind, taken + 1, taken + formers) or algorithms[kind + 1]
 		local key = KEYS[taken + formers + 1]
-		taken = taken + formers + (kind == 3 and 2 or 1)
+		local algorithm
+		if kind < 6 then
+			algorithm = formers > 0 and withFormer(kind, taken + 1, taken + formers) or algorithms[kind + 1]
+			taken = taken + formers + (kind == 3 and 2 or 1)
+		else
+			-- A total is 6, and keep adds 8. If the key has a hashed part, these store its first former
+			-- name, which has the text that a list needs.
+			local text = formers > 0 and key:find('}.*#') and KEYS[taken + 1] or ''
+			if kind == 6 then
+				algorithm = total(text)
+			else
+				algorithm = formers > 0 and withFormer(kind - 8, taken + 1, taken + formers) or algorithms[kind - 7]
+				algorithm = kept(algorithm, KEYS[taken + formers + 2], text)
+			end
+			taken = taken + formers + (kind == 6 and 1 or 2)
+		end
 
 		local note = 0
 		local write, retry, room, reset, own, at, paused, _
@@ -42,7 +62,7 @@ local function decide(asked, packed, writes)
 			write = nil
 			note = room > before and room > 0 and RETURNED or 0
 		elseif asked == SPEND and spentAt > 0 or retry ~= 0 and (asked == SPEND or asked == TAKE and shadow == 2) then
-			-- For a shadow calendar too, what passed is what counts.
+			-- For a shadow calendar or total too, what passed is what counts.
 			op = CHARGE
 			write, _, room, reset, own, at, x, y = algorithm(key, cost, n, a, b, c, d, stamp, spentAt, 0, 0, thenN, thenA)
 			op = TAKE
@@ -105,7 +125,7 @@ for i = 1, #ARGV - 1 do
 		taken = first
 		for check = 25, #packed, CHECK_SIZE do
 			local kind, _, _, formers = packed:byte(check, check + 3)
-			taken = taken + formers + (kind == 3 and 2 or 1)
+			taken = taken + formers + ((kind == 3 or kind > 8) and 2 or 1)
 		end
 	end
 end

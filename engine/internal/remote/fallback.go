@@ -37,6 +37,8 @@ func (r *Remote) fallBack(c *Call) {
 		c.Allowed, c.Unsure = false, true
 	case c.Fallback == Deny, r.owed.full(), c.Fallback == Share && (c.Replicas == 0 || slices.ContainsFunc(c.Checks(), isMoney)):
 		leaveUnjudged(c.Call, false)
+	case c.Fallback == Local && slices.ContainsFunc(c.Checks(), isBalance), r.lacksCredit(c.Call):
+		leaveUnjudged(c.Call, false)
 	case c.Fallback == Allow:
 		leaveUnjudged(c.Call, true)
 	default:
@@ -52,6 +54,10 @@ func isMoney(k usage.Check) bool {
 	a := k.Meter.Limit.Algorithm
 	return !k.Shadow && (a == spec.Paced || a == spec.Total)
 }
+
+// isBalance reports whether k's limit is an enforced total. It has no whole to take a share of:
+// only the store knows its credit, and what was spent of it never comes back.
+func isBalance(k usage.Check) bool { return !k.Shadow && isTotal(&k) }
 
 // A share is kept in the records, under the whole limit: with 4 replicas, each unit counts as 4.
 // So a key with 10 left has room for 2, a bucket refills at a quarter of its rate, and the number
@@ -115,7 +121,7 @@ func (r *Remote) seed(c *usage.Call, k *usage.Check, key *knownKey) (used int64)
 // count adds units to the fallback's count of k's key, with room or without. It gives negative
 // ones back to k's receipt.
 func (r *Remote) count(c *usage.Call, k *usage.Check, units int64) {
-	if units == 0 {
+	if units == 0 || isBalance(*k) {
 		return
 	}
 	local := c.Aside(usage.Settle, k.Step, usage.Spend, units)

@@ -45,6 +45,7 @@ type balance struct {
 	number uint64 // by known.heard
 	at     int64
 	used   int64
+	credit int64 // of a total
 	// No more than what is left is there until nextAt, and less than cost until retryAt.
 	nextAt, cost, retryAt int64
 	resetAt, lockedUntil  int64
@@ -59,7 +60,7 @@ func newBalance(k *usage.Check, now int64) *balance {
 	if uncharged {
 		left += k.Cost // the answer is for after a charge that was not made
 	}
-	b := &balance{meter: k.Meter, at: now, used: k.Meter.Quota - left, resetAt: after(now, k.Out.ResetAfter), lockedUntil: after(now, k.LockedFor)}
+	b := &balance{meter: k.Meter, at: now, used: k.Meter.Quota + k.Credit - left, credit: k.Credit, resetAt: after(now, k.Out.ResetAfter), lockedUntil: after(now, k.LockedFor)}
 	if left == 0 {
 		b.used = max(b.used, k.Used)
 	}
@@ -67,6 +68,8 @@ func newBalance(k *usage.Check, now int64) *balance {
 		b.cost, b.retryAt = k.Cost, after(now, k.Out.RetryAfter)
 	}
 	switch {
+	case limit.Algorithm == spec.Total: // credit may come at any time, from any replica
+		b.retryAt = 0
 	case k.Holds:
 		b.nextAt, b.retryAt = now+slotMemory, 0
 	case limit.Algorithm == spec.Paced && !k.Passed() && k.Cost <= left: // it is too early for any cost
@@ -95,7 +98,7 @@ func (b *balance) usedAt(now int64) int64 {
 }
 
 // left returns what k's key had left, under k's limit.
-func (b *balance) left(k *usage.Check) int64 { return max(k.Meter.Quota-b.used, 0) }
+func (b *balance) left(k *usage.Check) int64 { return max(k.Meter.Quota+b.credit-b.used, 0) }
 
 // wait returns how long k's cost is still known not to fit. b may be nil.
 func (b *balance) wait(k *usage.Check, now int64) int64 {
@@ -143,7 +146,7 @@ func (m *known) prune(now int64) {
 			if b := key.balance.Load(); b != nil && b.lockedUntil > now {
 				spent = 1
 			} else if b != nil && b.resetAt > now {
-				spent = min(float64(b.used)/float64(max(b.meter.Quota, 1)), 1)
+				spent = min(float64(b.used)/float64(max(b.meter.Quota+b.credit, 1)), 1)
 			}
 			if spent <= most && key.unpaid.Load() == 0 && key.pausedUntil.Load() <= now {
 				m.keys.Delete(hash)
@@ -188,7 +191,7 @@ func revise(old *balance, op usage.Op, k *usage.Check, heard uint64, now int64) 
 	case op <= usage.Charge:
 		next := newBalance(k, now)
 		// Replies can be read out of order, so room disproves only what was known before the call.
-		if old != nil && old.number > heard && old.usedAt(now) > next.used {
+		if old != nil && old.number > heard && old.usedAt(now)-old.credit > next.used-next.credit && old.credit >= next.credit {
 			return old
 		}
 		return next
@@ -197,6 +200,10 @@ func revise(old *balance, op usage.Op, k *usage.Check, heard uint64, now int64) 
 	}
 	next := *old
 	next.at = now
+	next.credit = max(old.credit, k.Credit)
+	if op == usage.Credit && isTotal(k) {
+		return &next
+	}
 	if op == usage.Settle && k.Cost > 0 {
 		next.used = max(old.usedAt(now)+min(k.Cost, 1<<62-old.used), k.Used)
 		next.resetAt = max(old.resetAt, after(now, k.Out.ResetAfter))
@@ -208,6 +215,24 @@ func revise(old *balance, op usage.Op, k *usage.Check, heard uint64, now int64) 
 		next.lockedUntil = 0
 	}
 	return &next
+}
+
+func isTotal(k *usage.Check) bool { return k.Meter.Limit.Algorithm == spec.Total }
+
+// lacksCredit reports whether a total of c's had no room when it was last heard of. That is no
+// verdict, since another replica may have added credit.
+func (r *Remote) lacksCredit(c *usage.Call) bool {
+	checks := c.Checks()
+	for i := range checks {
+		k := &checks[i]
+		if !isTotal(k) {
+			continue
+		}
+		if b := r.balanceOf(c, k); b != nil && k.Cost > b.left(k) {
+			return true
+		}
+	}
+	return false
 }
 
 // denyKnown denies c if one of its keys is known to be out of units or locked out, and reports

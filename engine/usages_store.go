@@ -1,10 +1,103 @@
 package engine
 
-import "context"
+import (
+	"context"
+	"fmt"
+	"net/url"
+	"strings"
+	"time"
 
-// Listing is what OpList asks for.
-type Listing struct{}
+	"github.com/weir/weir/engine/internal/plan"
+)
 
-func (e *Engine) listStore(context.Context, Filter, func(Entry) error) error {
-	return unsupported("Usages")
+// Listing is what OpList asks for: an Entry for each key that has usage or credit, as Usages promises.
+//
+// To list, a store must know that a Check's ID is "name:family:per". The name is its limit's, in
+// lower case. The family is its Algorithm, and then what may not change, each after a slash. per is
+// g, t or s for its Scope, and then the name of each label after a comma. Names are escaped as in a
+// URL query. A Former ID may have a fourth field.
+type Listing struct {
+	// Filter's Limit is in lower case.
+	Filter
+	// Check returns what reads a tenant's keys under an ID, but for its Labels. It reports false if those
+	// are not to be listed. The Algorithm is empty if the tenant's plan lacks the limit.
+	Check func(tenant, id string) (Check, bool)
+	// Each gets the entries, one at a time. The store stops at its error, and returns that.
+	Each func(Entry) error
+}
+
+// owedPatience is how long a list waits for what this replica owes to the store.
+const owedPatience = 2 * time.Second
+
+func (e *Engine) listStore(ctx context.Context, f Filter, each func(Entry) error) error {
+	if e.translator.features&FeatureList == 0 {
+		return unsupported("Usages")
+	}
+	if err := e.awaitOwed(ctx); err != nil {
+		return err
+	}
+	f.Limit = strings.ToLower(f.Limit)
+	call := Call{Op: OpList, List: &Listing{Filter: f, Check: e.checkToList, Each: each}}
+	if e.customClock != nil {
+		call.Now = e.wallTime()
+	}
+	return e.store.Do(ctx, &call)
+}
+
+// awaitOwed fails if the store would be listed without units that this replica knows of.
+func (e *Engine) awaitOwed(ctx context.Context) error {
+	deadline := time.Now().Add(owedPatience)
+	for {
+		owed := e.remote.Owed()
+		if owed == 0 {
+			return nil
+		}
+		if time.Now().After(deadline) {
+			return fmt.Errorf("a list would lack %d units that are still owed to the store", owed)
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(10 * time.Millisecond):
+		}
+	}
+}
+
+// checkToList is a Listing's Check.
+func (e *Engine) checkToList(tenant, id string) (Check, bool) {
+	escaped, _, _ := strings.Cut(id, ":")
+	name, err := url.QueryUnescape(escaped)
+	if err != nil || name != strings.ToLower(name) { // it is a timer's, such as a lockout
+		return Check{}, false
+	}
+	inPlan := func(p *plan.Plan) *plan.Step {
+		if s := p.Named(name); s != nil && s.Ledger.ID == id {
+			return s
+		}
+		return nil
+	}
+	complete := func(c Check, p *plan.Plan, s *plan.Step) (Check, bool) {
+		e.translator.addFormer(&c, p, s)
+		return c, true
+	}
+
+	policy := e.records.Policy()
+	if s := inPlan(policy.Global); s != nil {
+		return complete(checkOf(s), policy.Global, s)
+	}
+	terms := e.records.Terms(tenant)
+	if s := inPlan(terms.Plan); s != nil {
+		s = terms.Step(s.Index)
+		return complete(checkOf(s), terms.Plan, s)
+	}
+	parked := Check{Name: name, ID: id}
+	if s := terms.Plan.Named(name); s != nil {
+		parked.Name = s.Name
+	}
+	for _, p := range policy.Plans {
+		if s := inPlan(p); s != nil {
+			return complete(parked, p, s)
+		}
+	}
+	return parked, true
 }

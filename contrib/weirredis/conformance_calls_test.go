@@ -107,8 +107,22 @@ func (h *history) adjust(r engine.Request) {
 	if slices.ContainsFunc(h.inspect(r), func(u engine.Usage) bool { return u.Name == name && u.Lockout > 0 }) {
 		kind = "reset a lockout"
 	}
+	if f.rule.Per == "subject,ip" && h.IntN(2) == 0 {
+		h.resetEveryAddress(r, name)
+		return
+	}
 	h.note("reset %s of %+v", name, r)
 	h.counting(kind, r, func(e replica, _ *engine.Result) error { return e.Reset(ctx, r, name) }, new(grant))
+}
+
+// resetEveryAddress resets a limit that is per subject and address, and names no address.
+func (h *history) resetEveryAddress(r engine.Request, name string) {
+	who := engine.Request{Tenant: r.Tenant, Subject: "u:1"}
+	h.note("reset %s of %+v", name, who)
+	resetAll := func(e replica, _ *engine.Result) error { return e.Reset(h.t.Context(), who, name) }
+	h.counting("reset across labels", who.With("ip", ":"), resetAll, new(grant))
+	h.inspect(who.With("ip", ""))
+	h.compareLists()
 }
 
 func (h *history) dropGrants() {

@@ -32,7 +32,10 @@ func TestConformanceOfPacedLimits(t *testing.T) {
 
 func TestConformanceOfBilledLimits(t *testing.T) {
 	t.Parallel()
-	conform(t, oneServer(t), 3<<32, "calendar", "calendar", "paced", "total")
+	seen := conform(t, oneServer(t), 3<<32, "calendar", "calendar", "paced", "total")
+	for _, kind := range []string{"total", "keep", "listed", "listed closed", "settle into a closed period", "cancel in a closed period"} {
+		assert.Positive(t, seen[kind], "never exercised: %s", kind)
+	}
 }
 
 func TestConformanceOnACluster(t *testing.T) {
@@ -42,8 +45,8 @@ func TestConformanceOnACluster(t *testing.T) {
 }
 
 // conform runs WEIR_SEEDS random histories, or 80, in this process and on c. Given
-// algorithms, it runs fewer, with only those.
-func conform(t *testing.T, c redis.UniversalClient, firstSeed uint64, algorithms ...string) {
+// algorithms, it runs fewer, with only those. It returns how often each kind of thing had an effect.
+func conform(t *testing.T, c redis.UniversalClient, firstSeed uint64, algorithms ...string) map[string]int {
 	seeds, err := strconv.ParseUint(os.Getenv("WEIR_SEEDS"), 10, 32)
 	if err != nil {
 		seeds = 80
@@ -63,21 +66,24 @@ func conform(t *testing.T, c redis.UniversalClient, firstSeed uint64, algorithms
 				h.step()
 				h.compareAlerts()
 			}
+			h.compareLists()
 			h.dropGrants()
 		})
 	}
 	t.Log(seen)
 	require.Greater(t, min(seen["take true"], seen["take false"]), int(seeds)*20, "both verdicts must be common")
 	if seeds < 80 || algorithms != nil {
-		return // too few to meet everything
+		return seen // too few to meet everything
 	}
 	for _, kind := range []string{
 		"per label", "global per label", "per list", "when", "named cost", "method and pattern", "except_routes", "watched beside a global",
 		"charge true", "charge false", "batch true", "batch false", "cancel", "settle a named cost", "lockout", "debt",
 		"reset", "reset a lockout", "credit", "alert in take", "alert in charge", "alert in settle", "paced", "total", "keep",
+		"listed", "listed closed", "reset across labels",
 	} {
 		assert.Positive(t, seen[kind], "never exercised: %s", kind)
 	}
+	return seen
 }
 
 func TestOddRateChanges(t *testing.T) {
@@ -123,7 +129,9 @@ func (h *history) note(format string, args ...any) { h.t.Logf(format, args...) }
 
 func (h *history) step() {
 	ctx := h.t.Context()
-	switch roll := h.IntN(120); {
+	switch roll := h.IntN(123); {
+	case roll >= 120:
+		h.compareLists()
 	case roll >= 115:
 		h.charge(h.request())
 	case roll >= 112:
@@ -149,15 +157,19 @@ func (h *history) step() {
 		switch actual := h.cost(); {
 		case roll < 60:
 			h.note("settle at %d", actual)
-			require.NoError(h.t, h.here.Settle(ctx, &g.here, actual))
-			require.NoError(h.t, h.there.Settle(ctx, &g.there, actual))
+			h.watchingClosed("settle into a closed period", func() {
+				require.NoError(h.t, h.here.Settle(ctx, &g.here, actual))
+				require.NoError(h.t, h.there.Settle(ctx, &g.there, actual))
+			})
 		case roll < 66:
 			name := pick(h.Rand, costNames...)
 			h.note("settle %s at %d", name, actual)
 			h.counting("settle a named cost", g.request, func(e replica, res *engine.Result) error { return e.SettleCost(ctx, res, name, actual) }, g)
 		case roll < 69:
 			h.note("cancel %+v", g.request)
-			h.counting("cancel", g.request, func(e replica, res *engine.Result) error { return e.Cancel(ctx, res) }, g)
+			h.watchingClosed("cancel in a closed period", func() {
+				h.counting("cancel", g.request, func(e replica, res *engine.Result) error { return e.Cancel(ctx, res) }, g)
+			})
 		}
 		require.NoError(h.t, h.here.Finish(ctx, &g.here))
 		require.NoError(h.t, h.there.Finish(ctx, &g.there))

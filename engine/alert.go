@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"math"
 	"strings"
 	"time"
 
@@ -45,13 +46,13 @@ func (e *Engine) observeMarks(ctx context.Context, c *usage.Call, k *usage.Check
 	}
 	quota := k.Quota()
 	for _, percent := range k.AlertAt {
-		mark := max(int64(ratio.Ceil(uint64(quota), uint64(percent), 100)), 1)
+		mark := max(int64(min(ratio.Ceil(uint64(quota), uint64(percent), 100), math.MaxInt64)), 1)
 		if k.Used < mark || before >= mark {
 			continue
 		}
-		alert := e.alertOf(c, k, percent, quota)
+		alert := e.alertOf(&c.Caller, k, percent, quota)
 		// An Alert is remembered by a timer that outlasts its period. If that fails, it is sent.
-		who := alertKey(c, k, &alert)
+		who := alertKey(&c.Caller, k, &alert)
 		lasts := totalAlertMemory
 		if !alert.End.IsZero() {
 			lasts = alert.End.Sub(e.wallTime())
@@ -70,18 +71,28 @@ const alertMargin = 60_000
 // taken back under a mark can cross it again.
 const totalAlertMemory = 31 * 24 * time.Hour
 
-// rearm forgets the Alerts of k's key in this period.
+// rearm forgets the Alerts of k's key in this period. For a Reset that left out a label, those are
+// of each key that has a record in this process.
 func (e *Engine) rearm(ctx context.Context, c *usage.Call, k *usage.Check) {
+	e.rearmKey(ctx, &c.Caller, k)
+	if c.AnyValue {
+		for _, key := range e.records.EveryValue(&c.Caller, k.Ledger.Group) {
+			e.rearmKey(ctx, &key, k)
+		}
+	}
+}
+
+func (e *Engine) rearmKey(ctx context.Context, key *usage.Caller, k *usage.Check) {
 	for _, percent := range k.AlertAt {
-		alert := e.alertOf(c, k, percent, k.Meter.Quota+k.Credit)
-		who := alertKey(c, k, &alert)
+		alert := e.alertOf(key, k, percent, k.Meter.Quota+k.Credit)
+		who := alertKey(key, k, &alert)
 		e.aside(ctx, &who, usage.Reset, e.records.Policy().Alerted, 0)
 	}
 }
 
 func (e *Engine) wallTime() time.Time { return e.clock.Wall().Time(e.clock.Exact()) }
 
-func (e *Engine) alertOf(c *usage.Call, k *usage.Check, percent int, quota int64) Alert {
+func (e *Engine) alertOf(c *usage.Caller, k *usage.Check, percent int, quota int64) Alert {
 	g := k.Ledger.Group
 	alert := Alert{Name: k.Name, Percent: percent, Used: k.Used, Quota: quota}
 	if g.Scope >= plan.Tenant {
@@ -109,7 +120,7 @@ func (e *Engine) alertOf(c *usage.Call, k *usage.Check, percent int, quota int64
 }
 
 // alertKey returns the caller whose key of Policy.Alerted stands for an Alert.
-func alertKey(c *usage.Call, k *usage.Check, a *Alert) usage.Caller {
+func alertKey(c *usage.Caller, k *usage.Check, a *Alert) usage.Caller {
 	var values []string
 	for _, label := range k.Ledger.Group.Labels {
 		values = append(values, c.Extras.Label(label))

@@ -62,13 +62,13 @@ func (k *kept) ended(head uint64, now int64) (window, used uint64, ok bool) {
 	return window, used, used > 0 && window < k.count.index(now)
 }
 
-// closed returns the period that is kept at now. It is zero if there is none.
+// closed returns the period that is kept at now. It is zero if there is none, or it has no usage.
 func (k *kept) closed(cells []uint64, now int64) state.Closed {
 	c := state.Closed{Used: cells[0], Quota: cells[1], Start: int64(cells[2]), End: int64(cells[3]), Until: int64(cells[4])}
 	if window, used, ok := k.ended(cells[closedCells], now); ok {
 		c = k.closing(window, used)
 	}
-	if c.Until == 0 || k.dates.Date(now) >= c.Until {
+	if c.Used == 0 || k.dates.Date(now) >= c.Until {
 		return state.Closed{}
 	}
 	return c
@@ -93,11 +93,12 @@ func (k *kept) ChargedAt(r state.Receipt) int64 {
 // closedAt returns the closed period that holds the time at, and whether there is one.
 func (k *kept) closedAt(cells []uint64, at, now int64) (state.Closed, bool) {
 	c := k.closed(cells, now)
-	if last := k.count.index(now) - 1; c.Until == 0 && k.count.index(at) == last {
+	if last := k.count.index(now) - 1; c.Used == 0 && k.count.index(at) == last {
 		return k.closing(last, 0), true
 	}
+	// While a clock that was set back shows a closed period, new grants count in the present one.
 	date := k.dates.Date(at)
-	return c, c.Start <= date && date < c.End
+	return c, c.Start <= date && date < c.End && c.End <= k.dates.Date(now)
 }
 
 func (k *kept) Take(s state.State, _ uint64, now int64, op state.Op) (state.Outcome, state.Receipt) {
@@ -108,7 +109,8 @@ func (k *kept) Take(s state.State, _ uint64, now int64, op state.Op) (state.Outc
 		if c, ok := k.closedAt(s.Cells, at, now); ok {
 			c.Used = k.count.add(c.Used, uint64(op.Cost))
 			storeClosed(s.Cells, c)
-			op.Cost = 0
+			// No Mark, or the present period's count would seem to include this cost.
+			return state.Outcome{Status: state.Granted}, state.Receipt{At: now}
 		}
 	}
 	inner, head := innerState(s)

@@ -142,9 +142,10 @@ func (c *Calendar) Start(number uint64) int64 {
 	return c.edge(p.numbering, int64(number)) - ahead
 }
 
-// StartDate returns the Unix time at which a period starts.
+// StartDate returns the Unix time at which a period starts. A number that a step back has given two
+// periods stands for the second, so the numbers before it keep their dates.
 func (c *Calendar) StartDate(number uint64) int64 {
-	return c.start(c.latest.Load().firstOrdinal(int64(number)))
+	return c.start(int64(number) - c.latest.Load().shift)
 }
 
 // Date returns the Unix time that the wall clock shows at t.

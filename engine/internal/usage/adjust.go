@@ -13,7 +13,11 @@ func (u *Records) adjust(c *Call) {
 	for i := range checks {
 		switch k := &checks[i]; {
 		case c.Op == Reset && c.AnyValue:
-			for _, who := range u.everyValue(&c.Caller, k.Ledger.Group) {
+			keys := u.EveryValue(&c.Caller, k.Ledger.Group)
+			if k.Lock != nil && k.Lock.Ledger.Group != k.Ledger.Group { // a lockout can outlast the usage
+				keys = append(keys, u.EveryValue(&c.Caller, k.Lock.Ledger.Group)...)
+			}
+			for _, who := range keys {
 				u.resetLimit(&who, k.Step)
 			}
 		case c.Op == Reset:

@@ -27,6 +27,7 @@ func (u *Records) tenantID(tenant string) uint64 { return maphash.String(u.seed,
 
 // SetTerms gives a tenant terms of the policy in force.
 func (u *Records) SetTerms(tenant string, terms *plan.Terms) {
+	u.fixClosed(tenant)
 	old := u.Terms(tenant)
 	u.put(tenant, terms)
 	if old.SameApart(terms) || u.holdingOf(tenant).records == 0 {

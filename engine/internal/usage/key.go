@@ -141,8 +141,8 @@ func eachPart(g *plan.Group, key []byte, f func(i int, part string)) bool {
 	return len(key) == 0
 }
 
-// everyValue returns the keys in g of who's subject that have those labels which who has.
-func (u *Records) everyValue(who *Caller, g *plan.Group) (found []Caller) {
+// EveryValue returns the keys in g of who's subject that have those labels which who has.
+func (u *Records) EveryValue(who *Caller, g *plan.Group) (found []Caller) {
 	for sh := range u.others.EachShard {
 		visit(sh, func(r *record, key []byte) {
 			if r.layout.Group != g {

@@ -47,8 +47,8 @@ func (m *modelEngine) decide(req modelRequest, mode modelMode) (res modelResult,
 	}
 	m.count(plan, req.Tenant, rules, answers, res)
 	for i, rule := range rules {
-		// For a shadow calendar, what passed is what counts.
-		if res.Allowed && (answers[i].Verdict == model.Allowed || rule.limit.Algorithm == modelCalendar) {
+		// For a shadow calendar or total, what passed is what counts.
+		if res.Allowed && (answers[i].Verdict == model.Allowed || rule.limit.tallies()) {
 			grant = append(grant, m.charge(rule, rule.id(req), rule.cost(req), mode))
 		}
 	}
@@ -72,9 +72,11 @@ func (m *modelEngine) answer(rule modelRule, req modelRequest, mode modelMode) m
 		m.saw("denied per label", id.scope == "tenant" && id.per != "")
 		m.saw("denied per list", id.scope == "subject" && id.per != "")
 		m.saw("denied globally per label", id.scope == "global" && id.per != "")
+		m.saw("denied by a total", rule.limit.Algorithm == modelTotal)
 		m.saw("denied at no cost", cost == 0)
 		m.saw("denied by a named cost", cost > 0 && rule.Cost != "")
 	}
+	m.saw("granted from credit", room && c.credited > 0 && c.used+cost > rule.limit.N)
 	if !room && rule.locks() {
 		switch {
 		case m.lockout(rule, id) > 0:
@@ -135,6 +137,13 @@ func (m *modelEngine) correct(ch modelCharge, actual int64) {
 		c.credit(m.now, ch.cost)
 		return
 	}
+	if actual != ch.cost && ch.settleClosed(m.now, actual) {
+		m.saw("refund to a closed period", actual < ch.cost)
+		m.saw("extra cost in a closed period", actual > ch.cost)
+		m.saw("closed paced period settled", c.limit.paced)
+		return
+	}
+	m.saw("total settled", c.limit.Algorithm == modelTotal && actual != ch.cost)
 	used, left := c.units(m.now), c.peek(m.now, 0).Remaining
 	ch.settle(m.now, actual)
 	m.alert(ch, used, "Settle")
@@ -145,7 +154,7 @@ func (m *modelEngine) correct(ch modelCharge, actual int64) {
 }
 
 func (m *modelEngine) alert(ch modelCharge, before int64, call string) {
-	used, quota := ch.counter.units(m.now), ch.counter.limit.N
+	used, quota := ch.counter.units(m.now), ch.counter.quota()
 	for _, percent := range slices.Sorted(slices.Values(ch.rule.AlertAt)) {
 		reached := func(units int64) bool { return units > 0 && units*100 >= quota*int64(percent) }
 		if !reached(used) || reached(before) {
@@ -158,6 +167,11 @@ func (m *modelEngine) alert(ch modelCharge, before int64, call string) {
 			continue
 		}
 		m.alerted[mark] = end.Add(time.Minute)
+		if end.IsZero() {
+			m.alerted[mark] = m.now.Add(31*day + time.Minute)
+		}
+		m.saw("alert on credit", ch.counter.credited > 0)
+		m.saw("alert past 100", percent > 100)
 		m.alerts = append(m.alerts, engine.Alert{
 			Tenant: ch.id.tenant, Subject: ch.id.subject, Labels: ch.id.labels,
 			Name: ch.rule.Name, Percent: percent, Used: used, Quota: quota, Start: start.UTC(), End: end.UTC(),
@@ -171,7 +185,7 @@ func (m *modelEngine) alert(ch modelCharge, before int64, call string) {
 func (m *modelEngine) rearm(rule modelRule, id modelID) {
 	for _, percent := range rule.AlertAt {
 		start, _ := rule.limit.period(m.now)
-		mark := modelMark{id, percent, rule.limit.N, start.UnixNano()}
+		mark := modelMark{id, percent, m.counters[id].quota(), start.UnixNano()}
 		m.saw("alert armed again", m.alerted[mark].After(m.now))
 		delete(m.alerted, mark)
 	}
@@ -186,7 +200,7 @@ func (m *modelEngine) inspect(req modelRequest, wanted func(modelRule) bool) (al
 		id := rule.id(req)
 		c := m.use(rule, req)
 		d := c.peek(m.now, 0)
-		u := engine.Usage{Name: rule.Name, Quota: rule.limit.Largest(), Remaining: d.Remaining, ResetAfter: d.ResetAfter, Used: c.units(m.now)}
+		u := engine.Usage{Name: rule.Name, Quota: c.quota(), Remaining: d.Remaining, ResetAfter: d.ResetAfter, Used: c.units(m.now)}
 		if u.Lockout = m.lockout(rule, id); u.Lockout > 0 {
 			u.Remaining, u.ResetAfter = 0, max(u.ResetAfter, u.Lockout)
 		}
@@ -213,16 +227,43 @@ func (m *modelEngine) reset(req modelRequest, name string) error {
 	if err != nil {
 		return err
 	}
-	c := m.use(rule, req)
-	m.saw("reset", c.units(m.now) > 0)
-	m.saw("lockout lifted", m.lockout(rule, id) > 0)
-	c.credit(m.now, c.units(m.now))
-	c.resets++
-	m.rearm(rule, id)
-	if rule.locks() {
-		delete(m.locks, id.lock())
+	m.use(rule, req)
+	for other, c := range m.counters {
+		if !rule.resets(req, other) {
+			continue
+		}
+		m.saw("reset", c.units(m.now) > 0)
+		m.saw("reset across labels", c.units(m.now) > 0 && other != id)
+		m.saw("credit reset", c.credited > 0)
+		m.saw("closed period outlasts a reset", c.closed.used > 0)
+		c.credit(m.now, c.units(m.now))
+		c.credited = 0
+		c.resets++
+		m.rearm(rule, other)
+	}
+	for lock := range m.locks {
+		lock.family = id.family
+		if rule.locks() && rule.resets(req, lock) {
+			m.saw("lockout lifted", m.lockout(rule, lock) > 0)
+			delete(m.locks, lock.lock())
+		}
 	}
 	return nil
+}
+
+// resets reports whether a Reset of r for req covers the key id.
+func (r modelRule) resets(req modelRequest, id modelID) bool {
+	own := r.id(req)
+	if own.modelLedger != id.modelLedger || own.tenant != id.tenant || own.subject != id.subject {
+		return false
+	}
+	for label, value := range id.labelValues() {
+		given, ok := req.labels[label]
+		if given != value && (ok || id.subject == "") {
+			return false
+		}
+	}
+	return true
 }
 
 func (m *modelEngine) credit(req modelRequest, name string, units int64) error {
@@ -234,7 +275,13 @@ func (m *modelEngine) credit(req modelRequest, name string, units int64) error {
 		return err
 	}
 	c := m.use(rule, req)
+	if rule.limit.Algorithm == modelTotal {
+		c.credited += units
+		m.rearm(rule, id)
+		return nil
+	}
 	used := c.units(m.now)
+	m.saw("closed period outlasts a credit", c.closed.used > 0)
 	m.saw("credited in part", units > 0 && units < used)
 	m.saw("credited to 0", used > 0 && units > used)
 	c.credit(m.now, units)

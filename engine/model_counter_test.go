@@ -11,6 +11,7 @@ import (
 const (
 	modelCalendar model.Algorithm = "calendar"
 	modelInFlight model.Algorithm = "in-flight"
+	modelTotal    model.Algorithm = "total"
 )
 
 // modelLimit is a limit as it applies to one tenant.
@@ -19,15 +20,20 @@ type modelLimit struct {
 	unit       string // of a calendar
 	zone       *time.Location
 	billingDay int
+	// A paced calendar may run a whole period ahead, so that it is never held back.
+	paced, keep bool
 }
 
 func (l modelLimit) String() string {
 	text := fmt.Sprintf("%s %d/%v", l.Algorithm, l.N, l.Period)
 	switch l.Algorithm {
 	case modelCalendar:
+		if l.paced {
+			return fmt.Sprintf("paced %d/%s ahead=8d", l.N, l.unit)
+		}
 		return fmt.Sprintf("calendar %d/%s", l.N, l.unit)
-	case modelInFlight:
-		return fmt.Sprintf("in-flight %d", l.N)
+	case modelInFlight, modelTotal:
+		return fmt.Sprintf("%s %d", l.Algorithm, l.N)
 	case model.TokenBucket:
 		return fmt.Sprintf("%s burst=%d", text, l.Burst)
 	case model.LeakyBucket:
@@ -53,13 +59,20 @@ func (l modelLimit) identity() string {
 	case "":
 		return l.String()
 	case "month":
-		return fmt.Sprint(l, l.zone, l.billingDay)
+		return fmt.Sprint(l, l.zone, l.billingDay, l.keep)
 	}
-	return fmt.Sprint(l, l.zone)
+	return fmt.Sprint(l, l.zone, l.keep)
 }
 
 func (l modelLimit) mayAlert() bool {
-	return l.Algorithm == modelCalendar || l.Algorithm == model.FixedWindow
+	return l.Algorithm == modelCalendar || l.Algorithm == model.FixedWindow || l.Algorithm == modelTotal
+}
+
+func (l modelLimit) mayLock() bool { return !l.paced && l.Algorithm != modelTotal }
+
+// tallies reports whether, as a shadow, it counts past its quota.
+func (l modelLimit) tallies() bool {
+	return l.Algorithm == modelCalendar && !l.paced || l.Algorithm == modelTotal
 }
 
 // period walks the days to either side of now. The zones in use all have one
@@ -68,6 +81,9 @@ func (l modelLimit) period(now time.Time) (start, end time.Time) {
 	if l.Algorithm == model.FixedWindow {
 		start = now.Truncate(l.Period)
 		return start, start.Add(l.Period)
+	}
+	if l.Algorithm != modelCalendar {
+		return start, end
 	}
 	starts := func(day time.Time) bool {
 		switch l.unit {
@@ -101,12 +117,28 @@ func (l modelLimit) window(now time.Time) time.Duration {
 	return l.Period
 }
 
+// modelClosed is a period that has ended. It counts as none while it has no usage.
+type modelClosed struct {
+	start, end, until time.Time
+	used, quota       int64
+}
+
+// closedAt returns the period that ends at end.
+func (l modelLimit) closedAt(end time.Time, used int64) modelClosed {
+	start, _ := l.period(end.Add(-time.Millisecond))
+	_, until := l.period(end)
+	return modelClosed{start, end, until, used, l.N}
+}
+
 // modelCounter is the usage of one key on one limit.
 type modelCounter struct {
 	limit modelLimit
-	key   *model.Key // nil for a calendar and for in-flight
+	key   *model.Key // nil for a calendar, a total and in-flight
 	used  int64
 	end   time.Time // of a calendar's period
+
+	credited int64 // of a total
+	closed   modelClosed
 
 	resets int          // a refund from before the last one does nothing
 	user   modelRequest // one that picks this key
@@ -127,7 +159,7 @@ type modelCharge struct {
 
 func modelNewCounter(l modelLimit, now time.Time) *modelCounter {
 	c := &modelCounter{limit: l}
-	if l.Algorithm != modelCalendar && l.Algorithm != modelInFlight {
+	if l.Algorithm != modelCalendar && l.Algorithm != modelInFlight && l.Algorithm != modelTotal {
 		c.key = model.New(l.Limit, now)
 	}
 	return c
@@ -135,10 +167,18 @@ func modelNewCounter(l modelLimit, now time.Time) *modelCounter {
 
 func (c *modelCounter) advance(now time.Time) {
 	if c.limit.Algorithm == modelCalendar && !now.Before(c.end) {
+		if c.limit.keep && c.used > 0 {
+			c.closed = c.limit.closedAt(c.end, c.used)
+		}
 		c.used = 0
 		_, c.end = c.limit.period(now)
 	}
+	if !c.limit.keep || !now.Before(c.closed.until) {
+		c.closed = modelClosed{}
+	}
 }
+
+func (c *modelCounter) quota() int64 { return c.limit.Largest() + c.credited }
 
 func (c *modelCounter) setLimit(now time.Time, l modelLimit) {
 	c.advance(now)
@@ -147,6 +187,7 @@ func (c *modelCounter) setLimit(now time.Time, l modelLimit) {
 		c.key.SetLimit(now, l.Limit)
 	} else if l.Algorithm == modelCalendar {
 		_, c.end = l.period(now)
+		c.advance(now)
 	}
 }
 
@@ -158,17 +199,21 @@ func (c *modelCounter) peek(now time.Time, cost int64) model.Decision {
 	isCalendar := c.limit.Algorithm == modelCalendar
 	d, used := model.Decision{Verdict: model.Limited}, c.used
 	switch {
-	case cost == 0 || used+cost <= c.limit.N:
+	case cost == 0 || used+cost <= c.quota():
 		d.Verdict, used = model.Allowed, used+cost
-	case cost > c.limit.N:
+	case cost > c.limit.N, c.limit.Algorithm == modelTotal:
 		d.RetryAfter = model.Never
 	case isCalendar:
 		d.RetryAfter = c.end.Sub(now)
 	default:
 		d.RetryAfter = 100 * time.Millisecond
 	}
-	if d.Remaining = max(c.limit.N-used, 0); isCalendar && used > 0 {
+	d.Remaining = max(c.quota()-used, 0)
+	if isCalendar && used > 0 {
 		d.ResetAfter = c.end.Sub(now)
+	}
+	if c.limit.Algorithm == modelTotal && used > 0 {
+		d.ResetAfter = model.Never
 	}
 	return d
 }
@@ -209,6 +254,29 @@ func (c *modelCounter) credit(now time.Time, units int64) {
 	c.used = max(c.units(now)-units, 0)
 }
 
+// settleClosed corrects the closed period if ch was made in it, and reports whether it was.
+func (ch *modelCharge) settleClosed(now time.Time, actual int64) bool {
+	c := ch.counter
+	c.advance(now)
+	if !ch.rule.limit.keep || !c.limit.keep {
+		return false
+	}
+	closed := c.closed
+	if closed.used == 0 && actual > ch.cost {
+		start, _ := c.limit.period(now)
+		closed = c.limit.closedAt(start, 0)
+	}
+	if ch.at.Before(closed.start) || !ch.at.Before(closed.end) {
+		return false
+	}
+	closed.used += actual - ch.cost
+	if closed.used <= 0 {
+		closed = modelClosed{}
+	}
+	c.closed = closed
+	return true
+}
+
 func (ch *modelCharge) settle(now time.Time, actual int64) {
 	c := ch.counter
 	if c.key != nil {
@@ -217,7 +285,8 @@ func (ch *modelCharge) settle(now time.Time, actual int64) {
 	}
 	c.advance(now)
 	// A refund needs the grant's period to be running still, in the zone of then and of now.
-	if start, _ := c.limit.period(now); actual > ch.cost || now.Before(ch.end) && !ch.at.Before(start) {
+	start, _ := c.limit.period(now)
+	if actual > ch.cost || c.limit.Algorithm == modelTotal || now.Before(ch.end) && !ch.at.Before(start) {
 		c.used = max(c.used+actual-ch.cost, 0)
 	}
 }

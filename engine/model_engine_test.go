@@ -29,6 +29,16 @@ func (r modelRule) per() (subject bool, labels []string) {
 
 func (r modelRule) locks() bool { return r.lockout > 0 && !r.Shadow }
 
+// accepts reports whether l may be r's limit.
+func (r modelRule) accepts(l modelLimit) bool {
+	switch {
+	case len(r.AlertAt) == 0:
+	case !l.mayAlert(), slices.Max(r.AlertAt) > 100 && !l.tallies():
+		return false
+	}
+	return (l.mayLock() || !r.locks()) && (l.Algorithm == modelCalendar || !r.Keep)
+}
+
 type modelTenant struct {
 	plan       string
 	zone       *time.Location
@@ -43,6 +53,7 @@ type modelPolicy struct {
 	global      []modelRule
 	plans       map[string][]modelRule
 	tenants     map[string]modelTenant
+	kept        map[string]bool // the lower-case names that have Keep in any plan
 }
 
 // rules returns a tenant's plan and the limits that it has.
@@ -57,6 +68,7 @@ func (p *modelPolicy) rules(t modelTenant) (plan string, rules []modelRule, ok b
 		if l, overridden := t.overrides[strings.ToLower(r.Name)]; overridden {
 			r.limit = l
 		}
+		r.limit.keep = r.limit.Algorithm == modelCalendar && p.kept[strings.ToLower(r.Name)]
 		r.limit.zone, r.limit.billingDay = time.UTC, 1
 		if !r.global && t.zone != nil {
 			r.limit.zone, r.limit.billingDay = t.zone, max(t.billingDay, 1)
@@ -69,7 +81,7 @@ func (p *modelPolicy) suits(t modelTenant) bool {
 	_, rules, ok := p.rules(t)
 	for name := range t.overrides {
 		ok = ok && slices.ContainsFunc(rules, func(r modelRule) bool {
-			return !r.global && strings.EqualFold(r.Name, name) && (len(r.AlertAt) == 0 || r.limit.mayAlert())
+			return !r.global && strings.EqualFold(r.Name, name) && r.accepts(r.limit)
 		})
 	}
 	return ok
@@ -164,7 +176,7 @@ func (m *modelEngine) use(rule modelRule, req modelRequest) *modelCounter {
 func (m *modelEngine) verdict(req modelRequest, rules []modelRule, answers []model.Decision) modelResult {
 	res, shadow := modelResult{Result: engine.Result{Allowed: true}, reason: engine.Granted}, ""
 	for i, rule := range rules {
-		d, quota := answers[i], rule.limit.Largest()
+		d, quota := answers[i], m.counters[rule.id(req)].quota()
 		passed, binds := d.Verdict == model.Allowed, false
 		switch {
 		case rule.Shadow:
@@ -189,7 +201,7 @@ func (m *modelEngine) verdict(req modelRequest, rules []modelRule, answers []mod
 		}
 		switch {
 		case passed:
-		case max(rule.cost(req), 1) > quota && quota > 0:
+		case max(rule.cost(req), 1) > quota && quota > 0 && rule.limit.Algorithm != modelTotal:
 			res.reason = engine.TooCostly
 		case m.lockout(rule, rule.id(req)) > 0:
 			res.reason = engine.LockedOut
@@ -261,6 +273,10 @@ func (m *modelEngine) convert() {
 		if id.late() && l.identity() != c.limit.identity() {
 			c.unused = append(c.unused, c.limit.identity())
 		}
+		c.advance(m.now)
+		m.saw("closed period under another quota", c.closed.used > 0 && l.keep && l.N != c.limit.N)
+		m.saw("closed period in another zone", c.closed.used > 0 && l.keep && l.zone != c.limit.zone)
+		m.saw("credit under another n", c.credited > 0 && l.N != c.limit.N)
 		c.setLimit(m.now, l)
 	}
 }
@@ -312,6 +328,10 @@ func (m *modelEngine) restart(p modelPolicy) bool {
 		return false
 	}
 	maps.DeleteFunc(m.counters, func(_ modelID, c *modelCounter) bool { return c.limit.Algorithm == modelInFlight })
+	for _, c := range m.counters {
+		m.saw("credit restored", c.credited > 0)
+		m.saw("closed period restored", c.closed.used > 0)
+	}
 	clear(m.planStats)
 	clear(m.limitStats)
 	clear(m.denied)

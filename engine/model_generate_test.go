@@ -59,11 +59,12 @@ func (g *modelGenerator) costName() string { return modelPick(g, "in", "in", "ou
 
 func (g *modelGenerator) kind() (l modelLimit) {
 	l.Algorithm = modelPick(g, model.TokenBucket, model.LeakyBucket, model.FixedWindow, model.SlidingWindow,
-		model.SlidingLog, modelCalendar, modelCalendar, modelInFlight)
+		model.SlidingLog, modelCalendar, modelCalendar, modelCalendar, modelInFlight, modelTotal)
 	switch l.Algorithm {
 	case modelCalendar:
 		l.unit = modelPick(g, "day", "week", "month", "month")
-	case modelInFlight:
+		l.paced = l.unit != "month" && g.oneIn(2)
+	case modelInFlight, modelTotal:
 	case model.SlidingWindow:
 		l.Slots = modelPick(g, 1, 4, 10)
 		fallthrough
@@ -79,7 +80,7 @@ func (g *modelGenerator) sized(l modelLimit) modelLimit {
 	switch {
 	case l.IsBucket():
 		l.N, l.Burst, l.Period = modelPick[int64](g, 1, 2, 5, 20), 1+g.Int64N(20), modelPick(g, time.Second, 10*time.Second)
-	case g.oneIn(30):
+	case g.oneIn(30), l.Algorithm == modelTotal && g.oneIn(6):
 		l.N = 0
 	default:
 		l.N = 2 + g.Int64N(30)
@@ -91,14 +92,16 @@ func (g *modelGenerator) rule(name string, global bool) modelRule {
 	r, ok := g.usual[name]
 	if !ok || g.oneIn(8) {
 		r = modelRule{Rule: engine.Rule{Per: g.per(global)}, limit: g.kind()}
-		if !g.plain && g.oneIn(3) {
+		if !g.plain && r.limit.mayLock() && g.oneIn(2) {
 			r.lockout = time.Second
 		}
+		r.Keep = r.limit.Algorithm == modelCalendar && !g.oneIn(3)
 	}
 	if !ok {
 		g.usual[name] = r
 	}
 	r.global = global
+	r.Keep = r.Keep && !g.oneIn(4)
 	r.Name, r.limit = modelPick(g, name, name, strings.ToUpper(name)), g.sized(r.limit)
 	r.Limit = r.limit.String()
 	r.Weighted, r.Shadow = g.oneIn(2), g.oneIn(6)
@@ -143,6 +146,9 @@ func (g *modelGenerator) embellish(r *modelRule) {
 	}
 	if r.limit.mayAlert() && !g.oneIn(3) {
 		r.AlertAt = modelPick(g, []int{100}, []int{80, 10, 50}, []int{1, 33, 34, 100})
+		if r.limit.tallies() && g.oneIn(4) {
+			r.Shadow, r.AlertAt = true, []int{100, 110, 200}
+		}
 	}
 }
 
@@ -176,6 +182,7 @@ func (g *modelGenerator) policy() modelPolicy {
 		global:      g.rules(true, 1, "g", "h"),
 		plans:       map[string][]modelRule{},
 		tenants:     map[string]modelTenant{},
+		kept:        map[string]bool{},
 	}
 	for _, name := range []string{"free", "pro", "max"} {
 		if name != "max" || !g.oneIn(4) {
@@ -183,6 +190,11 @@ func (g *modelGenerator) policy() modelPolicy {
 			if g.wide {
 				p.plans[name] = append(modelRoomyRules(), p.plans[name]...)
 			}
+		}
+	}
+	for _, r := range slices.Concat(p.global, p.plans["free"], p.plans["pro"], p.plans["max"]) {
+		if r.Keep {
+			p.kept[strings.ToLower(r.Name)] = true
 		}
 	}
 	for range g.IntN(4) {
@@ -217,7 +229,7 @@ func (g *modelGenerator) later(now time.Time) time.Time {
 	edge := modelPick(g, 0, -time.Millisecond)
 	switch g.IntN(12) {
 	case 0:
-		_, end := modelLimit{unit: modelPick(g, "day", "day", "week", "month"), zone: modelPick(g, g.zones...), billingDay: modelPick(g, 1, 31)}.period(now)
+		_, end := modelLimit{Limit: model.Limit{Algorithm: modelCalendar}, unit: modelPick(g, "day", "day", "week", "month"), zone: modelPick(g, g.zones...), billingDay: modelPick(g, 1, 31)}.period(now)
 		return end.Add(edge)
 	case 1:
 		return now.Add(time.Duration(g.IntN(30)) * time.Hour)
@@ -297,7 +309,7 @@ func (g *modelGenerator) spoilPolicy(p *engine.Policy, t engine.Tenant) *engine.
 		p.DefaultPlan = "missing"
 	case 3, 4:
 		bad := modelPick(g, engine.Rule{Per: "other"}, engine.Rule{Cost: "other"}, engine.Rule{When: map[string][]string{"other": {"c"}}},
-			engine.Rule{AlertAt: []int{50}}, engine.Rule{Lockout: "-1s"}, engine.Rule{ExceptRoutes: []string{"/.*"}})
+			engine.Rule{AlertAt: []int{50}}, engine.Rule{Keep: true}, engine.Rule{Lockout: "-1s"}, engine.Rule{ExceptRoutes: []string{"/.*"}})
 		bad.Name, bad.Limit = "z", "1/s"
 		p.Plans[last] = append(p.Plans[last], bad)
 	case 1:

@@ -74,6 +74,11 @@ func TestEngineMatchesModel(t *testing.T) {
 		"refund after a reset", "finish after a reset", "finished by a copy", "lockout lifted by a refund", "lockout outlasts a finish",
 		"alert not repeated", "alert armed again", "charge for an unknown tenant", "near miss", "large batch after a sweep",
 		"converted late", "converted through several changes", "reloaded before a late conversion", "reloaded the same tenants",
+		"denied by a total", "granted from credit", "total settled", "credit under another n", "credit restored", "credit reset",
+		"alert on credit", "alert past 100", "refund to a closed period", "extra cost in a closed period", "closed paced period settled",
+		"closed period under another quota", "closed period in another zone", "closed period restored",
+		"closed period outlasts a reset", "closed period outlasts a credit", "reset across labels",
+		"listed", "listed closed", "listed parked", "listed parked credit", "list refused",
 	} {
 		assert.Positive(t, seen[event], event)
 	}
@@ -104,7 +109,7 @@ func (r *modelRun) run(t *testing.T) {
 	r.last = r.gen.request()
 
 	for range 400 {
-		switch n := r.gen.IntN(137); {
+		switch n := r.gen.IntN(144); {
 		case n < 5:
 			r.decide(modelPeek, r.engine.Peek)
 		case n < 52:
@@ -139,6 +144,12 @@ func (r *modelRun) run(t *testing.T) {
 			r.changeUnseen()
 		case n < 127:
 			r.exhaust()
+		case n < 131:
+			r.list(r.gen.filter())
+		case n < 133:
+			r.closePeriod()
+		case n < 134:
+			r.resetSubject()
 		default:
 			r.change()
 		}
@@ -147,6 +158,7 @@ func (r *modelRun) run(t *testing.T) {
 		}
 	}
 	r.stats()
+	r.list(engine.Filter{})
 	r.close()
 	r.abandon()
 }
@@ -473,6 +485,7 @@ func (r *modelRun) adjust() {
 	req, name := r.request(), modelPick(r.gen, "g", "H", "p", "P", "q", "r", "s")
 	var got, want error
 	if units := modelPick[int64](r.gen, -1, 0, 1, 1, 2, 3, 50); r.gen.oneIn(3) {
+		r.rearmIdleKeys(req, name)
 		r.note("Reset %s %v", name, req)
 		got, want = r.engine.Reset(r.t.Context(), req.Request, name), r.model.reset(req, name)
 	} else {

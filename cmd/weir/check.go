@@ -12,8 +12,10 @@ import (
 	"strings"
 	"text/tabwriter"
 
+	"github.com/weir/weir/cmd/weir/internal/replay"
 	"github.com/weir/weir/cmd/weir/internal/safe"
 	"github.com/weir/weir/engine"
+	"github.com/weir/weir/internal/spec"
 )
 
 const checkUsage = `Usage: weir check POLICY
@@ -62,6 +64,12 @@ func describePolicy(p *engine.Policy) string {
 			overriding[plan]++
 		}
 	}
+	kept := map[string]bool{} // keep holds for a name in every plan
+	for r := range replay.Rules(p) {
+		if r.Keep {
+			kept[strings.ToLower(r.Name)] = true
+		}
+	}
 	var b strings.Builder
 	if len(p.Labels) > 0 {
 		fmt.Fprintf(&b, "labels: %s\n", joined(p.Labels, ", "))
@@ -74,7 +82,7 @@ func describePolicy(p *engine.Policy) string {
 	}
 	if len(p.Global) > 0 {
 		b.WriteString("global\n")
-		describeRules(&b, p.Global, "shared")
+		describeRules(&b, p.Global, "shared", kept)
 	}
 	for _, name := range slices.Sorted(maps.Keys(p.Plans)) {
 		fmt.Fprintf(&b, "plan %s (listed tenants: %d", safe.Text(name), listed[name])
@@ -82,7 +90,7 @@ func describePolicy(p *engine.Policy) string {
 			fmt.Fprintf(&b, ", with overrides: %d", overriding[name])
 		}
 		b.WriteString(")\n")
-		describeRules(&b, p.Plans[name], "per tenant")
+		describeRules(&b, p.Plans[name], "per tenant", kept)
 	}
 	unlisted := "are denied"
 	if p.DefaultPlan != "" {
@@ -92,13 +100,20 @@ func describePolicy(p *engine.Policy) string {
 	return b.String()
 }
 
-func describeRules(b *strings.Builder, rules []engine.Rule, scope string) {
+func describeRules(b *strings.Builder, rules []engine.Rule, scope string, kept map[string]bool) {
 	if len(rules) == 0 {
 		b.WriteString("  no limits of its own\n")
 	}
 	for _, r := range rules {
 		limit := strings.Join(strings.Fields(r.Limit), " ")
-		fmt.Fprintf(b, "  %s\t%s\t%s\n", safe.Text(r.Name), safe.Text(limit), strings.Join(ruleNotes(&r, scope), ", "))
+		notes := ruleNotes(&r, scope)
+		switch parsed, _ := spec.Parse(r.Limit, spec.InPolicy); { // the policy is valid
+		case parsed.Algorithm == spec.Total:
+			notes = append(notes, "never starts again")
+		case parsed.Unit != 0 && kept[strings.ToLower(r.Name)]:
+			notes = append(notes, "keeps the last closed "+parsed.Unit.String())
+		}
+		fmt.Fprintf(b, "  %s\t%s\t%s\n", safe.Text(r.Name), safe.Text(limit), strings.Join(notes, ", "))
 	}
 	b.WriteString("\n")
 }

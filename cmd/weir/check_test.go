@@ -68,3 +68,17 @@ plan p (listed tenants: 0)
 The policy is valid. Tenants that are not listed are denied.
 `, stdout)
 }
+
+func TestCheckDescribesTotalAndKeep(t *testing.T) {
+	status, stdout, stderr := command("check", file(t, `
+plans:
+  a: [{name: m, limit: calendar 9/month, keep: true}, {name: t, limit: total 0}]
+  b: [{name: M, limit: paced 9/day}]
+  c: [{name: m, limit: 9/s}]
+`))
+	require.Zero(t, status, stderr)
+	assert.Contains(t, stdout, "calendar 9/month  per tenant, keeps the last closed month\n")
+	assert.Contains(t, stdout, "total 0           per tenant, never starts again\n")
+	assert.Contains(t, stdout, "paced 9/day  per tenant, keeps the last closed day\n")
+	assert.Contains(t, stdout, "9/s  per tenant\n")
+}

@@ -125,3 +125,10 @@ func TestLockoutsAreCounted(t *testing.T) {
 		assert.Contains(t, output, "3 lockouts under the limit login of plan p, and denied 3 requests that came during one")
 	}
 }
+
+func TestReplayOfTotalAndKeep(t *testing.T) {
+	policy := named(t, "p.yaml", "{default_plan: p, plans: {p: [{name: t, limit: total 2}, {name: d, limit: calendar 1/day, keep: true}]}}")
+	result, stderr := replayJSON(t, "-policy", policy, file(t, "time\n1\n2\n100000\n200000\n40000000\n"))
+	assert.Equal(t, []int64{2, 1}, denials(result))
+	assert.Contains(t, stderr, "a log has no credit")
+}

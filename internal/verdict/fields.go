@@ -41,7 +41,7 @@ func (v *Verdict) Describe(f *Fields, legacy bool, inBytes []string) {
 		b = appendParameter(b, ";q=", a.quota)
 		if slices.Contains(inBytes, v.Name) {
 			b = append(b, `;qu="content-bytes"`...)
-		} else if v.Window == 0 {
+		} else if v.Window == 0 && v.Algorithm != total {
 			b = append(b, `;qu="concurrent-requests"`...)
 		}
 		if a.quotaWindow != absent {

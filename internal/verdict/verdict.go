@@ -21,6 +21,7 @@ const (
 	slidingWindow = "sliding-window"
 	slidingLog    = "sliding-log"
 	paced         = "paced"
+	total         = "total"
 )
 
 // Verdict is what a Limiter or an Engine said of the limit that binds.
@@ -31,7 +32,7 @@ type Verdict struct {
 	Name, Algorithm string
 	// Available is the part of Remaining that would pass now.
 	Quota, Remaining, Available int64
-	// Window is the time that Quota is for, and 0 for in-flight.
+	// Window is the time that Quota is for, and 0 for in-flight and a total.
 	Window, RetryAfter, ResetAfter time.Duration
 }
 

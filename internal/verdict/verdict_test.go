@@ -32,3 +32,13 @@ func TestAdviceAfterAPacedGrant(t *testing.T) {
 		assert.Equal(t, tc.want, f[RateLimitField])
 	}
 }
+
+func TestATotalHasNoTimes(t *testing.T) {
+	for why, wait := range map[reason.Reason]time.Duration{reason.Granted: 0, reason.Limited: Never} {
+		v := Verdict{Reason: why, Name: "b", Algorithm: total, Quota: 9, Remaining: 2, Available: 2, RetryAfter: wait, ResetAfter: Never}
+		var f Fields
+		v.Describe(&f, true, nil)
+		assert.Equal(t, Fields{PolicyField: `"b";q=9`, RateLimitField: `"b";a=2;r=2`, XLimitField: "9", XRemainingField: "2"}, f)
+		assert.Equal(t, Never, v.Reset())
+	}
+}

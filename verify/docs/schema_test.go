@@ -92,7 +92,8 @@ func TestSchemaAcceptsWhatTheParserDoes(t *testing.T) {
 		fill(atTop, "version: 1", "version: '1'", "labels: []", "costs: [a, 2]", "global: []", "tenants: {}"),
 		fill(atLimit, "per: subject", "per: [subject, ip]", "per: 'subject,ip'", "when: {ip: a}", "when: {ip: [1, true, '']}",
 			"routes: ['GET /a/{id}/{$}', /b/*, /c*, '*']", "except_routes: []", "except_routes: [/a]", "weighted: true", "shadow: 'No'",
-			"cost: input", "lockout: 1h30m", "alert_at: []", "alert_at: [1, '80', 100]"),
+			"cost: input", "lockout: 1h30m", "alert_at: []", "alert_at: [1, '80', 100]",
+			"shadow: true, alert_at: [150, '10000']", "keep: true", "keep: 'off'"),
 		fill(atTenant, "", "plan: p", "zone: UTC", "billing_day: 31", "billing_day: '08'"))
 }
 
@@ -104,13 +105,14 @@ func TestSchemaRefusesWhatTheParserDoes(t *testing.T) {
 			"labels: ['a,b']", "costs: ['']", "costs: [a, a]", "global: {}", "global: [{name: a}]", "tenants: []", "tenants: {t: p}"),
 		fill(atLimit, "other: 1", "per: []", "per: {ip: 1}", "when: [ip]", "when: {ip: []}", "when: {ip: null}", "routes: []", "routes: /a",
 			"routes: ['']", "routes: [/.*]", "except_routes: /a", "except_routes: [/.*]", "weighted: 1", "shadow: maybe", "cost: ''",
-			"cost: [input]", "lockout: 60", "lockout: ''", "alert_at: 80", "alert_at: [0]", "alert_at: [101]", "alert_at: [0.8]", "alert_at: [80%]"),
+			"cost: [input]", "lockout: 60", "lockout: ''", "alert_at: 80", "alert_at: [0]", "shadow: true, alert_at: [10001]", "alert_at: [0.8]", "alert_at: [80%]",
+			"keep: 1"),
 		fill(atTenant, "other: 1", "plan: [p]", "zone: 9", "billing_day: 0", "billing_day: 32", "billing_day: '32'", "overrides: [a]", "overrides: {a: 5}"))
 }
 
 // These are the kinds of mistake that the manual says need weir check.
 func TestSchemaLeavesMeaningToTheParser(t *testing.T) {
 	assertVerdicts(t, false, true,
-		fill(atTop, "default_plan: other"), fill(atLimit, "per: other", "cost: other", "lockout: soon"),
+		fill(atTop, "default_plan: other"), fill(atLimit, "per: other", "cost: other", "lockout: soon", "alert_at: [101]"),
 		fill(atTenant, "zone: Mars/Olympus", "overrides: {a: often}"))
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/weir/weir/cmd/weir/internal/input"
 	"github.com/weir/weir/cmd/weir/internal/safe"
 	"github.com/weir/weir/engine"
+	"github.com/weir/weir/internal/spec"
 )
 
 // Rules yields every rule of p.
@@ -34,6 +35,15 @@ func Routed(p *engine.Policy) (routes, methods bool) {
 		}
 	}
 	return routes, methods
+}
+
+func hasTotal(p *engine.Policy) bool {
+	for r := range Rules(p) {
+		if limit, _ := spec.Parse(r.Limit, spec.InPolicy); limit.Algorithm == spec.Total {
+			return true
+		}
+	}
+	return false
 }
 
 // extras holds a row's method, labels and named costs.
@@ -168,6 +178,9 @@ func (j *policyJudge) describe(o *Outcome) {
 		j.Warn("the policy has routes, but no row has one: give -route")
 	} else if j.lacksMethod {
 		j.Warn("the policy's routes name methods, but no row has one, so every method in routes matched and none in except_routes: give -method")
+	}
+	if hasTotal(j.Policy) {
+		j.Warn("the policy has a total limit, and a log has no credit: each key starts unused, with only the limit's n")
 	}
 	stats := j.engine.Stats()
 	o.Limit, o.TooCostly = "policy "+safe.Text(j.PolicyName), j.tooCostly

@@ -89,7 +89,7 @@ func TestAdsShowsTestedCode(t *testing.T) {
 // which saves building each framework again in the snippets' workspace.
 var excerpted = []string{
 	"contrib/weirgin/example_test.go", "contrib/weirconnect/example_test.go", "contrib/weirotel/example_test.go",
-	"verify/docs/routers_test.go",
+	"verify/docs/routers_test.go", "engine/example_billing_test.go",
 }
 
 // Each other snippet is compiled as the body of a function, in a workspace with the modules.

@@ -1,0 +1,35 @@
+package engine_test
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/weir/weir/engine"
+)
+
+// docs/billing.md quotes these examples, word for word.
+
+// An invoice with overage. The shadow limit counts past the plan's quota, and the cap bounds the bill.
+func Example_invoice() {
+	policy := must(engine.ParsePolicy([]byte(`
+default_plan: pro
+plans:
+  pro:
+    - {name: included, limit: calendar 1000/month, weighted: true, shadow: true, keep: true}
+    - {name: cap, limit: calendar 3000/month, weighted: true}
+`)))
+	ctx, clock := context.Background(), &handClock{time.Date(2025, 6, 30, 23, 59, 0, 0, time.UTC)}
+	e := must(engine.New(policy, engine.WithClock(clock)))
+
+	must(e.Take(ctx, engine.Request{Tenant: "acme", Cost: 900}))
+	job := must(e.Take(ctx, engine.Request{Tenant: "acme", Cost: 200}))
+	clock.now = clock.now.Add(time.Hour) // July begins
+	check(e.Settle(ctx, &job, 350))      // this still counts in June
+
+	for entry, err := range e.Usages(ctx, engine.Filter{Limit: "included", Closed: true}) {
+		check(err)
+		fmt.Println(entry.Tenant, entry.Start.Month(), "used:", entry.Used, "overage:", max(entry.Used-entry.Quota, 0))
+	}
+	// Output: acme June used: 1250 overage: 250
+}

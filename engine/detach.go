@@ -1,7 +1,11 @@
 package engine
 
+import "github.com/weir/weir/engine/internal/usage"
+
 // grants is an Engine's side of detached grants.
-type grants struct{}
+type grants struct {
+	ids usage.IDs
+}
 
 func (e *Engine) startGrants() {}
 

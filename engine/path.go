@@ -24,6 +24,9 @@ func (e *Engine) prepare(c *usage.Call, op usage.Op, r *Request) error {
 	c.Subject = r.Subject
 	hasExtras := !r.extras.Empty()
 	if hasExtras {
+		if r.extras.HasID() && (op == usage.Take || op == usage.Reset) {
+			return errNotOnce
+		}
 		c.Extras = r.extras
 	}
 	if c.Terms == nil {
@@ -84,7 +87,7 @@ func (e *Engine) observeChecks(ctx context.Context, c *usage.Call) {
 	if c.Op > usage.Charge {
 		e.wake(c)
 	}
-	if p := c.Terms.Plan; p != nil && p.Watched && c.Op != usage.Peek && c.StoreErr == nil {
+	if p := c.Terms.Plan; p != nil && p.Watched && c.Op != usage.Peek && c.StoreErr == nil && !c.Unjudged {
 		e.observeWatched(ctx, c)
 	}
 	if !c.Allowed && c.Op <= usage.Charge && c.Op != usage.Peek {

@@ -43,6 +43,17 @@ func (r Request) WithCost(name string, n int64) Request {
 	return r
 }
 
+// WithID returns r with an id, of 1 to 256 bytes. A Charge or a Credit then acts once for that
+// tenant and id, for 24 hours, across replicas and restarts. A repeat does nothing and returns nil,
+// whatever its cost or limit. Ids count as keys: at the bound, a call with a new one does nothing,
+// and its error matches weir.ErrTableFull.
+//
+// Take, Wait and Reset cannot act once, so with an id they return weir.ErrInvalid.
+func (r Request) WithID(id string) Request {
+	r.extras.SetID(id)
+	return r
+}
+
 // NamedCost returns a cost that WithCost has set, or 0.
 func (r Request) NamedCost(name string) int64 {
 	if !r.extras.Valid() {

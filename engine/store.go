@@ -123,7 +123,8 @@ type Call struct {
 	Hold, Lasts time.Duration
 
 	// ID is set if an OpCharge or an OpCredit must act only once for this Tenant and ID, within 24
-	// hours. The store sets Repeated if it has acted before, and then does nothing.
+	// hours. The store sets Repeated if it has acted before, and then does nothing. If it has no
+	// room for the ID, its error matches weir.ErrTableFull.
 	ID       string
 	Repeated bool
 

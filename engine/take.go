@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/weir/weir"
@@ -44,6 +45,8 @@ func (e *Engine) Peek(ctx context.Context, r Request) (res Result, err error) {
 // After an error nothing is recorded: for an unknown tenant, or a limit with no room for a new key,
 // which matches weir.ErrTableFull. If a store fails but can be told later, the error is nil, and
 // the Result has StoreErr and its fallback's verdict.
+//
+// With Request.WithID it acts once. The Result of a repeat is Allowed, and names no limit.
 func (e *Engine) Charge(ctx context.Context, r Request) (res Result, err error) {
 	var c usage.Call
 	if err := e.prepare(&c, usage.Charge, &r); err != nil {
@@ -57,12 +60,22 @@ func (e *Engine) Charge(ctx context.Context, r Request) (res Result, err error) 
 		}
 	}
 	c.DropFree()
-	err = e.run(ctx, &c)
+	err = e.runOnce(ctx, &c)
+	if errors.Is(err, weir.ErrTableFull) {
+		return Result{reason: Full}, err
+	}
 	e.fill(&res, &c, &r)
-	if full := c.Full(); full != nil && !c.Owed {
+	if full := c.Full(); refused(&c) && !c.Owed {
 		return Result{Name: full.Name, reason: Full}, fmt.Errorf("engine: limit %q: %w", full.Name, weir.ErrTableFull)
 	}
 	return res, err
+}
+
+// refused reports whether the bound on keys has kept c from being charged. If the bound is reached
+// only while c is being charged, all of c is charged.
+func refused(c *usage.Call) bool {
+	full := c.Full()
+	return full != nil && !full.Charged
 }
 
 // run applies and observes a call that has no fallback, and returns what went wrong.

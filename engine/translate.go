@@ -42,10 +42,11 @@ var needs = [...]need{
 	{feature: FeatureTotal, what: "total limits", step: func(s *plan.Step) bool { return s.Meter.Limit.Algorithm == spec.Total }},
 	{feature: FeatureKeep, what: "keep", step: func(s *plan.Step) bool { return s.Meter.Limit.Keep }},
 	{feature: FeatureList, what: "a Reset that leaves out a label", call: func(c *usage.Call) bool { return c.AnyValue }},
+	{feature: FeatureID, what: "WithID", call: func(c *usage.Call) bool { return c.ID() != "" }},
 	{feature: FeatureCharge, what: "Charge", call: func(c *usage.Call) bool { return c.Op == usage.Charge }},
 	{feature: FeatureAdmin, what: "Reset and Credit", call: func(c *usage.Call) bool { return c.Op >= usage.Reset }},
 	{feature: FeatureBatch, what: "PeekBatch", call: func(c *usage.Call) bool { return c.Batched }},
-	{feature: FeatureUsed, what: "Usage and Inspect", call: func(c *usage.Call) bool { return c.Checks()[0].Purpose == usage.Read }},
+	{feature: FeatureUsed, what: "Usage and Inspect", call: func(c *usage.Call) bool { return len(c.Checks()) > 0 && c.Checks()[0].Purpose == usage.Read }},
 }
 
 func unsupported(what string) error {
@@ -118,6 +119,7 @@ func (t *translator) addFormer(sent *Check, p *plan.Plan, s *plan.Step) {
 
 func (t *translator) callOf(c *usage.Call) *Call {
 	call := &Call{Op: ops[c.Op], Tenant: c.Tenant, Subject: c.Subject, Checks: make([]Check, 0, len(c.Checks()))}
+	call.ID = c.ID()
 	call.Listed = c.Terms.Origin != plan.ByDefault
 	if t.customClock != nil {
 		clock := t.records.Clock()
@@ -158,6 +160,10 @@ func (t *translator) callOf(c *usage.Call) *Call {
 
 // answer gives c the outcome of call.
 func answer(c *remote.Call, call *Call) {
+	c.Repeated = call.Repeated
+	if c.Repeated {
+		return
+	}
 	checks, answers := c.Checks(), call.Checks
 	c.Allowed, c.Unsure = !c.Void, c.Void
 	for i := range checks {

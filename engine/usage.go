@@ -71,6 +71,8 @@ func (e *Engine) Reset(ctx context.Context, r Request, limit string) error {
 // Credit takes units off what one limit has used, the newest first. It picks the key as Reset
 // does. Down to 0 it is a Reset that lifts no lockout. For a total, it adds the units to the
 // quota instead. A negative amount or an in-flight limit matches weir.ErrInvalid.
+//
+// If a store fails, the credit may or may not have been made. With Request.WithID it is safe to repeat.
 func (e *Engine) Credit(ctx context.Context, r Request, limit string, units int64) error {
 	if units < 0 {
 		return fmt.Errorf("engine: the credit is %d: %w", units, weir.ErrInvalid)
@@ -103,5 +105,5 @@ func (e *Engine) adjust(ctx context.Context, op usage.Op, r *Request, name strin
 		c.AnyValue = slices.ContainsFunc(g.Labels, func(label string) bool { return !r.extras.HasLabel(label) })
 	}
 	c.Replace([]*plan.Step{step}, usage.Spend, units)
-	return e.run(ctx, &c)
+	return e.runOnce(ctx, &c)
 }

@@ -21,11 +21,18 @@ func (s *Store) split(call *engine.Call) (global, tenant []engine.Check) {
 	if t := tokenOf(call); t != nil {
 		single = t.single
 	}
+	if !single {
+		global = globalChecks(call)
+	}
+	return global, call.Checks[len(global):]
+}
+
+func globalChecks(call *engine.Call) []engine.Check {
 	i := 0
-	for !single && i < len(call.Checks) && call.Checks[i].Scope == engine.ScopeGlobal {
+	for i < len(call.Checks) && call.Checks[i].Scope == engine.ScopeGlobal {
 		i++
 	}
-	return call.Checks[:i], call.Checks[i:]
+	return call.Checks[:i]
 }
 
 // perform carries out a call that begin has seen, and clears its Pending if the outcome is certain.
@@ -50,6 +57,9 @@ func (s *Store) perform(ctx context.Context, call *engine.Call) error {
 }
 
 func (s *Store) attempt(ctx context.Context, call *engine.Call) error {
+	if call.ID != "" {
+		return s.runWithID(ctx, call)
+	}
 	switch call.Op {
 	case engine.OpTake:
 		return s.take(ctx, call)

@@ -7,6 +7,6 @@ import (
 	"github.com/weir/weir/engine"
 )
 
-const grantFeatures engine.Feature = 0
+const grantFeatures = engine.FeatureID
 
 func (s *Store) grants(context.Context, *engine.Call) error { return errors.ErrUnsupported }

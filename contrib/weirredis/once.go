@@ -42,9 +42,17 @@ func (s *Store) begin(call *engine.Call) {
 	switch call.Op {
 	case engine.OpTake, engine.OpDraw, engine.OpCharge, engine.OpSettle, engine.OpFinish:
 		if call.Pending == nil {
-			call.Pending = &token{op: call.Op, seq: s.seq.Add(1), single: s.lanes.single.Load()}
+			call.Pending = s.newToken(call)
+		}
+	case engine.OpCredit:
+		if call.ID != "" {
+			call.Pending = s.newToken(call) // so that both of its scripts go by one split
 		}
 	}
+}
+
+func (s *Store) newToken(call *engine.Call) *token {
+	return &token{op: call.Op, seq: s.seq.Add(1), single: s.lanes.single.Load()}
 }
 
 func tokenOf(call *engine.Call) *token {

@@ -29,6 +29,9 @@ const (
 	withRecall
 	withDraw
 	withMain
+	// These are guards: see guard.go.
+	withID
+	withGrant
 )
 
 // partNames is in the order of the bits, which is also that of a script's text.
@@ -47,8 +50,16 @@ func (s *Store) programOf(set parts) program {
 		return string(text)
 	}
 	text := file("prelude")
+	guard := guardNames[set&(withID|withGrant)]
+	if guard != "" {
+		text += file(guard)
+	}
 	for i, name := range partNames {
-		if set&(1<<i) != 0 {
+		switch {
+		case set&(1<<i) == 0:
+		case name == "main" && guard != "":
+			text += "return guard(function()\n" + file(name) + "end)\n"
+		default:
 			text += file(name)
 		}
 	}
@@ -57,6 +68,7 @@ func (s *Store) programOf(set parts) program {
 		"RENEW": renew, "CREDIT": credit, "RESET": reset, "FENCE": fence, "MOST": int64(most), "NEVER": int64(never),
 		"PROBE": roleProbe, "WATCHED": roleWatched, "PAUSED": notePaused, "RETURNED": noteReturned, "CHECK_SIZE": checkSize,
 		"PAGES_SUFFIX": "'" + pagesSuffix + "'", "RECORD_LIFE": fmt.Sprintf("'%d'", recordLife.Milliseconds()), "NO_ROOM": "'" + noRoom + "'",
+		"ID_LIFE": idLife.Microseconds(),
 	}
 	for name, value := range constants {
 		text = strings.ReplaceAll(text, name, fmt.Sprint(value))
@@ -126,19 +138,26 @@ func (s *Store) newScript(o op, call *engine.Call, tag string, checks []engine.C
 	if o == fence {
 		packed = append(packed, earlier.seat.number())
 	}
+	g := s.guardOf(call, tag, sc.lane, record != nil)
+	if g.part != 0 && len(checks) == 0 {
+		keys.args = append(keys.args, s.lanes.keyOf(tag)) // a Ring or a proxy goes by the first key
+	}
 	if record != nil {
 		keys.args = append(keys.args, record)
 		// The first attempt at a take or a charge looks for its record as it writes it.
-		if earlier.inDoubt || o != take && o != charge {
+		if earlier.inDoubt || o != take && o != charge || g.part != 0 {
 			sc.set |= withRecall
 		}
 	}
+	keys.args = append(keys.args, g.keys...)
+	sc.set |= g.part
 	if len(keys.long) > 0 {
 		sc.set |= withLongParts
 	}
 	keys.args[1] = s.programOf(sc.set).hash
 	keys.args[2] = len(keys.args) - 3
 	sc.args = append(append(keys.args, packed), keys.long...)
+	sc.args = append(sc.args, g.args...)
 	// A full server refuses only a shared call's first write, and a cost of 0 may begin with one that it lets through.
 	free := slices.ContainsFunc(checks, func(c engine.Check) bool { return c.Cost == 0 })
 	sc.shares = o == take && !free && sc.set&(withRecall|withLongParts) == 0
@@ -163,7 +182,7 @@ func (s *Store) run(ctx context.Context, o op, call *engine.Call, tag string, ch
 }
 
 func (s *Store) replyTo(ctx context.Context, o op, call *engine.Call, tag string, checks []engine.Check) (string, error) {
-	if t := tokenOf(call); t != nil && o >= take {
+	if t := tokenOf(call); t != nil && o >= take && o != credit {
 		return s.runOnce(ctx, t, o, call, tag, checks)
 	}
 	sc, err := s.newScript(o, call, tag, checks, nil, step{})

@@ -16,7 +16,9 @@ const (
 	maxCosts  = 4
 )
 
-// Extras are a request's labels and named costs. Two with the same values are equal.
+const maxIDLen = 256
+
+// Extras are a request's labels, named costs and id. Two with the same values are equal.
 type Extras struct {
 	// first are the labels whose names sort first, which need no allocation. Each that is
 	// added here makes every Request and Result slower to copy. An unused one has no name.
@@ -32,13 +34,14 @@ type label struct{ name, value string }
 type packed string
 
 const (
-	labelKind byte = iota
+	idKind byte = iota // it has no name
+	labelKind
 	costKind
 	mistake
 	entryHead = 5
 )
 
-// Empty reports whether x has no label, cost or mistake.
+// Empty reports whether x has no label, cost, id or mistake.
 func (x *Extras) Empty() bool { return len(x.first[0].name)|len(x.rest) == 0 }
 
 // Valid reports whether every label and cost was.
@@ -90,6 +93,26 @@ func (x *Extras) SetCost(name string, n int64) {
 	var value [8]byte
 	binary.LittleEndian.PutUint64(value[:], uint64(n))
 	x.pack(costKind, name, view.String(value[:]), maxCosts)
+}
+
+// SetID sets the id.
+func (x *Extras) SetID(id string) {
+	if id == "" || len(id) > maxIDLen {
+		x.mistaken("the id %.60q has %d bytes: want 1 to %d", id, len(id), maxIDLen)
+	}
+	x.pack(idKind, "", id, 1)
+}
+
+// HasID reports whether there is an id.
+func (x *Extras) HasID() bool { return x.rest != "" && x.rest[0] == idKind }
+
+// ID returns the id, or "".
+func (x *Extras) ID() string {
+	if !x.HasID() {
+		return ""
+	}
+	_, _, id, _ := x.rest.cut()
+	return id
 }
 
 func (x *Extras) mistaken(format, name string, more ...any) {

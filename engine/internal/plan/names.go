@@ -15,7 +15,7 @@ const maxDeclaredCosts = 32 // each is a bit of a Part
 type Names struct {
 	labels map[string]bool
 	costs  map[string]Part
-	byKind [2][]string
+	byKind [mistake][]string
 }
 
 func declare(src Source) (*Names, error) {

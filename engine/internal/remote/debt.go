@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/weir/weir"
 	"github.com/weir/weir/engine/internal/plan"
 	"github.com/weir/weir/engine/internal/usage"
 	"github.com/weir/weir/internal/ratio"
@@ -146,6 +147,7 @@ func (r *Remote) postpone(c *Call) {
 	case booking:
 		r.void(c)
 	case !r.Once || errors.Is(c.StoreErr, errors.ErrUnsupported):
+	case c.Pending == nil && errors.Is(c.StoreErr, weir.ErrTableFull):
 	case c.Pending == nil && r.owed.full():
 		c.StoreErr = fmt.Errorf("%w: %w", errOwesTooMuch, c.StoreErr)
 	default:
@@ -165,7 +167,8 @@ func (r *Remote) oweCall(c *Call) {
 		r.fallBack(c)
 		c.StoreErr = err
 	}
-	// Only charges that have never been sent can be merged.
+	// Only charges that have never been sent, and have no id, can be merged.
+	merges := c.Pending == nil && whole.ID() == ""
 	checks := whole.Checks()
 	for i := range checks {
 		k := &checks[i]
@@ -173,10 +176,10 @@ func (r *Remote) oweCall(c *Call) {
 		if spends && (c.Fallback == Local || c.Fallback == Share) {
 			r.count(c.Call, k, scaled(k.Cost, r.portionOf(c, k).scale))
 		}
-		if spends && c.Pending == nil {
+		if spends && merges {
 			r.owe(c.Call, k)
 		}
-		if k.Cost > 0 && c.Pending == nil {
+		if k.Cost > 0 && merges {
 			k.Cost = 0
 		}
 	}
@@ -250,6 +253,18 @@ func (r *Remote) pay(d *debt) bool {
 	return paid
 }
 
+// renewSteps gives a Charge that has never been sent the limits that hold now, so that it does not
+// put an old rate back.
+func (r *Remote) renewSteps(c *Call) {
+	if c.Op != usage.Charge || c.Pending != nil {
+		return
+	}
+	terms, checks := r.Records.Terms(c.Tenant), c.Checks()
+	for i := range checks {
+		checks[i].Step = terms.Current(checks[i].Step)
+	}
+}
+
 // nextCall returns what to send for d, or nil, and the time of the units in it.
 func (r *Remote) nextCall(d *debt) (_ *Call, at int64) {
 	d.mu.Lock()
@@ -258,6 +273,7 @@ func (r *Remote) nextCall(d *debt) (_ *Call, at int64) {
 		d.call, d.units = nil, 0
 	}
 	if d.call != nil {
+		r.renewSteps(d.call)
 		return d.call, d.at
 	}
 	if d.units == 0 || d.units < 0 && d.receipt == "" {

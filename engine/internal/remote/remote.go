@@ -23,6 +23,8 @@ type Call struct {
 
 	// Pending is set while the call may have done what its outcome does not show.
 	Pending any
+	// Repeated is set if the store has done nothing, since it has had the call's id before.
+	Repeated bool
 	// Set with StoreErr.
 	Fallback Fallback
 	Replicas int64
@@ -150,7 +152,11 @@ func (r *Remote) send(ctx context.Context, calls ...*Call) {
 	heard := r.known.heard.Load()
 	r.Store.Do(ctx, calls...)
 	for _, c := range calls {
-		if c.StoreErr == nil && !c.Void {
+		switch {
+		case c.StoreErr != nil, c.Void:
+		case c.Repeated:
+			leaveUnjudged(c.Call, true)
+		default:
 			r.learn(c.Call, heard)
 		}
 	}
@@ -205,7 +211,9 @@ func (r *Remote) adjust(ctx context.Context, c *usage.Call) {
 	if c.StoreErr != nil {
 		return
 	}
-	r.Records.Apply(c) // to what the fallback has counted
+	if !c.Unjudged {
+		r.Records.Apply(c) // to what the fallback has counted
+	}
 	checks := c.Checks()
 	for i := range checks {
 		r.refilled(c, &checks[i])

@@ -43,6 +43,7 @@ type Engine struct {
 	// Set with a store.
 	translator *translator
 	remote     *remote.Remote
+	syncer     *remote.Syncer
 
 	denials            [reason.Count]count.Counter
 	storeErrors, local count.Counter
@@ -76,11 +77,15 @@ func New(p *Policy, opts ...Option) (*Engine, error) {
 		if err := e.connect(); err != nil {
 			return nil, fmt.Errorf("engine: %w", err)
 		}
+		e.syncer = remote.NewSyncer(e.remote)
+	}
+	if e.snapshotPath != "" {
+		e.saver = e.newSaver()
 	}
 	if err := e.Reload(p); err != nil {
 		return nil, err
 	}
-	if e.snapshotPath != "" {
+	if e.saver != nil {
 		if err := e.startSaving(); err != nil {
 			return nil, fmt.Errorf("engine: snapshot %q: %w", e.snapshotPath, err)
 		}
@@ -97,8 +102,8 @@ func New(p *Policy, opts ...Option) (*Engine, error) {
 	return e, nil
 }
 
-// Close stops the timed saves, saves, and waits for the alerts so far. With a store, it hands
-// back what it can of its advances, and sends what is owed. An error says what it could not save or
+// Close stops the timed saves, saves, unlocks the snapshot, and waits for the alerts so far. With a
+// store, it hands back what it can of its advances, and sends what is owed. An error says what it could not save or
 // send, and it may then be called again. The Engine goes on deciding afterwards, but saves and draws no more.
 func (e *Engine) Close() error {
 	e.stopGrants()

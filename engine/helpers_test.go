@@ -54,6 +54,7 @@ func newSceneAt(t *testing.T, at time.Time, p *engine.Policy, opts ...engine.Opt
 	var err error
 	s.Engine, err = engine.New(p, append(opts, engine.WithClock(s))...)
 	require.NoError(t, err)
+	t.Cleanup(s.Crash)
 	return s
 }
 

@@ -68,7 +68,7 @@ func TestCalendarsAndSnapshotsFollowTheWallClock(t *testing.T) {
 	clock := &sleeper{start: now.Add(now.Truncate(day).Add(time.Hour).Sub(now))}
 	open := func() *scene {
 		e, err := engine.New(onePlan(rule("day", "calendar 10/day"), rule("rate", "100/2400h")),
-			engine.WithClock(clock), engine.WithSnapshot(filepath.Join(filepath.Dir(t.TempDir()), "usage"), 0))
+			engine.WithClock(clock), engine.WithSnapshot(filepath.Join(filepath.Dir(t.TempDir()), "usage"), 0), engine.JournalOnlyInSync())
 		require.NoError(t, err)
 		return &scene{Engine: e, t: t}
 	}

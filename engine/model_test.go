@@ -270,7 +270,7 @@ func (r *modelRun) start(p modelPolicy) {
 	r.note("New %+v", p.build())
 	opts := []engine.Option{engine.WithClock(r), engine.WithAlerts(func(a engine.Alert) { r.alerts = append(r.alerts, a) })}
 	if r.snapshot != "" {
-		opts = append(opts, engine.WithSnapshot(r.snapshot, 0))
+		opts = append(opts, engine.WithSnapshot(r.snapshot, 0), engine.JournalOnlyInSync())
 	}
 	var err error
 	r.engine, err = engine.New(p.build(), opts...)

@@ -22,6 +22,7 @@ type options struct {
 	maxMemory    int64 // 0 leaves each limit its own bound
 	snapshotPath string
 	saveEvery    time.Duration
+	journalEvery time.Duration
 	store        Store
 	hold         time.Duration // 0 without advances
 	onError      func(error)
@@ -30,6 +31,7 @@ type options struct {
 
 func newOptions(opts []Option) (options, error) {
 	o := options{onError: func(err error) { slog.Error("weir: background work failed", "error", err) }}
+	o.journalEvery = 100 * time.Millisecond
 	if limit := debug.SetMemoryLimit(-1); limit < math.MaxInt64 {
 		o.maxMemory = limit / 2
 	}
@@ -88,8 +90,11 @@ func WithMaxKeys(n int) Option {
 }
 
 // WithSnapshot keeps usage, and the tenants set by SetTenant, in the file at path.
-// New restores from it, and the Engine saves to it at the given interval and in
-// Close. With an interval of 0 it saves only in Close.
+// New restores from it. Changes go to a journal beside it every 100 ms, and in Sync, so a
+// crash loses only that much. The Engine writes the whole file again at the given interval, in
+// Close, and when the journal has outgrown it. The interval may be 0.
+//
+// The Engine locks path until Close has succeeded. New waits up to 10 seconds for that lock.
 func WithSnapshot(path string, every time.Duration) Option {
 	return func(o *options) error {
 		if path == "" || every < 0 {

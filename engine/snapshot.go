@@ -3,42 +3,43 @@ package engine
 import (
 	"context"
 	"fmt"
-	"io"
 	"sync"
 	"time"
 
 	"github.com/weir/weir/engine/internal/snapshot"
-	"github.com/weir/weir/engine/internal/usage"
 )
 
-// saver makes an Engine's saves, one at a time.
+// saver is an Engine's snapshot and journal.
 type saver struct {
 	path    string
-	records *usage.Records
+	keeper  *snapshot.Keeper
+	reports throttle
 	stop    func() // ends the timed saves, and waits for them
+}
 
-	mu     sync.Mutex
-	file   *snapshot.File
-	closed bool
+// newSaver comes before the records have any keys.
+func (e *Engine) newSaver() *saver {
+	s := &saver{path: e.snapshotPath}
+	s.keeper = snapshot.NewKeeper(e.records, e.journalEvery, func(err error) {
+		if s.reports.pass(e.clock.Exact()) {
+			e.onError(s.failure(err))
+		}
+	})
+	return s
 }
 
 // startSaving restores a new Engine, which no one else has yet, and starts the timed saves.
 func (e *Engine) startSaving() error {
-	var unsuited []error
-	file, err := snapshot.Open(e.snapshotPath, func(from io.ReaderAt, size int64) (err error) {
-		unsuited, err = e.restore(from, size)
-		return err
-	})
+	warnings, err := e.saver.keeper.Open(e.snapshotPath, &e.catalog)
 	if err != nil {
 		return err
 	}
-	for _, err := range unsuited {
+	for _, err := range warnings {
 		e.onError(fmt.Errorf("engine: snapshot %q: %w", e.snapshotPath, err))
 	}
 
 	var timed sync.WaitGroup
 	ctx, cancel := context.WithCancel(context.Background())
-	e.saver = &saver{path: e.snapshotPath, records: e.records, file: file}
 	e.saver.stop = func() {
 		cancel()
 		timed.Wait()
@@ -51,10 +52,6 @@ func (e *Engine) startSaving() error {
 	return nil
 }
 
-func (e *Engine) restore(from io.ReaderAt, size int64) (unsuited []error, err error) {
-	return snapshot.Restore(from, size, e.records, &e.catalog)
-}
-
 // saveAt saves at each tick, until ctx is done.
 func (s *saver) saveAt(ctx context.Context, ticks <-chan time.Time, onError func(error)) {
 	for {
@@ -62,8 +59,8 @@ func (s *saver) saveAt(ctx context.Context, ticks <-chan time.Time, onError func
 		case <-ctx.Done():
 			return
 		case <-ticks:
-			if err := s.save(false); err != nil {
-				onError(err)
+			if err := s.keeper.SaveChanges(); err != nil {
+				onError(s.failure(err))
 			}
 		}
 	}
@@ -71,14 +68,33 @@ func (s *saver) saveAt(ctx context.Context, ticks <-chan time.Time, onError func
 
 // save does nothing once the last one has succeeded.
 func (s *saver) save(last bool) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.closed {
+	if last {
+		return s.failure(s.keeper.Close())
+	}
+	return s.failure(s.keeper.Save())
+}
+
+// failure says where err comes from, unless it is nil.
+func (s *saver) failure(err error) error {
+	if err == nil {
 		return nil
 	}
-	if err := s.file.Replace(func(to io.Writer) error { return snapshot.Save(to, s.records) }); err != nil {
-		return fmt.Errorf("engine: saving the snapshot %q: %w", s.path, err)
+	return fmt.Errorf("engine: saving the snapshot %q: %w", s.path, err)
+}
+
+// Sync returns once every call that returned before it will outlast a crash. Under WithSnapshot,
+// that is when its changes are on disk; concurrent calls share one write. Under WithStore, it is
+// when the store has been told what it had missed. With neither, there is nothing to wait for.
+//
+// It returns ctx's error if that comes first, or why the disk cannot be written. The Engine goes on trying.
+func (e *Engine) Sync(ctx context.Context) error {
+	switch {
+	case e.saver != nil:
+		return e.saver.failure(e.saver.keeper.Sync(ctx))
+	case e.syncer != nil:
+		if err := e.syncer.Sync(ctx); err != nil {
+			return fmt.Errorf("engine: the store has not been told everything yet: %w", err)
+		}
 	}
-	s.closed = last
 	return nil
 }

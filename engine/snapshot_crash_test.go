@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -37,10 +38,10 @@ func snapChild(t *testing.T, path string) *exec.Cmd {
 	return cmd
 }
 
-// snapSaveUntilKilled charges every tenant once a round, and saves meanwhile. It
-// tells each round before it starts, and after a save, the rounds that preceded it.
+// snapSaveUntilKilled charges every tenant once a round, and meanwhile syncs and saves. It
+// tells each round before it starts, and after a Sync or a save, the rounds that preceded it.
 func snapSaveUntilKilled(t *testing.T, path string) {
-	e := snapOpen(t, snapRoomy(), path, 0)
+	e := snapOpen(t, snapRoomy(), path, 0, journalEvery(time.Millisecond))
 	var finished atomic.Int64
 	go func() {
 		for {
@@ -49,12 +50,21 @@ func snapSaveUntilKilled(t *testing.T, path string) {
 				_, _ = e.Take(t.Context(), Request{Tenant: strconv.Itoa(i)})
 			}
 			finished.Add(1)
+			time.Sleep(100 * time.Microsecond) // the others need a processor too
+		}
+	}()
+	go func() {
+		for {
+			before := finished.Load()
+			assert.NoError(t, e.Sync(t.Context()))
+			fmt.Println("synced", before)
 		}
 	}()
 	for {
 		before := finished.Load()
 		require.NoError(t, e.saver.save(false))
 		fmt.Println("saved", before)
+		time.Sleep(time.Millisecond)
 	}
 }
 
@@ -64,7 +74,7 @@ func TestSnapshotSurvivesKills(t *testing.T) {
 	}
 	path, random := snapPath(t), rand.New(rand.NewPCG(1, 2))
 	var used [snapTenants]int64
-	midSave := 0
+	midSave, withJournal := 0, 0
 	for kill := range 100 {
 		cmd := snapChild(t, path)
 		cmd.Stderr = os.Stderr
@@ -82,8 +92,8 @@ func TestSnapshotSurvivesKills(t *testing.T) {
 			told[what] = n
 			return true
 		}
-		// Half of the children have something saved to lose.
-		for told[[]string{"saved", "round"}[kill%2]] == 0 {
+		// Most of the children have something saved to lose.
+		for told[[]string{"saved", "synced", "round"}[kill%3]] == 0 {
 			require.True(t, hear(), "the child ended by itself")
 		}
 		time.Sleep(time.Duration(random.Int64N(int64(10 * time.Millisecond))))
@@ -95,15 +105,20 @@ func TestSnapshotSurvivesKills(t *testing.T) {
 		if snapFiles(t, path) > 1 {
 			midSave++
 		}
-		e := snapOpen(t, snapRoomy(), path, 0)
+		if _, err := os.Stat(path + ".journal"); err == nil {
+			withJournal++
+		}
+		e := snapOpen(t, snapRoomy(), path, 0, WithErrorHandler(func(err error) { assert.NoError(t, err) }))
 		require.Equal(t, 1, snapFiles(t, path))
 		for i, before := range used {
 			used[i] = snapQuota - snapUsage(t, e, strconv.Itoa(i)).Remaining
-			require.GreaterOrEqual(t, used[i]-before, told["saved"])
+			require.GreaterOrEqual(t, used[i]-before, max(told["saved"], told["synced"]))
 			require.LessOrEqual(t, used[i]-before, told["round"])
 		}
+		e.Crash()
 	}
-	t.Logf("%d of 100 kills left a temporary file", midSave)
+	t.Logf("%d of 100 kills left a temporary file, and %d a journal", midSave, withJournal)
+	assert.GreaterOrEqual(t, withJournal, 5)
 	assert.GreaterOrEqual(t, midSave, 5)
 	info, err := os.Stat(path)
 	require.NoError(t, err)
@@ -187,21 +202,32 @@ func TestSnapshotFullDisk(t *testing.T) {
 	require.NoError(t, snapshot.Save(io.Discard, e.records))
 }
 
-func TestSnapshotNewWaitsForASave(t *testing.T) {
-	path := snapPath(t)
-	old := snapOpen(t, snapRoomy(), path, 0)
-	snapTake(t, old, Request{Cost: 7})
-	opened := make(chan *Engine)
-	require.NoError(t, old.saver.file.Replace(func(to io.Writer) error {
-		go func() {
-			e, err := New(snapRoomy(), WithSnapshot(path, 0), WithClock(snapClock(0)))
-			assert.NoError(t, err)
-			opened <- e
-		}()
-		time.Sleep(50 * time.Millisecond) // for New to get as far as it will
-		return snapshot.Save(to, old.records)
-	}))
-	e := <-opened
-	assert.EqualValues(t, snapQuota-7, snapUsage(t, e, "").Remaining)
-	require.NoError(t, e.Close())
+func TestJournalOnAFullDisk(t *testing.T) {
+	if os.Getenv(snapChildPath) == "" {
+		out, err := snapChild(t, "-").CombinedOutput()
+		require.NoError(t, err, "%s", out)
+		return
+	}
+	synctest.Test(t, func(t *testing.T) {
+		path, failures := snapPath(t), make(chan error, 100)
+		e := snapOpen(t, snapRoomy(), path, 0, journalEvery(100*time.Millisecond), WithErrorHandler(func(err error) { failures <- err }))
+		var old syscall.Rlimit
+		require.NoError(t, syscall.Getrlimit(syscall.RLIMIT_FSIZE, &old))
+		require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: 1000, Max: old.Max}))
+		for i := range 300 {
+			snapTake(t, e, Request{Tenant: strconv.Itoa(i)})
+			time.Sleep(10 * time.Millisecond)
+		}
+		err := e.Sync(t.Context())
+		require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &old))
+		require.ErrorIs(t, err, syscall.EFBIG)
+		require.Len(t, failures, 1)
+		require.ErrorIs(t, <-failures, syscall.EFBIG)
+
+		time.Sleep(2 * time.Second) // with no call to prompt it
+		e = snapOpen(t, snapRoomy(), path, 0)
+		for i := range 300 {
+			require.EqualValues(t, 1, snapUsage(t, e, strconv.Itoa(i)).Used)
+		}
+	})
 }

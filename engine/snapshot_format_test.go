@@ -253,7 +253,7 @@ func snapSeal(unsealed []byte) []byte {
 func snapRead(t testing.TB, p *Policy, data []byte) (*Engine, error) {
 	e, err := New(p, WithClock(snapClock(20*time.Second)))
 	require.NoError(t, err)
-	_, err = e.restore(bytes.NewReader(data), int64(len(data)))
+	_, err = snapshot.Restore(bytes.NewReader(data), int64(len(data)), e.records, &e.catalog)
 	return e, err
 }
 
@@ -404,6 +404,7 @@ func FuzzSnapshot(f *testing.F) {
 		good := snapBytes(f, name)
 		f.Add(good[:len(good)-8])
 	}
+	f.Add([]byte(snapAccountsBytes))
 	f.Add([]byte("weirsnap\x01\x00\x00\x00\x00\x00E"))
 	f.Fuzz(func(t *testing.T, unsealed []byte) {
 		e, err := snapRead(t, snapEveryKind(), snapSeal(unsealed))

@@ -31,11 +31,32 @@ func (d *snapDial) Now() time.Time { return snapClock(d.Load()).Now() }
 
 func snapPath(t testing.TB) string { return filepath.Join(t.TempDir(), "usage.snap") }
 
+// snapEngines has the last engine that snapOpen has opened at each path.
+var snapEngines sync.Map
+
+// snapOpen first crashes the engine that it has last opened at path. The journal is written only by Sync.
 func snapOpen(t testing.TB, p *Policy, path string, at time.Duration, opts ...Option) *Engine {
 	t.Helper()
-	e, err := New(p, append([]Option{WithSnapshot(path, 0), WithClock(snapClock(at))}, opts...)...)
+	snapCrash(path)
+	e, err := New(p, append([]Option{WithSnapshot(path, 0), WithClock(snapClock(at)), JournalOnlyInSync()}, opts...)...)
 	require.NoError(t, err)
+	snapEngines.Store(path, e)
+	t.Cleanup(func() { snapCrash(path) })
 	return e
+}
+
+func snapCrash(path string) {
+	if e, ok := snapEngines.LoadAndDelete(path); ok {
+		e.(*Engine).Crash()
+	}
+}
+
+// snapCopy returns the path of a copy of the snapshot alone.
+func snapCopy(t testing.TB, path string) string {
+	t.Helper()
+	copied := snapPath(t)
+	require.NoError(t, os.WriteFile(copied, snapBytes(t, path), 0o600))
+	return copied
 }
 
 func snapPolicy(limit string) *Policy {
@@ -64,12 +85,14 @@ func snapBytes(t testing.TB, path string) []byte {
 	return data
 }
 
-// snapFiles counts the files in path's folder, other than its lock file.
+// snapFiles counts the files in path's folder, other than lock files and journals.
 func snapFiles(t testing.TB, path string) int {
 	t.Helper()
 	files, err := os.ReadDir(filepath.Dir(path))
 	require.NoError(t, err)
-	return len(slices.DeleteFunc(files, func(f os.DirEntry) bool { return f.Name() == filepath.Base(path)+".lock" }))
+	return len(slices.DeleteFunc(files, func(f os.DirEntry) bool {
+		return strings.HasSuffix(f.Name(), ".lock") || strings.HasSuffix(f.Name(), ".journal")
+	}))
 }
 
 func TestSnapshotTimeline(t *testing.T) {
@@ -278,7 +301,7 @@ func TestSnapshotTimedSaves(t *testing.T) {
 		pass(time.Minute - 1)
 		assert.NoFileExists(t, path)
 		pass(1)
-		assert.EqualValues(t, 9, snapUsage(t, snapOpen(t, p, path, 0), "").Remaining)
+		assert.EqualValues(t, 9, snapUsage(t, snapOpen(t, p, snapCopy(t, path), 0), "").Remaining)
 
 		require.NoError(t, os.RemoveAll(filepath.Dir(path)))
 		pass(time.Minute)
@@ -318,7 +341,7 @@ func TestSnapshotDuringChanges(t *testing.T) {
 		least := granted.Load()
 		require.NoError(t, e.saver.save(false))
 		most := granted.Load() + 1
-		used := 1000000 - snapUsage(t, snapOpen(t, p, path, 0), "a").Remaining
+		used := 1000000 - snapUsage(t, snapOpen(t, p, snapCopy(t, path), 0), "a").Remaining
 		require.True(t, least <= used && used <= most, "%d is not from %d to %d", used, least, most)
 	}
 }
@@ -331,6 +354,7 @@ func TestSnapshotCloseLeavesNoGoroutine(t *testing.T) {
 		snapTake(t, e, Request{})
 		require.NoError(t, e.Close())
 		require.NoError(t, e.Close())
+		require.NoFileExists(t, path+".journal")
 	}
 	// A goroutine is counted for a moment after its last statement.
 	for deadline := time.Now().Add(10 * time.Second); runtime.NumGoroutine() > before && time.Now().Before(deadline); {
@@ -342,12 +366,13 @@ func TestSnapshotCloseLeavesNoGoroutine(t *testing.T) {
 
 func TestSnapshotOfAnotherEngineIsNotReplacedSilently(t *testing.T) {
 	path, p := snapPath(t), snapPolicy("calendar 10/month")
-	first, second := snapOpen(t, p, path, 0), snapOpen(t, p, path, 0)
+	first, second := snapOpen(t, p, path+"2", 0), snapOpen(t, p, path, 0)
 	snapTake(t, first, Request{Cost: 3})
 	snapTake(t, second, Request{Cost: 5})
 	require.NoError(t, first.Close())
+	require.NoError(t, os.Rename(path+"2", path)) // as by a release that takes no lock
 	require.ErrorContains(t, second.Close(), "another engine has written a newer file")
-	assert.EqualValues(t, 7, snapUsage(t, snapOpen(t, p, path, 0), "").Remaining)
+	assert.EqualValues(t, 7, snapUsage(t, snapOpen(t, p, snapCopy(t, path), 0), "").Remaining)
 	assert.Equal(t, 1, snapFiles(t, path))
 	require.NoError(t, second.Close())
 	assert.EqualValues(t, 5, snapUsage(t, snapOpen(t, p, path, 0), "").Remaining)

@@ -78,7 +78,9 @@ func TestAStartOnAClockThatIsBehindTheSnapshot(t *testing.T) {
 		// spend spends June's quota, and returns a way to start from the snapshot.
 		spend := func(t *testing.T) (restart func(*sleeper) *scene) {
 			snapshot := engine.WithSnapshot(filepath.Join(t.TempDir(), "usage"), 0)
-			restart = func(c *sleeper) *scene { return openOn(t, kind(c), "calendar 100/month", snapshot) }
+			restart = func(c *sleeper) *scene {
+				return openOn(t, kind(c), "calendar 100/month", snapshot, engine.JournalOnlyInSync())
+			}
 			s := restart(wallClockAt(june10))
 			require.Equal(t, 100, s.granted(acme(1), 101))
 			require.NoError(t, s.Close())

@@ -77,7 +77,7 @@ func (f Format) NewReader(from io.ReaderAt, size int64) (*Reader, error) {
 		return nil, Damaged("its checksum does not match, so it was cut short or altered")
 	}
 	records := io.NewSectionReader(from, prefixSize, body)
-	return &Reader{Version: f.versionOf(prefix[:]), file: records, from: bufio.NewReaderSize(records, bufferSize)}, nil
+	return &Reader{Version: f.versionOf(prefix[:]), file: records, from: bufio.NewReaderSize(records, int(min(body, bufferSize)))}, nil
 }
 
 // Left returns how many bytes of records have not been read.
@@ -112,7 +112,7 @@ func (r *Reader) fill(n int) {
 	}
 	_, _ = r.from.Discard(r.from.Buffered() - len(r.window)) // buffered bytes cannot fail
 	var err error
-	r.window, err = r.from.Peek(bufferSize)
+	r.window, err = r.from.Peek(r.from.Size())
 	if err != nil && !errors.Is(err, io.EOF) {
 		r.Fail(err)
 	}

@@ -40,6 +40,8 @@ type Array struct {
 	shard *Shard
 	limit int                   // the slots that may be taken before it is renewed
 	next  atomic.Pointer[Array] // where Moved keys are
+	marks []atomic.Uint64       // nil unless the table keeps marks
+	flag  *atomic.Bool          // the shard's, for marks
 	arena
 
 	// Guarded by the shard's lock. Removed keys are taken but not live.
@@ -64,6 +66,7 @@ func (sh *Shard) newArray(c class, contents Contents, width, keys int) *Array {
 		words: make([]uint64, slots*stride), slots: uint64(slots), limit: limit, Contents: contents,
 		stride: int32(stride), keyWords: int32(c.keyWords()), class: c, shard: sh,
 	}
+	a.initMarks()
 	if len(a.words)*8 > sh.table.cachedBytes/Shards {
 		// Most lookups end within the first three slots.
 		a.lines = int32(min(3*stride*8/cacheLine+1, maxLines))

@@ -38,6 +38,7 @@ type Table struct {
 	piece       int // the slots that a call sweeps or moves
 	small       int // the slots of an array that is renewed in one call
 	rounds      rounds
+	marks       *marks // nil unless it keeps them
 }
 
 // row holds the arrays of one class, by shard.

@@ -46,3 +46,9 @@ func Stack() uint64 {
 	var local byte
 	return uint64(uintptr(unsafe.Pointer(&local)) >> 11)
 }
+
+// Index returns where in words p points, if it does. A lookup by key would cost far more.
+func Index(words []uint64, p *uint64) (int, bool) {
+	i := (uintptr(unsafe.Pointer(p)) - uintptr(unsafe.Pointer(unsafe.SliceData(words)))) / 8
+	return int(i), i < uintptr(len(words))
+}

@@ -1,7 +1,6 @@
 package snapshot
 
 import (
-	"errors"
 	"io"
 	"os"
 	"path/filepath"
@@ -28,28 +27,31 @@ func openText(t *testing.T, path string) (f *File, text string) {
 func openMeanwhile(t *testing.T, path string) <-chan string {
 	opened := make(chan string, 1)
 	go func() {
-		_, text := openText(t, path)
+		f, text := openText(t, path)
+		f.Close()
 		opened <- text
 	}()
 	time.Sleep(50 * time.Millisecond)
 	return opened
 }
 
-func writeText(text string) func(io.Writer) error {
-	return func(to io.Writer) error {
-		_, err := io.WriteString(to, text)
-		return err
-	}
+// replaceText saves a text as a Keeper saves a snapshot.
+func replaceText(t *testing.T, f *File, text string) {
+	d, err := f.draft()
+	require.NoError(t, err)
+	_, err = d.WriteString(text)
+	require.NoError(t, err)
+	sum, err := d.end()
+	require.NoError(t, err)
+	require.NoError(t, f.replace(d, sum))
 }
 
-func TestOpenWaitsForReplace(t *testing.T) {
+func TestOpenWaitsForClose(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "usage.snap")
 	f, _ := openText(t, path)
-	var opened <-chan string
-	require.NoError(t, f.Replace(func(to io.Writer) error {
-		opened = openMeanwhile(t, path)
-		return writeText("the last save")(to)
-	}))
+	opened := openMeanwhile(t, path)
+	replaceText(t, f, "the last save")
+	f.Close()
 	assert.Equal(t, "the last save", <-opened)
 }
 
@@ -67,12 +69,14 @@ func TestOpenWaitsForTheSaveOfAnEarlierRelease(t *testing.T) {
 	assert.Equal(t, "the last save", <-opened)
 }
 
-func TestAFailedReplaceKeepsTheFileAndFreesTheLock(t *testing.T) {
+func TestADiscardedDraftKeepsTheFile(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "usage.snap")
 	f, _ := openText(t, path)
-	require.NoError(t, f.Replace(writeText("the good save")))
-	failure := errors.New("no room")
-	require.ErrorIs(t, f.Replace(func(io.Writer) error { return failure }), failure)
+	replaceText(t, f, "the good save")
+	d, err := f.draft()
+	require.NoError(t, err)
+	d.discard()
+	f.Close()
 
 	files, err := filepath.Glob(path + "*")
 	require.NoError(t, err)
@@ -85,7 +89,7 @@ func TestSavesGoOnWithoutALock(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "usage.snap")
 	require.NoError(t, os.Mkdir(path+".lock", 0o700))
 	f, _ := openText(t, path)
-	require.NoError(t, f.Replace(writeText("saved anyway")))
+	replaceText(t, f, "saved anyway")
 	_, text := openText(t, path)
 	assert.Equal(t, "saved anyway", text)
 }

@@ -1,4 +1,4 @@
-// Package snapshot reads and writes the file in which an engine keeps its usage.
+// Package snapshot reads and writes the files in which an engine keeps its usage.
 // docs/snapshots.md gives the format.
 package snapshot
 
@@ -21,6 +21,12 @@ const (
 	tagTotalKey      = 'B'
 	tagKeptAllowance = 'R'
 	tagClosedKey     = 'C'
+	tagDetached      = 'D'
+	tagSection       = 'J'
+	tagRemovedKey    = 'X'
+
+	// Only in a journal.
+	tagNextSnapshot = 'N'
 )
 
 // Allowance is a limit that usage was counted under. Records refer to it by

@@ -38,6 +38,7 @@ func TestALargeSnapshotKeepsEveryKey(t *testing.T) {
 	require.Greater(t, info.Size(), int64(1<<20))
 
 	restored := open()
+	defer func() { require.NoError(t, restored.Close()) }()
 	for i := range tenants {
 		r := request(i)
 		usage, err := restored.Inspect(t.Context(), r)

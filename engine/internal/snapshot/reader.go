@@ -14,25 +14,40 @@ import (
 // Restore fills new Records from a snapshot, once all of it has matched its checksum. It
 // returns in unsuited why each tenant that the policy no longer suits was not set again.
 func Restore(from io.ReaderAt, size int64, into *usage.Records, c *plan.Catalog) (unsuited []error, err error) {
+	r := newRestorer(into, c)
+	if err := r.readSnapshot(from, size); err != nil {
+		return nil, err
+	}
+	return r.warnings(), nil
+}
+
+func (r *restorer) readSnapshot(from io.ReaderAt, size int64) error {
 	in, err := format().NewReader(from, size)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	r := reader{Reader: in, to: &restorer{records: into, catalog: c}}
 	if in.Version == 1 {
-		r.to.format1 = newFormat1()
+		r.format1 = newFormat1()
 	}
-	seconds := r.Signed()
-	nanos := r.Number("the base's nanoseconds", 0, int(time.Second)-1)
-	r.to.begin(time.Unix(seconds, int64(nanos)))
-	for tag := r.Tag(); tag != frame.End; tag = r.Tag() {
-		r.readRecord(tag)
+	body := reader{Reader: in, to: r}
+	r.begin(body.readBase())
+	return body.readAll()
+}
+
+// readJournal applies the frames of a journal's entries, each of which starts with a section.
+func (r *restorer) readJournal(frames [][]byte) error {
+	r.format1 = nil
+	for _, data := range frames {
+		in, _, err := openEntry(data)
+		if err != nil {
+			return err
+		}
+		entry := reader{Reader: in, to: r}
+		if err := entry.readAll(); err != nil {
+			return err
+		}
 	}
-	r.Fail(r.to.finish())
-	if err := r.Close(); err != nil {
-		return nil, err
-	}
-	return r.to.unsuited, nil
+	return nil
 }
 
 // reader decodes records, and passes those that are whole to a restorer.
@@ -47,24 +62,45 @@ type reader struct {
 	usage []state.Entry
 }
 
+func (r *reader) readAll() error {
+	for tag := r.Tag(); tag != frame.End; tag = r.Tag() {
+		r.readRecord(tag)
+	}
+	r.Fail(r.to.finish())
+	return r.Close()
+}
+
+func (r *reader) readBase() time.Time {
+	seconds := r.Signed()
+	return time.Unix(seconds, int64(r.Number("the base's nanoseconds", 0, int(time.Second)-1)))
+}
+
 func (r *reader) readRecord(tag byte) {
+	format2 := r.to.format1 == nil
 	switch {
+	case tag == tagSection && format2:
+		r.inLedger = false
+		r.Fail(r.to.beginSection(r.readBase()))
+	case tag == tagDetached && format2:
+		r.readDetached()
+	case tag == tagRemovedKey && r.inLedger && r.to.inSection:
+		r.readKey(func() {})
 	case tag == tagSettings && !r.inLedger:
 		r.readSettings()
 	case tag == tagTenant && !r.inLedger:
 		r.readTenant()
 	case tag == tagLedger:
 		r.readLedger()
-	case (tag == tagAllowance || tag == tagKeptAllowance && r.Version > 1) && r.inLedger:
+	case (tag == tagAllowance || tag == tagKeptAllowance && format2) && r.inLedger:
 		a := Allowance{Limit: r.Text(), Zone: r.Text(), BillingDay: r.billingDay(), Keep: tag == tagKeptAllowance}
 		r.to.allowances = append(r.to.allowances, savedAllowance{Allowance: a})
 	case tag == tagKey && r.inLedger:
 		r.readKey(r.readEntries)
-	case tag == tagPacedKey && r.inLedger && r.Version > 1:
+	case tag == tagPacedKey && r.inLedger && format2:
 		r.readKey(r.readPacedEntry)
-	case tag == tagTotalKey && r.inLedger && r.Version > 1:
+	case tag == tagTotalKey && r.inLedger && format2:
 		r.readKey(r.readTotalEntry)
-	case tag == tagClosedKey && r.inLedger && r.Version > 1:
+	case tag == tagClosedKey && r.inLedger && format2:
 		r.readKey(r.readClosedEntry)
 	default:
 		r.Fail(frame.Damaged("a record of type %q is unknown or out of place", tag))
@@ -81,6 +117,8 @@ const (
 func (r *reader) readLedger() {
 	left := r.Left()
 	switch sampled := r.keyBytes - left; {
+	case r.to.inSection:
+		r.inLedger = true
 	case !r.inLedger:
 		r.inLedger = true
 		r.to.beginKeys()
@@ -115,6 +153,17 @@ func (r *reader) readTenant() {
 	listed := r.Number("a settings number", 0, len(r.to.settings))
 	if r.Err() == nil {
 		r.Fail(r.to.addTenant(id, set, listed))
+	}
+}
+
+func (r *reader) readDetached() {
+	id := r.Text()
+	var grant []byte
+	for n := r.Number("a count of pieces", 0, math.MaxInt32); n > 0 && r.Err() == nil; n-- {
+		grant = append(grant, r.Bytes()...)
+	}
+	if r.Err() == nil {
+		r.to.records.Detached.Set(id, string(grant))
 	}
 }
 

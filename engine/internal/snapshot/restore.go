@@ -3,6 +3,8 @@ package snapshot
 import (
 	"cmp"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/weir/weir/engine/internal/plan"
@@ -19,7 +21,10 @@ type restorer struct {
 	catalog *plan.Catalog
 	format1 *format1 // nil for a later format
 
-	unsuited []error // see Restore
+	unsuited map[string]error // by tenant: see Restore
+	// inSection is set once the body is over. What a section has replaces what came before.
+	inSection bool
+	latest    time.Time // of the bases so far
 
 	now     int64
 	base    int64 // the snapshot's base, on the records' clock
@@ -32,6 +37,7 @@ type restorer struct {
 
 	tenants, others *importer // nil until the first ledger
 	room            []uint64  // for ageing a key
+	key             []byte    // room for one with its prefix
 }
 
 type savedAllowance struct {
@@ -40,10 +46,33 @@ type savedAllowance struct {
 	ledger *plan.Ledger // the last that it was found to suit
 }
 
+func newRestorer(records *usage.Records, c *plan.Catalog) *restorer {
+	return &restorer{records: records, catalog: c, unsuited: map[string]error{}}
+}
+
+func (r *restorer) warnings() (all []error) {
+	for _, id := range slices.Sorted(maps.Keys(r.unsuited)) {
+		all = append(all, r.unsuited[id])
+	}
+	return all
+}
+
+func (r *restorer) beginSection(base time.Time) error {
+	err := r.finish()
+	r.inSection = true
+	r.settings = nil
+	r.allowances = nil
+	r.begin(base)
+	return err
+}
+
 func (r *restorer) begin(base time.Time) {
 	clock := r.records.Clock()
 	r.now = clock.Exact()
-	clock.Wall().NotBefore(base, r.now)
+	if base.After(r.latest) {
+		r.latest = base
+		clock.Wall().NotBefore(base, r.now)
+	}
 	// Nothing that drains outlasts the Horizon, and the bound keeps sums in range.
 	saved := max(int64(base.Sub(clock.Wall().Origin())), -3*state.Horizon)
 	r.base = min(saved, r.now)
@@ -70,7 +99,9 @@ func (r *restorer) finish() error {
 	if r.tenants == nil {
 		return nil
 	}
-	return cmp.Or(r.tenants.finish(), r.others.finish())
+	err := cmp.Or(r.tenants.finish(), r.others.finish())
+	r.tenants, r.others = nil, nil
+	return err
 }
 
 func (r *restorer) beginLedger(id string) {
@@ -87,11 +118,29 @@ func (r *restorer) addTenant(id string, set, listed int) error {
 		return frame.Damaged("a tenant's id is %d bytes long", len(id))
 	}
 	old := r.records.Terms(id)
+	isSet := old.Origin == plan.BySetTenant || old.Listing != nil
+	if isSet && !r.inSection {
+		return frame.Damaged("the tenant %q is repeated", id)
+	}
+	delete(r.unsuited, id)
 	listing := old.Listed()
+	if terms := r.savedTerms(id, set, listed, listing); terms != nil {
+		r.records.RestoreTerms(id, terms)
+		return nil
+	}
+	if isSet {
+		r.records.RestoreTerms(id, cmp.Or(listing, r.records.Policy().Default))
+	}
+	if set != 0 || listed != 0 {
+		r.records.TenantChanged(id) // or an older policy would bring back what this one has overruled
+	}
+	return nil
+}
+
+// savedTerms returns the terms that a tenant was saved with, or nil if the policy overrules them.
+func (r *restorer) savedTerms(id string, set, listed int, listing *plan.Terms) *plan.Terms {
 	settings, origin := plan.Settings{}, plan.ByDefault
 	switch {
-	case old.Origin == plan.BySetTenant || old.Listing != nil:
-		return frame.Damaged("the tenant %q is repeated", id)
 	case listing != nil && (listed == 0 || !listing.Settings().Equal(r.settings[listed-1])):
 		return nil
 	case set != 0:
@@ -100,11 +149,10 @@ func (r *restorer) addTenant(id string, set, listed int) error {
 	terms, err := r.records.Policy().Terms(id, settings, origin, listing)
 	if err != nil {
 		// Refusing to start would shut out every tenant for the sake of one.
-		r.unsuited = append(r.unsuited, fmt.Errorf("the tenant %q keeps its usage, but loses the settings that SetTenant gave it: %w", id, err))
+		r.unsuited[id] = fmt.Errorf("the tenant %q keeps its usage, but loses the settings that SetTenant gave it: %w", id, err)
 		return nil
 	}
-	r.records.SetTerms(id, terms)
-	return nil
+	return terms
 }
 
 func (r *restorer) addKey(key []byte, number int, entries []state.Entry) error {
@@ -120,14 +168,23 @@ func (r *restorer) addKey(key []byte, number int, entries []state.Entry) error {
 		entries = pacedUsage(entries)
 	}
 	_, ok := usage.Whose(r.ledger.Group, key)
-	if !ok || !a.meter.Fits(entries) {
+	removed := r.inSection && len(entries) == 0
+	if !ok || !removed && !a.meter.Fits(entries) {
 		return frame.Damaged("a key or its usage does not suit the limit %s", r.ledgerID)
 	}
-	entries = r.age(a.meter, entries)
-	if len(entries) == 0 || a.meter.Limit.Holds() {
-		return nil
+	if !removed {
+		entries = r.age(a.meter, entries)
 	}
-	return r.importKey(key, plan.Column{Ledger: r.ledger, Meter: a.meter}, entries)
+	column := plan.Column{Ledger: r.ledger, Meter: a.meter}
+	switch {
+	case a.meter.Limit.Holds():
+	case r.inSection:
+		r.key = append(append(r.key[:0], r.ledger.Group.Prefix...), key...)
+		r.records.Replace(&usage.Saved{Column: column, Key: r.key, Usage: entries}, r.now)
+	case len(entries) > 0:
+		return r.importKey(key, column, entries)
+	}
+	return nil
 }
 
 // importKey passes a key's usage to the importer of its table.

@@ -1,7 +1,10 @@
 package snapshot
 
 import (
+	"cmp"
 	"io"
+	"maps"
+	"slices"
 
 	"github.com/weir/weir/engine/internal/plan"
 	"github.com/weir/weir/engine/internal/usage"
@@ -9,7 +12,7 @@ import (
 	"github.com/weir/weir/internal/state"
 )
 
-// saver writes one snapshot.
+// saver writes a snapshot's body, or one section.
 type saver struct {
 	*Writer
 	base int64
@@ -22,24 +25,44 @@ type saver struct {
 	entries []state.Entry
 }
 
-// Save writes every word and tenant as it was at some moment during the call.
+func newSaver(w *Writer, base int64) *saver {
+	return &saver{Writer: w, base: base, terms: map[*plan.Terms]int{}, meters: map[*spec.Meter]int{}, keys: map[*plan.Ledger]*[]byte{}}
+}
+
+// Save writes every word, tenant and detached grant as it was at some moment during the call.
 func Save(to io.Writer, from *usage.Records) error {
+	w, err := writeBody(to, from)
+	if err != nil {
+		return err
+	}
+	return w.Close()
+}
+
+// writeBody is Save, and leaves the snapshot open for sections.
+func writeBody(to io.Writer, from *usage.Records) (*Writer, error) {
 	clock := from.Clock()
-	s := saver{base: clock.Exact(), terms: map[*plan.Terms]int{}, meters: map[*spec.Meter]int{}, keys: map[*plan.Ledger]*[]byte{}}
-	s.Writer = NewWriter(to, clock.Wall().Time(s.base))
+	base := clock.Exact()
+	s := newSaver(NewWriter(to, clock.Wall().Time(base)), base)
 	for id, terms := range from.Tenants {
 		if terms.Origin == plan.ByPolicy {
 			continue
 		}
-		s.Tenant(id, s.settingsOf(terms), s.settingsOf(terms.Listing))
+		s.addTenant(id, terms)
 		if err := s.Spill(); err != nil {
-			return err
+			return nil, err
 		}
 	}
-	if err := from.Export(s.addKey, s.endShard); err != nil {
-		return err
+	for id, grant := range from.Detached.All() {
+		s.Detached(id, grant)
+		if err := s.Spill(); err != nil {
+			return nil, err
+		}
 	}
-	return s.Close()
+	return s.Writer, from.Export(s.addKey, s.endShard)
+}
+
+func (s *saver) addTenant(id string, terms *plan.Terms) {
+	s.Tenant(id, s.settingsOf(terms), s.settingsOf(terms.Listing))
 }
 
 func (s *saver) settingsOf(t *plan.Terms) int {
@@ -85,12 +108,16 @@ func (s *saver) addKey(c *plan.Column, key []byte, usage []state.Entry) {
 	*keys = appendKey(*keys, key, number, s.entries)
 }
 
-// endShard writes a shard's keys, which came record by record, ledger by ledger.
 func (s *saver) endShard() error {
-	for ledger, keys := range s.keys {
+	s.addLedgers()
+	return s.Spill()
+}
+
+// addLedgers adds the keys so far, which came record by record, ledger by ledger.
+func (s *saver) addLedgers() {
+	for _, ledger := range slices.SortedFunc(maps.Keys(s.keys), func(a, b *plan.Ledger) int { return cmp.Compare(a.ID, b.ID) }) {
 		s.Ledger(ledger.ID)
-		s.Buf = append(s.Buf, *keys...)
+		s.Buf = append(s.Buf, *s.keys[ledger]...)
 	}
 	clear(s.keys)
-	return s.Spill()
 }

@@ -21,9 +21,23 @@ type Writer struct {
 // NewWriter starts a snapshot whose times are nanoseconds since base.
 func NewWriter(to io.Writer, base time.Time) *Writer {
 	w := &Writer{Writer: format().NewWriter(to)}
+	w.baseTime(base)
+	return w
+}
+
+func (w *Writer) baseTime(base time.Time) {
 	w.Signed(base.Unix())
 	w.Number(base.Nanosecond())
-	return w
+}
+
+// Detached adds a detached grant, in pieces that a text can hold. One that is removed has none.
+func (w *Writer) Detached(id, grant string) {
+	w.Tag(tagDetached)
+	w.Text(id)
+	w.Number((len(grant) + frame.MaxText - 1) / frame.MaxText)
+	for piece := range slices.Chunk([]byte(grant), frame.MaxText) {
+		w.Text(string(piece))
+	}
 }
 
 // Settings adds s and returns its number.
@@ -76,6 +90,9 @@ func (w *Writer) Key(key []byte, allowance int, usage []state.Entry) {
 }
 
 func appendKey(b, key []byte, allowance int, usage []state.Entry) []byte {
+	if len(usage) == 0 {
+		return appendKeyStart(b, tagRemovedKey, key, allowance)
+	}
 	if len(usage) == 1 {
 		switch e := usage[0]; {
 		case e.Closed != nil:

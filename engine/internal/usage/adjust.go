@@ -36,6 +36,9 @@ func (u *Records) adjust(c *Call) {
 			u.giveBack(c, k)
 		}
 	}
+	if u.tracker != nil {
+		u.markCharged(c, checks)
+	}
 }
 
 // giveBack refunds k, and notes whether that makes room under a lockout.
@@ -79,6 +82,7 @@ func (u *Records) refund(c *Call, k *Check, r state.Refund) {
 		}
 		return w
 	})
+	u.markStep(&c.Caller, k.Step)
 }
 
 // used returns the units that count in a word whose balance k has read, debt included.
@@ -123,6 +127,7 @@ func startWord(w table.Word, account table.Account, now int64, usage ...state.En
 // It moves the record, which is the one way to change any state at one instant.
 func (u *Records) credit(who *Caller, s *plan.Step, units int64) (credit int64) {
 	u.withWord(who, s, s.Meter.Limit.Algorithm == spec.Total, func(r *record, w table.Word, _ *plan.Column) {
+		u.mark(r)
 		ends := w.Balance().ResetAfter
 		r.become(r.layout.Base, r.layout.Parked(), func(from, _ *plan.Column) (how table.Conversion) {
 			if from.Ledger == s.Ledger {
@@ -143,6 +148,7 @@ func (u *Records) credit(who *Caller, s *plan.Step, units int64) (credit int64) 
 
 // forget drops a live word, whatever its usage. It needs the shard's lock.
 func (u *Records) forget(r *record, w table.Word, c *plan.Column) {
+	u.mark(r)
 	lasts := w.Balance().ResetAfter
 	head := w.Drop(r.account(c))
 	var slots int64

@@ -38,6 +38,8 @@ func (u *Records) shape(sh *table.Shard, key table.Key, r *record, tenant string
 // reshape converts the words that base has a column for, and parks the others that still
 // count. The record gets a column for extra too, unless that is nil.
 func (u *Records) reshape(r *record, tenant string, base *plan.Layout, extra *plan.Column) {
+	u.markIfConverted(r, tenant)
+	old := r.layout
 	var parked []plan.Column
 	for w, c := range r.live {
 		if base.Find(c.Ledger) != nil || u.idle(tenant, w, c) && w.DropIfIdle(r.account(c), u.clock.Now()) {
@@ -58,9 +60,13 @@ func (u *Records) reshape(r *record, tenant string, base *plan.Layout, extra *pl
 		r.become(base, parked, func(from, to *plan.Column) (how table.Conversion) {
 			if !from.Meter.Same(to.Meter) {
 				how.Path = u.missed(tenant, from)
+				u.mark(r)
 			}
 			return how
 		})
+	}
+	if r.layout != old {
+		u.passMarks(r.slot, old, r)
 	}
 }
 
@@ -112,12 +118,15 @@ func (u *Records) Reload(p *plan.Policy, listed map[string]*plan.Terms, carried 
 	u.policy.CompareAndSwap(nil, p)
 	// The listed come first, or one with no record yet would get p's default.
 	for tenant, terms := range listed {
+		old := u.Terms(tenant)
 		u.put(tenant, terms)
+		u.noteReloaded(tenant, old, terms)
 	}
 	u.policy.Store(p)
 	walk(u.tenants, func(r *record, tenant string) {
 		if old := r.layout.Terms; !p.Made(old) {
 			u.reshape(r, tenant, &cmp.Or(carried[old], p.Default).Own, nil)
+			u.noteReloaded(tenant, old, r.layout.Terms)
 		}
 	})
 	walk(u.others, u.update)

@@ -28,15 +28,22 @@ func (u *Records) tenantID(tenant string) uint64 { return maphash.String(u.seed,
 // SetTerms gives a tenant terms of the policy in force.
 func (u *Records) SetTerms(tenant string, terms *plan.Terms) {
 	u.fixClosed(tenant)
+	converts := u.RestoreTerms(tenant, terms)
+	u.tracker.noteTenant(tenant, converts)
+}
+
+// RestoreTerms is SetTerms for terms that are saved already. It reports whether words may have missed the change.
+func (u *Records) RestoreTerms(tenant string, terms *plan.Terms) bool {
 	old := u.Terms(tenant)
 	u.put(tenant, terms)
 	if old.SameApart(terms) || u.holdingOf(tenant).records == 0 {
-		return
+		return false
 	}
 	u.anyChanges.Store(true)
 	changes, _ := u.changes.Load(u.tenantID(tenant))
 	changes = changes[max(len(changes)-maxChanges+1, 0):]
 	u.changes.Store(u.tenantID(tenant), append(slices.Clip(changes), change{u.clock.Exact(), terms}))
+	return true
 }
 
 // missed returns the meters that have held since c's, oldest first. If the last is c's own,

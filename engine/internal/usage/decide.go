@@ -35,6 +35,9 @@ func (u *Records) Apply(c *Call) {
 	}
 	if c.Op == Take && c.Allowed || c.Op == Charge && c.Full() == nil {
 		u.commit(c, checks)
+		if u.tracker != nil {
+			u.markCharged(c, checks)
+		}
 	}
 	u.tenants.Tend(c.Now)
 	u.others.Tend(c.Now)

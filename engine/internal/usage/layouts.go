@@ -121,9 +121,17 @@ func (l *layouts) Sweep(p table.Piece, now int64) {
 
 func (l *layouts) Move(p table.Piece) {
 	for s := range p.Slots() {
-		move(s)
+		var r record
+		r.open(s)
+		var to record
+		if r.alive() {
+			to = r.move()
+		}
 		// A dead record too, or it could come back to life behind the move.
 		atomic.StoreUint64(s.Head(), state.Moved)
+		if r.alive() {
+			l.records.passMarks(s, r.layout, &to)
+		}
 	}
 }
 
@@ -150,29 +158,29 @@ func (l *layouts) sweep(p table.Piece, s table.Slot, now int64) {
 	for w, c := range r.live {
 		inTheWay := c.At >= r.layout.Base.Size || c.Meter.Grows || c.Ledger.Keys.Crowded()
 		dropped := (goes || inTheWay) && u.idle(tenant, w, c) && w.DropIfIdle(r.account(c), p.IdleSince(now, &c.Ledger.Keys))
+		if dropped && u.missed(tenant, c) != nil {
+			u.mark(&r) // under the meter that it was saved with, it may still count
+		}
 		stays = stays || !dropped
 	}
 	if !stays {
 		r.setHeader(r.header | dead)
 		s.Remove()
+		u.passMarks(s, r.layout, &r)
 	}
 }
 
 // move sheds the parked columns, once all their words are dropped.
-func move(s table.Slot) {
-	var r record
-	r.open(s)
-	if !r.alive() {
-		return
-	}
+func (r *record) move() record {
 	var parked []plan.Column
 	for _, c := range r.live {
 		if c.At >= r.layout.Base.Size {
 			parked = r.layout.Parked()
 		}
 	}
-	next := s.Successor()
+	next := r.slot.Successor()
 	to, head := place(next, r.layout.Base, parked)
 	atomic.StoreUint64(next.Head(), head)
 	r.moveTo(&to, nil)
+	return to
 }

@@ -35,6 +35,7 @@ type Records struct {
 	clock   *clock.Source
 	tenants *table.Table // tenants' own records
 	others  *table.Table // those of every other group
+	tracker *tracker     // nil unless changes are tracked
 	resets  resets.Log
 	seed    maphash.Seed
 	longKey sync.Pool // of *[]byte

@@ -6,4 +6,14 @@ func (u *Records) Together(f func()) {
 	u.saving.RLock()
 	defer u.saving.RUnlock()
 	f()
+	if u.tracker != nil {
+		u.tracker.wake() // Detached leaves no marks
+	}
+}
+
+// Cut runs f while no Together is under way.
+func (u *Records) Cut(f func()) {
+	u.saving.Lock()
+	defer u.saving.Unlock()
+	f()
 }

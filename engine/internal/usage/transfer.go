@@ -4,6 +4,7 @@ import (
 	"github.com/puzpuzpuz/xsync/v3"
 
 	"github.com/weir/weir/engine/internal/plan"
+	"github.com/weir/weir/internal/spec"
 	"github.com/weir/weir/internal/state"
 	"github.com/weir/weir/internal/table"
 	"github.com/weir/weir/internal/view"
@@ -39,11 +40,7 @@ func (u *Records) Export(each func(c *plan.Column, key []byte, usage []state.Ent
 	export := func(r *record, key []byte) {
 		who, _ := Whose(r.layout.Group, key)
 		for w, c := range r.live {
-			path := u.missed(who.Tenant, c)
-			if path != nil {
-				c = &plan.Column{Ledger: c.Ledger, Meter: table.Last(path, c.Meter)}
-			}
-			usage = w.ExportThrough(path, usage)
+			c, usage = u.export(who.Tenant, w, c, usage)
 			if len(usage) > 0 {
 				each(c, key, usage)
 			}
@@ -58,6 +55,16 @@ func (u *Records) Export(each func(c *plan.Column, key []byte, usage []state.Ent
 		}
 	}
 	return nil
+}
+
+// export returns a live word's usage in the room of buf, and the column that it will be in once it
+// has been converted.
+func (u *Records) export(tenant string, w table.Word, c *plan.Column, buf []state.Entry) (*plan.Column, []state.Entry) {
+	path := u.missed(tenant, c)
+	if path != nil {
+		c = &plan.Column{Ledger: c.Ledger, Meter: table.Last(path, c.Meter)}
+	}
+	return c, w.ExportThrough(path, buf)
 }
 
 // Table is one of the two tables of some Records, for filling. The two can be filled side by side.
@@ -130,7 +137,37 @@ func (t Table) Import(s *Saved, now int64) bool {
 		usage = state.Merge(w.Export(nil), usage)
 		w.Drop(account)
 	}
-	s.Ledger.Keys.Claim(table.Unbounded)
-	w.Start(account, now, usage, 0)
+	u.startSaved(&r, w, s.Meter, account, now, usage)
 	return !wasLive
+}
+
+// Replace makes s its word's usage, even past the bound. s may have none.
+func (u *Records) Replace(s *Saved, now int64) {
+	t := u.tableOf(s.Ledger.Group)
+	k := t.Key(view.String(s.Key))
+	sh := t.Lock(k)
+	defer sh.Unlock(k)
+	var r record
+	r.find(t, k)
+	defer u.recount(&r, r.holding())
+	if c := r.column(s.Ledger); c != nil {
+		if w := r.word(c); w.Live() {
+			w.Drop(r.account(c))
+		}
+	}
+	if len(s.Usage) == 0 {
+		return
+	}
+	// This also gives a parked word the meter of s.
+	u.shape(sh, k, &r, s.tenant(), u.layout(u.Terms(s.tenant()), s.Ledger.Group), &s.Column)
+	c := r.layout.Find(s.Ledger)
+	u.startSaved(&r, r.word(c), s.Meter, r.account(c), now, s.Usage)
+}
+
+// startSaved starts a word of r with usage that was saved under a meter. If the word has another, it has changed.
+func (u *Records) startSaved(r *record, w table.Word, saved *spec.Meter, account table.Account, now int64, usage []state.Entry) {
+	startWord(w, account, now, usage...)
+	if !w.Meter.Same(saved) {
+		u.mark(r)
+	}
 }

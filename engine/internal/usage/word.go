@@ -78,6 +78,9 @@ func (u *Records) look(who *Caller, k *Check, op state.Op) {
 			swept = true
 		}
 	}
+	if k.Passed() && op.Writes() {
+		u.markStep(who, k.Step)
+	}
 	// This head is newer than the call's time, and so must not be judged by it.
 	k.word.Seen = state.Empty
 }

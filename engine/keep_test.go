@@ -204,3 +204,18 @@ func TestUndoingAChangeOfPlanRewritesNoClosedPeriod(t *testing.T) {
 	s.set(engine.Tenant{Plan: "free"})
 	s.billed("Jan 1 to Feb 1: 1 of 99")
 }
+
+func TestAResetAcrossLabelsLiftsALockoutThatHasNoUsage(t *testing.T) {
+	policy := func(limit string, routes ...string) *engine.Policy {
+		p := onePlan(engine.Rule{Name: "n", Limit: limit, Per: "subject,ip", Lockout: "1h", Routes: routes})
+		p.Labels = []string{"ip"}
+		return p
+	}
+	s, home := newScene(t, policy("1/m")), user("ann").With("ip", "home")
+	require.Equal(t, 1, s.granted(home, 2))
+	// A wide limit with routes has records of its own, apart from the lockout's.
+	require.NoError(t, s.Reload(policy("sliding-window 1000000000/m slots=60", "/")))
+	s.deny(home, "n", time.Hour)
+	require.NoError(t, s.Reset(t.Context(), user("ann"), "n"))
+	s.allow(home)
+}

@@ -176,3 +176,24 @@ func (r *modelRun) rearmIdleKeys(req modelRequest, name string) {
 		}
 	}
 }
+
+// topUp gives a total credit and spends from it. Now and then it resets the key afterwards.
+func (r *modelRun) topUp() {
+	req := r.request()
+	_, rules, known := r.model.rules(r.model.tenants[req.Tenant])
+	i := slices.IndexFunc(rules, func(rule modelRule) bool { return rule.limit.Algorithm == modelTotal })
+	if !known || i < 0 {
+		return
+	}
+	name, units := rules[i].Name, 1+r.gen.Int64N(9)
+	r.note("Credit %s with %d %v", name, units, req)
+	require.NoError(r.t, r.engine.Credit(r.t.Context(), req.Request, name, units))
+	require.NoError(r.t, r.model.credit(req, name, units))
+	r.ask(req, modelTake, r.engine.Take)
+	r.ask(req, modelSpend, r.engine.Charge)
+	if r.gen.oneIn(4) {
+		r.rearmIdleKeys(req, name)
+		r.reset(req, name)
+	}
+	r.inspect(req)
+}

@@ -109,7 +109,7 @@ func (r *modelRun) run(t *testing.T) {
 	r.last = r.gen.request()
 
 	for range 400 {
-		switch n := r.gen.IntN(144); {
+		switch n := r.gen.IntN(147); {
 		case n < 5:
 			r.decide(modelPeek, r.engine.Peek)
 		case n < 52:
@@ -150,6 +150,8 @@ func (r *modelRun) run(t *testing.T) {
 			r.closePeriod()
 		case n < 134:
 			r.resetSubject()
+		case n < 137:
+			r.topUp()
 		default:
 			r.change()
 		}

@@ -33,3 +33,33 @@ plans:
 	}
 	// Output: acme June used: 1250 overage: 250
 }
+
+// Prepaid credit. The payment's id makes a webhook that is delivered again do nothing.
+func Example_prepaid() {
+	policy := must(engine.ParsePolicy([]byte(`
+default_plan: prepaid
+plans:
+  prepaid:
+    - {name: balance, limit: total 0, weighted: true}
+`)))
+	ctx, e := context.Background(), must(engine.New(policy))
+
+	webhook := func(payment, tenant string, units int64) error {
+		return e.Credit(ctx, engine.Request{Tenant: tenant}.WithID(payment), "balance", units)
+	}
+	spend := func(cost int64) {
+		res := must(e.Take(ctx, engine.Request{Tenant: "acme", Cost: cost}))
+		fmt.Println(res.Reason(), "with", res.Remaining, "left")
+	}
+
+	check(webhook("payment-1", "acme", 500))
+	check(webhook("payment-1", "acme", 500)) // delivered twice
+	spend(400)
+	spend(400)
+	check(webhook("payment-2", "acme", 500))
+	spend(400)
+	// Output:
+	// granted with 100 left
+	// limited with 100 left
+	// granted with 200 left
+}

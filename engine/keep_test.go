@@ -80,7 +80,7 @@ func TestAClosedPeriodOutlastsChanges(t *testing.T) {
 	s.allow(acme(7))
 	s.pass(32 * day)
 	for _, change := range []func(){
-		func() { s.topUp("n", 50) },
+		func() { s.topUp(50) },
 		func() { require.NoError(t, s.Reset(t.Context(), acme(0), "n")) },
 		func() { s.set(engine.Tenant{Plan: "pro"}) },
 		func() { s.set(engine.Tenant{Zone: "Asia/Tokyo", BillingDay: 20}) },

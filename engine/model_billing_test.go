@@ -2,6 +2,7 @@ package engine_test
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"maps"
 	"slices"
@@ -194,6 +195,45 @@ func (r *modelRun) topUp() {
 	if r.gen.oneIn(4) {
 		r.rearmIdleKeys(req, name)
 		r.reset(req, name)
+	}
+	r.inspect(req)
+}
+
+// once makes a Charge or a Credit with an id that its tenant may have used.
+func (r *modelRun) once() {
+	req, id := r.request(), modelPick(r.gen, "x", "y")
+	m, key := r.model, [2]string{req.Tenant, id}
+	_, rules, known := m.rules(m.tenants[req.Tenant])
+	rules = slices.DeleteFunc(rules, func(rule modelRule) bool { return rule.holds() || !m.applies(rule, req) })
+	if !known || len(rules) == 0 {
+		return
+	}
+	until, used := m.ids[key]
+	repeat := until.After(m.now)
+	m.saw("id repeated", repeat)
+	m.saw("id used again after a day", used && !repeat)
+	if !repeat {
+		m.ids[key] = m.now.Add(day)
+	}
+	r.note("the next call has the id %q", id)
+	charge := func(ctx context.Context, plain engine.Request) (engine.Result, error) {
+		return r.engine.Charge(ctx, plain.WithID(id))
+	}
+	switch {
+	case r.gen.oneIn(2):
+		name := modelPick(r.gen, rules...).Name
+		r.note("Credit %s with 2 %v", name, req)
+		require.NoError(r.t, r.engine.Credit(r.t.Context(), req.WithID(id), name, 2))
+		if !repeat {
+			require.NoError(r.t, m.credit(req, name, 2))
+		}
+	case repeat:
+		r.note("Charge %v", req)
+		res, err := charge(r.t.Context(), req.Request)
+		require.NoError(r.t, err)
+		require.Equal(r.t, engine.Result{Allowed: true}, public(res))
+	default:
+		r.ask(req, modelSpend, charge)
 	}
 	r.inspect(req)
 }

@@ -142,6 +142,7 @@ type modelEngine struct {
 	counters map[modelID]*modelCounter
 	locks    map[modelID]time.Time   // when each lockout ends
 	alerted  map[modelMark]time.Time // until when each is remembered
+	ids      map[[2]string]time.Time // the same, by tenant and id
 	listed   map[string]modelTenant  // by the policy itself
 	alerts   []engine.Alert          // since they were last compared
 	seen     map[string]int          // the kinds of event, over all seeds

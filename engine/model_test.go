@@ -78,7 +78,7 @@ func TestEngineMatchesModel(t *testing.T) {
 		"alert on credit", "alert past 100", "refund to a closed period", "extra cost in a closed period", "closed paced period settled",
 		"closed period under another quota", "closed period in another zone", "closed period restored",
 		"closed period outlasts a reset", "closed period outlasts a credit", "reset across labels",
-		"listed", "listed closed", "listed parked", "listed parked credit", "list refused",
+		"listed", "listed closed", "listed parked", "listed parked credit", "list refused", "id repeated", "id used again after a day",
 	} {
 		assert.Positive(t, seen[event], event)
 	}
@@ -95,7 +95,7 @@ func (r *modelRun) run(t *testing.T) {
 	start := time.Date(2027+r.gen.IntN(2), modelPick[time.Month](r.gen, 1, 2, 3, 9, 10), 25, 7, 0, 0, r.gen.IntN(1000)*1e6, time.UTC)
 	r.model = &modelEngine{
 		now: start, counters: map[modelID]*modelCounter{}, locks: map[modelID]time.Time{}, denied: map[string]int64{}, seen: r.seen,
-		alerted: map[modelMark]time.Time{}, reasons: map[engine.Reason]int64{},
+		alerted: map[modelMark]time.Time{}, ids: map[[2]string]time.Time{}, reasons: map[engine.Reason]int64{},
 		planStats: map[string]engine.PlanStats{}, limitStats: map[[2]string]engine.LimitStats{},
 	}
 	p := r.gen.policy()
@@ -109,7 +109,7 @@ func (r *modelRun) run(t *testing.T) {
 	r.last = r.gen.request()
 
 	for range 400 {
-		switch n := r.gen.IntN(147); {
+		switch n := r.gen.IntN(151); {
 		case n < 5:
 			r.decide(modelPeek, r.engine.Peek)
 		case n < 52:
@@ -152,6 +152,8 @@ func (r *modelRun) run(t *testing.T) {
 			r.resetSubject()
 		case n < 137:
 			r.topUp()
+		case n < 141:
+			r.once()
 		default:
 			r.change()
 		}
@@ -335,7 +337,7 @@ func (r *modelRun) note(format string, args ...any) {
 	r.history = append(r.history, fmt.Sprint(len(r.history), " ")+fmt.Sprintf(format, args...))
 }
 
-// exhaust repeats a request until it is denied, and then gives something back.
+// exhaust repeats a request until it is denied, and then gives something back or restarts.
 func (r *modelRun) exhaust() {
 	req := r.request()
 	for range 20 {
@@ -343,7 +345,7 @@ func (r *modelRun) exhaust() {
 			break
 		}
 	}
-	modelPick(r.gen, r.cancel, r.finish, r.settle)()
+	modelPick(r.gen, r.cancel, r.finish, r.settle, r.restart)()
 	r.inspect(req)
 }
 

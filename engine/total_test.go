@@ -13,9 +13,9 @@ import (
 	"github.com/weir/weir/engine"
 )
 
-func (s *scene) topUp(limit string, units int64) {
+func (s *scene) topUp(units int64) {
 	s.t.Helper()
-	require.NoError(s.t, s.Credit(s.t.Context(), acme(0), limit, units))
+	require.NoError(s.t, s.Credit(s.t.Context(), acme(0), "n", units))
 }
 
 func TestATotalNeverStartsAgain(t *testing.T) {
@@ -34,13 +34,13 @@ func TestATotalNeverStartsAgain(t *testing.T) {
 func TestCreditAddsToATotalUntilAReset(t *testing.T) {
 	s := newScene(t, onePlan(weighted("n", "total 0")))
 	s.deny(acme(1), "n", weir.Never)
-	s.topUp("n", 500)
+	s.topUp(500)
 	s.Sweep()
 	s.left(500)
 
 	res := s.allow(acme(100))
 	require.NoError(t, s.Settle(t.Context(), res, 600))
-	s.topUp("n", 150)
+	s.topUp(150)
 	s.left(50)
 	s.set(engine.Tenant{Overrides: limits{"n": "total 20"}})
 	s.left(70)
@@ -56,8 +56,8 @@ func TestCreditAddsToATotalUntilAReset(t *testing.T) {
 func TestHugeCreditDoesNotWrapOrAlert(t *testing.T) {
 	r := engine.Rule{Name: "n", Limit: "total 1", Shadow: true, AlertAt: []int{10_000}}
 	s := newScene(t, onePlan(r), engine.WithAlerts(func(a engine.Alert) { t.Errorf("an alert: %+v", a) }))
-	s.topUp("n", math.MaxInt64)
-	s.topUp("n", math.MaxInt64)
+	s.topUp(math.MaxInt64)
+	s.topUp(math.MaxInt64)
 	s.allow(acme(1))
 	s.left(1 << 61)
 	require.NoError(t, s.Close())
@@ -67,7 +67,7 @@ func TestAParkedTotalOutlastsOtherLimitsAndARestart(t *testing.T) {
 	file := engine.WithSnapshot(filepath.Join(t.TempDir(), "usage"), 0)
 	p := onePlan(weighted("n", "total 0"))
 	s := newScene(t, p, file)
-	s.topUp("n", 9)
+	s.topUp(9)
 	s.allow(acme(2))
 	for i := range 40 {
 		require.NoError(t, s.Reload(onePlan(rule(strconv.Itoa(i), "calendar 5/month"))))
@@ -85,7 +85,7 @@ func TestATotalAlertsOnItsNAndCredit(t *testing.T) {
 	r := engine.Rule{Name: "n", Limit: "total 10", Weighted: true, AlertAt: []int{80}}
 	s := newScene(t, onePlan(r), engine.WithAlerts(func(a engine.Alert) { got = append(got, a) }))
 	s.allow(acme(8))
-	s.topUp("n", 90)
+	s.topUp(90)
 	s.allow(acme(71))
 	s.allow(acme(1))
 	require.NoError(t, s.Close())

@@ -1,11 +1,13 @@
 package engine
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"iter"
 	"maps"
 
+	"github.com/weir/weir"
 	"github.com/weir/weir/engine/internal/plan"
 	"github.com/weir/weir/internal/table"
 )
@@ -36,6 +38,10 @@ func (e *Engine) reload(p *Policy) error {
 	if err == nil {
 		carried, err = e.carry(next, listed)
 	}
+	var waiting map[string]bool
+	if err == nil {
+		waiting = e.carryStored(next, listed)
+	}
 	if err == nil && e.translator != nil {
 		err = e.translator.validate(allSteps(next, maps.Values(listed), maps.Values(carried)))
 	}
@@ -43,6 +49,7 @@ func (e *Engine) reload(p *Policy) error {
 		return err
 	}
 	e.records.Reload(next, listed, carried)
+	e.tenants.waiting = waiting
 	e.queues.Changed(func(string) bool { return true })
 	return nil
 }
@@ -113,29 +120,102 @@ func (e *Engine) carry(next *plan.Policy, listed map[string]*plan.Terms) (map[*p
 
 // SetTenant replaces a tenant's settings. Its usage and lockouts are kept as in a Reload, also
 // under another plan. It takes the same time however many keys there are.
-func (e *Engine) SetTenant(id string, t Tenant) error { return e.setTerms(id, t, plan.BySetTenant) }
+//
+// With a store, it returns once the store has the change, and other replicas apply it within a
+// second. If the store is down it returns an error, and changes nothing. If only the store's reply
+// is lost it returns an error too, and every replica applies the change.
+func (e *Engine) SetTenant(id string, t Tenant) error { return e.setTenant(id, t, plan.BySetTenant) }
 
-// DeleteTenant puts a tenant back on the default plan, keeping its usage.
+// DeleteTenant puts a tenant back on the default plan, keeping its usage. It uses a store as SetTenant does.
 func (e *Engine) DeleteTenant(id string) error {
 	if err := checkRequest(&Request{Tenant: id}); err != nil {
 		return err
 	}
-	return e.setTerms(id, Tenant{}, plan.ByDefault)
+	return e.setTenant(id, Tenant{}, plan.ByDefault)
 }
 
-func (e *Engine) setTerms(id string, t Tenant, origin plan.Origin) error {
+func (e *Engine) setTenant(id string, t Tenant, origin plan.Origin) error {
+	if e.storesTenants() {
+		_, err := e.writeTenant(context.Background(), &TenantCall{Action: TenantPut}, id, t, origin)
+		if !e.refusesTenants(err) {
+			return err
+		}
+	}
 	e.changing.Lock()
 	defer e.changing.Unlock()
-	terms, err := e.records.Policy().Terms(id, plan.Settings(t), origin, e.records.Terms(id).Listed())
-	if err == nil && e.translator != nil {
-		err = e.translator.validate(terms.Overridden())
+	return e.setTerms(id, t, origin)
+}
+
+// UpdateTenant sets a tenant to what f makes of its settings. Those are empty for a tenant that is
+// neither listed nor set, and their Overrides are never nil. An error from f is returned as it
+// is, and nothing changes.
+//
+// Concurrent updates, on any replicas, are all kept: if the tenant changes while f runs, f is
+// called again with the new settings. f may call the Engine, but should not change this tenant.
+func (e *Engine) UpdateTenant(ctx context.Context, id string, f func(*Tenant) error) error {
+	if err := checkRequest(&Request{Tenant: id}); err != nil {
+		return err
 	}
+	if f == nil {
+		return fmt.Errorf("engine: UpdateTenant needs a function, got nil: %w", weir.ErrInvalid)
+	}
+	if ctx.Err() == nil && e.storesTenants() {
+		if stored, err := e.updateStored(ctx, id, f); stored {
+			return err
+		}
+	}
+	for ctx.Err() == nil {
+		old := e.records.Terms(id)
+		t, _ := tenantOf(old)
+		if err := runUpdate(f, &t); err != nil {
+			return err
+		}
+		if swapped, err := e.swapTerms(id, old, t); swapped || err != nil {
+			return err
+		}
+	}
+	return ctx.Err()
+}
+
+func runUpdate(f func(*Tenant) error, t *Tenant) error {
+	if t.Overrides == nil {
+		t.Overrides = map[string]string{}
+	}
+	return f(t)
+}
+
+// swapTerms sets a tenant in this process, unless its settings are no longer those of old.
+func (e *Engine) swapTerms(id string, old *plan.Terms, t Tenant) (bool, error) {
+	e.changing.Lock()
+	defer e.changing.Unlock()
+	if !e.records.Terms(id).Settings().Equal(old.Settings()) {
+		return false, nil
+	}
+	return true, e.setTerms(id, t, plan.BySetTenant)
+}
+
+// setTerms changes a tenant in this process. The caller holds e.changing.
+func (e *Engine) setTerms(id string, t Tenant, origin plan.Origin) error {
+	terms, err := e.checkedTerms(e.records.Policy(), id, t, origin, e.records.Terms(id).Listed())
 	if err != nil {
 		return fmt.Errorf("engine: %w", err)
 	}
 	e.records.SetTerms(id, terms)
+	delete(e.tenants.waiting, id)
 	e.queues.Changed(func(tenant string) bool { return tenant == id })
 	return nil
+}
+
+// checkedTerms returns the terms for t, if they suit p and the store. The caller holds e.changing.
+func (e *Engine) checkedTerms(p *plan.Policy, id string, t Tenant, origin plan.Origin, listing *plan.Terms) (*plan.Terms, error) {
+	terms, err := p.Terms(id, plan.Settings(t), origin, listing)
+	if err != nil || e.translator == nil {
+		return terms, err
+	}
+	if err := e.translator.validate(terms.Overridden()); err != nil {
+		return nil, unfitError{err}
+	}
+	return terms, nil
 }
 
 // Tenant returns the settings of a tenant that is listed or set. They mean what was given, but

@@ -95,9 +95,7 @@ func New(p *Policy, opts ...Option) (*Engine, error) {
 			return nil, fmt.Errorf("engine: %w", err)
 		}
 	}
-	if err := e.startTenants(); err != nil {
-		return nil, fmt.Errorf("engine: %w", err)
-	}
+	e.startTenants()
 	e.startGrants()
 	return e, nil
 }

@@ -75,7 +75,7 @@ func (e *Engine) fill(res *Result, c *usage.Call, r *Request) *usage.Check {
 	switch {
 	case k != nil:
 		res.describe(k, c.Now)
-	case c.Terms.Plan == nil:
+	case c.Terms.Plan == nil && e.tenants.loaded():
 		res.reason, res.RetryAfter = UnknownTenant, weir.Never
 	case !c.Allowed:
 		res.reason, res.RetryAfter = Unavailable, storeDownHint

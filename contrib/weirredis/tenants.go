@@ -33,6 +33,8 @@ const (
 //go:embed lua/tenants.lua
 var tenantsLua string
 
+const rangeLua = `return redis.call('ZRANGEBYSCORE', KEYS[1], ARGV[1], '+inf', 'LIMIT', 0, ARGV[2])`
+
 var tenantActions = map[engine.TenantAction]string{
 	engine.TenantGet: "get", engine.TenantPut: "put", engine.TenantSwap: "swap", engine.TenantsRestore: "restore",
 }
@@ -135,6 +137,10 @@ func (s *Store) rangeOfTenants(ctx context.Context, l *lane, span *redis.ZRangeB
 		c := l.node.WithTimeout(l.node.Options().ReadTimeout) // a copy, which shares the pool
 		c.Options().ContextTimeoutEnabled = true
 		cmd := c.ZRangeByScore(ctx, s.tenantsKey(), span)
+		if redis.HasErrorPrefix(cmd.Err(), "unknown command") { // a proxy may pass on little but scripts
+			cmd = redis.NewStringSliceCmd(ctx, "eval", rangeLua, 1, s.tenantsKey(), span.Min, span.Count)
+			_ = c.Process(ctx, cmd)
+		}
 		if !elsewhere(cmd.Err()) {
 			return cmd
 		}

@@ -111,6 +111,9 @@ func TestTenantsReachEveryReplica(t *testing.T) {
 			t.Cleanup(func() { _ = c.Close() })
 			return c
 		},
+		"a proxy that knows few commands": func(t *testing.T) redis.UniversalClient {
+			return connect(t, newRouter(t, true, redistest.Start(t).Addr, redistest.Start(t).Addr))
+		},
 		"Sentinel": func(t *testing.T) redis.UniversalClient {
 			primary := strings.Replace(redistest.Start(t).Addr, ":", " ", 1)
 			sentinel := redistest.StartSentinel(t, "sentinel monitor main "+primary+" 1")

@@ -176,6 +176,9 @@ type Check struct {
 	Slots     int
 	// Calendar returns the period that holds t, for a calendar or paced limit.
 	Calendar func(t time.Time) (start, end time.Time)
+	// TenantsVersion is how far the Engine had read the stored tenants for this Calendar. The end
+	// of a key's period is not moved by a lower version than the one that set it.
+	TenantsVersion int64
 	// Ahead is a paced limit's. It is negative for a hundredth of the period.
 	Ahead time.Duration
 	// Keep makes a calendar or paced limit keep its last closed period, until the next one ends. An

@@ -11,6 +11,7 @@ import (
 	"weak"
 
 	"github.com/weir/weir/engine/internal/plan"
+	"github.com/weir/weir/engine/internal/usage"
 )
 
 const (
@@ -186,10 +187,21 @@ func (e *Engine) readChanges(ctx context.Context) (*TenantCall, *loadFailure) {
 		}
 		e.applyEntries(page.Entries)
 		e.tenants.version = page.Version
+		e.translator.tenantsVersion.Store(max(page.Version, e.translator.tenantsVersion.Load()))
 		if !page.More {
 			return page, nil
 		}
 	}
+}
+
+// versionOf returns a version of the stored tenants that who's terms are up to date with.
+func (t *translator) versionOf(who *usage.Caller) int64 {
+	// The version is read first, or the terms could change in between.
+	version := t.tenantsVersion.Load()
+	if version == 0 || t.records.Terms(who.Tenant) != who.Terms {
+		return 0
+	}
+	return version
 }
 
 // resolveUnseen deals with the tenants that the store no longer has. They were removed, unless it has

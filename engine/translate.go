@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/weir/weir/engine/internal/advance"
@@ -23,6 +24,8 @@ type translator struct {
 	features Feature
 	replicas int64 // for FallbackLocal
 	replica  uint64
+
+	tenantsVersion atomic.Int64 // the highest whose changes are all in force
 }
 
 // need is something that a policy or a call may ask of a Store.
@@ -133,6 +136,9 @@ func (t *translator) callOf(c *usage.Call) *Call {
 			if c.AnyValue {
 				sent.AnyValue = append(sent.AnyValue, !c.Extras.HasLabel(label))
 			}
+		}
+		if sent.Calendar != nil && sent.Scope != ScopeGlobal {
+			sent.TenantsVersion = t.versionOf(&c.Caller)
 		}
 		t.addFormer(&sent, c.Terms.Plan, s)
 		call.Checks = append(call.Checks, sent)

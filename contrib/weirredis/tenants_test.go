@@ -9,12 +9,14 @@ import (
 	"flag"
 	"fmt"
 	"maps"
+	"math"
 	"runtime"
 	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 	"weak"
 
 	"github.com/redis/go-redis/v9"
@@ -354,6 +356,65 @@ func TestPolicyWinsOverAStoredTenantOnceItsEntryChanges(t *testing.T) {
 		assert.Equal(t, step.want, e.settings(), "reloaded %d", i)
 		assert.Equal(t, step.want, newReplica(t, step.policy, withStore(t, c)).settings(), "new %d", i)
 	}
+}
+
+func TestReplicaWithAnOlderTenantDoesNotMoveItsPeriod(t *testing.T) {
+	t.Parallel()
+	c := oneServer(t)
+	// The clock starts on 15 January. Either day's period ends before the other's, in one of the two orders.
+	for _, limit := range []string{"calendar 1000/month", "calendar 1000/month, keep: true", "paced 1000/month ahead=240h"} {
+		for _, days := range [][2]int{{20, 25}, {25, 20}} {
+			clock, p := newClock(), plan(t, "name: n, limit: "+limit)
+			r := engine.Request{Tenant: fmt.Sprint(limit, days)}
+			fresh := newReplica(t, p, withStore(t, c), engine.WithClock(clock))
+			require.NoError(t, fresh.SetTenant(r.Tenant, engine.Tenant{BillingDay: days[0]}))
+			stale, f := followerOf(t, c.Options().Addr, p, engine.WithClock(clock))
+			f.cut.Store(true)
+			require.NoError(t, fresh.SetTenant(r.Tenant, engine.Tenant{BillingDay: days[1]}))
+
+			ends := time.Date(2027, time.January, days[1], 0, 0, 0, 0, time.UTC)
+			require.Equal(t, ends.Sub(clock.Now()), fresh.take(r).ResetAfter, r.Tenant)
+			refunded := stale.take(r)
+			assert.Equal(t, ends.Sub(clock.Now()), refunded.ResetAfter, r.Tenant)
+			require.NoError(t, stale.Cancel(t.Context(), &refunded))
+			stale.take(r)
+
+			clock.pass(ends.Sub(clock.Now()) - time.Microsecond)
+			assert.EqualValues(t, 997, fresh.take(r).Remaining, "not early: %s", r.Tenant)
+			stale.take(r)
+			clock.pass(time.Microsecond)
+			assert.EqualValues(t, 999, fresh.take(r).Remaining, "not late: %s", r.Tenant)
+			if !strings.Contains(limit, "keep") {
+				continue
+			}
+			var closed []string
+			for entry, err := range fresh.Usages(t.Context(), engine.Filter{Tenant: r.Tenant, Closed: true}) {
+				require.NoError(t, err)
+				closed = append(closed, fmt.Sprint(entry.Start.UTC(), entry.End.UTC(), entry.Used))
+			}
+			assert.Equal(t, []string{fmt.Sprint(ends.AddDate(0, -1, 0), ends, 4)}, closed)
+		}
+	}
+}
+
+// A calendar's key ends with the version of the tenants that set its period. Later releases must read these bytes.
+func TestStoredFormOfAPeriodWithAVersion(t *testing.T) {
+	t.Parallel()
+	c, clock := oneServer(t), newClock()
+	e := newReplica(t, plan(t, "name: n, limit: calendar 10/day"), withStore(t, c), engine.WithClock(clock))
+	e.take(acme)
+	key := usageKeys(t, c)[0]
+	var state []byte
+	now := float64(clock.Now().UnixMicro())
+	for _, n := range []float64{3, now + 1e6, now, now} {
+		state = binary.LittleEndian.AppendUint64(state, math.Float64bits(n))
+	}
+	const stampAndVersion = "\x07\x00\x00\x00" + "\x00\x00\x00\x00\x00\x00\x30\x43"
+	require.NoError(t, c.Set(t.Context(), key, string(state)+stampAndVersion, 0).Err())
+	res := e.take(acme)
+	assert.EqualValues(t, 6, res.Remaining)
+	assert.Equal(t, time.Second, res.ResetAfter)
+	assert.Equal(t, stampAndVersion, c.Get(t.Context(), key).Val()[32:])
 }
 
 func TestPollingLetsADroppedEngineGo(t *testing.T) {

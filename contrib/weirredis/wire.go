@@ -20,6 +20,7 @@ import (
 //
 // A check that is no refund sends a random stamp, for a key that it may make. A late charge sends its time next.
 // A settlement of a limit with keep then sends the time of its grant. A total's answer has its credit there.
+// A calendar or paced limit that is no refund sends the version of the stored tenants after those.
 // A paced limit sends its ahead, or -1, as the receipt's last number.
 // A draw's argument ends with its lot and hold, and its reply with the units drawn and how long they last.
 // A fence's argument ends with its seat (a byte). A shared call has an argument and a reply for each request.
@@ -137,7 +138,7 @@ func appendCheck(b []byte, o op, c *engine.Check, l limit, formers int, noNewKey
 	case l.kind == inFlight:
 		b = appendNumbers(b, 0, 0, rand.Int64N(most), rand.Int64N(most), l.n, l.params[0]) // names the lease
 	default:
-		b = appendNumbers(b, 1+rand.Int64N(math.MaxUint32), spentAt, grantedAt, 0, l.n, l.params[0])
+		b = appendNumbers(b, 1+rand.Int64N(math.MaxUint32), spentAt, grantedAt, c.TenantsVersion, l.n, l.params[0])
 	}
 	if l.kind == paced {
 		ahead := c.Ahead.Microseconds()

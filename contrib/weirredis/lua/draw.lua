@@ -1,7 +1,8 @@
 -- A draw takes main.lua's place. Its one key is charged as many lots as fit, and is answered
 -- as a peek at one more lot would be, with the receipt of the charge.
 op = TAKE
-local kind, _, _, formers, mustExist, most, n, a, b, c, d, stamp, _, _, _, _, _, lot, hold = struct.unpack('<BBBBBdddddddddddddd', ARGV[1], 25)
+local kind, _, _, formers, mustExist, most, n, a, b, c, d, stamp, _, _, version, _, _, lot, hold = struct.unpack('<BBBBBdddddddddddddd', ARGV[1], 25)
+tenantsVersion = version
 local key = KEYS[formers + 1]
 local algorithm = formers > 0 and withFormer(kind, 1, formers) or algorithms[kind + 1]
 local padded = kind == 0 and hold or d

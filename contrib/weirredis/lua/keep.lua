@@ -95,6 +95,9 @@ local function kept(algorithm, booksKey, text)
 		local books = readBooks(booksKey, now) or { open = noPeriod(), closed = noPeriod(), stamp = stamp, text = text }
 		local copy = books.open
 		local open, last = periodsAt(now, n, a, b, c, d)
+		if open.ends ~= ends and copy.ends == ends then -- the key is not on this replica's calendar
+			open.start, open.keptUntil = copy.start, copy.keptUntil
+		end
 		open.used, open.ends = n - balance, ends
 		books.open = open
 		-- Even a denial stores a new quota or zone, and usage that was charged without keep.

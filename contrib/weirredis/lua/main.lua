@@ -24,6 +24,7 @@ local function decide(asked, packed, writes)
 	for i = 1, count do
 		local kind, shadow, role, formers, mustExist, cost, n, a, b, c, d, stamp, spentAt, x, y, thenN, thenA =
 			struct.unpack('<BBBBBdddddddddddd', packed, 25 + CHECK_SIZE * (i - 1))
+		tenantsVersion = (asked == REFUND or asked == UNDO) and 0 or y
 		local key = KEYS[taken + formers + 1]
 		local algorithm
 		if kind < 6 then

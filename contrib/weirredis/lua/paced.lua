@@ -26,6 +26,12 @@ local function respread(paid, before, room, n, now, start, ends)
 	return math.max(now + lead, math.min(paid, even(room, n, start, ends)))
 end
 
+-- withPace returns a calendar's state as a paced limit's. It keeps the version at its end, if any.
+local function withPace(state, paid, n, stamp)
+	local version = (#state == 44 or #state == 60) and state:sub(-8) or ''
+	return struct.pack('<c32ddI4', state, paid, n, stamp) .. version
+end
+
 -- Former keys have used held units of the budget, and have paid up to heldUntil. Its y is the
 -- time that this key has paid up to.
 algorithms[6] = function(key, cost, n, a, b, c, d, stamp, at, x, _, _, ahead, held, heldUntil)
@@ -53,7 +59,7 @@ algorithms[6] = function(key, cost, n, a, b, c, d, stamp, at, x, _, _, ahead, he
 		end
 		-- Even a denial starts the new terms, so that its retry holds.
 		if op == TAKE and (oldN ~= n or oldEnds ~= ends) then
-			redis.call('SET', key, struct.pack('<c32ddI4', state, paid, n, own), 'PX', expiry(reset))
+			redis.call('SET', key, withPace(state, paid, n, own), 'PX', expiry(reset))
 		end
 	end
 	if held > 0 then
@@ -84,5 +90,5 @@ algorithms[6] = function(key, cost, n, a, b, c, d, stamp, at, x, _, _, ahead, he
 		paid = cost < before and from + ceildiv(cost, ends - from, before) or ends
 	end
 	local paused = after <= 0 or paid - ahead > now
-	return struct.pack('<c32ddI4', state, paid, n, own), retry, room, reset, own, granted, ends, paid, paused
+	return withPace(state, paid, n, own), retry, room, reset, own, granted, ends, paid, paused
 end

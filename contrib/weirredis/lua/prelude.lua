@@ -10,6 +10,9 @@
 
 local op, clock, margin = struct.unpack('<ddd', ARGV[1])
 
+-- The version of the stored tenants that the present check's calendar comes from: see window.lua.
+local tenantsVersion = 0
+
 local function serverTime()
 	local time = redis.call('TIME')
 	return time[1] * 1e6 + time[2]

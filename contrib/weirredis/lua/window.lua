@@ -1,5 +1,6 @@
 -- Fixed windows and calendars. The state is the count, when it ends, the times of its
 -- first and latest charge, and its stamp. paced.lua keeps two more numbers before the stamp.
+-- If tenants are stored, it ends with the newest version of them that has agreed to its end.
 
 -- For a fixed window a is its length, and b is 0. For a calendar a to d are the edges
 -- of the client's period and its neighbours, since the server's time may be in any.
@@ -8,9 +9,14 @@ algorithms[2] = function(key, cost, n, a, b, c, d, stamp, at, x)
 	local now = clock
 	local count, ends, first = 0, 0, 0
 	local pace, changed = '', false
+	local version = 0
 	local old = redis.call('GET', key)
 	if old then
 		local latest, own
+		if #old == 44 or #old == 60 then
+			version = struct.unpack('<d', old, #old - 7)
+			old = old:sub(1, -9)
+		end
 		if #old == 36 then
 			count, ends, first, latest, own = struct.unpack('<ddddI4', old)
 		else
@@ -47,14 +53,19 @@ algorithms[2] = function(key, cost, n, a, b, c, d, stamp, at, x)
 
 	if now >= ends or count == 0 then
 		count, ends, first = 0, edge, now
+		version = tenantsVersion
+	elseif tenantsVersion < version then
+		-- This replica may not have heard of a new zone or billing day yet, so the end stays.
 	elseif ends ~= edge and (edge < ends or first >= start - (edge - start) * 1.2) then
 		-- The zone or billing day has changed. Usage from over a period before this one
 		-- (periods vary) is not carried on, or two settings could pass it back and forth
 		-- for good.
 		ends, changed = edge, true
 	end
+	version = tenantsVersion > version and tenantsVersion or version
+	local form = version > 0 and '<ddddc0I4d' or '<ddddc0I4'
 	if changed and op == TAKE then
-		redis.call('SET', key, struct.pack('<ddddc0I4', count, ends, first, now, pace, stamp), 'PX', expiry(ends - clock))
+		redis.call('SET', key, struct.pack(form, count, ends, first, now, pace, stamp, version), 'PX', expiry(ends - clock))
 	end
 
 	local retry, granted = 0, now
@@ -73,6 +84,6 @@ algorithms[2] = function(key, cost, n, a, b, c, d, stamp, at, x)
 	else
 		retry = cost > n and NEVER or ends - clock
 	end
-	local state = struct.pack('<ddddc0I4', count, ends, first, now, pace, stamp)
+	local state = struct.pack(form, count, ends, first, now, pace, stamp, version)
 	return state, retry, n - count, count > 0 and ends - clock or 0, stamp, granted, ends, start
 end

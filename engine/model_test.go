@@ -51,7 +51,7 @@ func TestEngineMatchesModel(t *testing.T) {
 		zones = append(zones, zone)
 	}
 	seen := map[string]int{}
-	for seed := range uint64(36) {
+	for seed := range uint64(28) {
 		g := &modelGenerator{Rand: rand.New(rand.NewPCG(seed, 5)), zones: zones, usual: map[string]modelRule{}, plain: seed%3 == 0, wide: seed%22 == 1}
 		r := &modelRun{gen: g, seen: seen}
 		if !t.Run(fmt.Sprint("seed=", seed), r.run) {

@@ -325,4 +325,3 @@ func (e *Engine) carryStored(next *plan.Policy, listed map[string]*plan.Terms) m
 	}
 	return waiting
 }
-

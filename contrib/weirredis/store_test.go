@@ -168,8 +168,9 @@ func TestTwoZonesCannotPassUsageBackAndForthForGood(t *testing.T) {
 	c, clock := oneServer(t), newClock()
 	var zones [2]replica
 	for i, zone := range []string{"UTC", "Asia/Tokyo"} {
-		zones[i] = newReplica(t, plan(t, "name: n, limit: calendar 1/day"), withStore(t, c), engine.WithClock(clock))
-		require.NoError(t, zones[i].SetTenant("acme", engine.Tenant{Zone: zone}))
+		p := plan(t, "name: n, limit: calendar 1/day")
+		p.Tenants = map[string]engine.Tenant{"acme": {Zone: zone}}
+		zones[i] = newReplica(t, p, withStore(t, c), engine.WithClock(clock))
 	}
 	granted := 0
 	for hour := range 30 * 24 {

@@ -46,7 +46,7 @@ func (e replica) learns(want map[string]engine.Tenant) {
 // feed is a hook that sees a client's reads of the tenants, and can make them fail.
 type feed struct {
 	cut            atomic.Bool
-	reads, members atomic.Int64
+	reads, entries atomic.Int64
 }
 
 func (*feed) DialHook(next redis.DialHook) redis.DialHook { return next }
@@ -61,11 +61,15 @@ func (f *feed) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 		if !ok || cmd.Name() != "zrangebyscore" {
 			return next(ctx, cmd)
 		}
+		err := next(ctx, cmd)
 		if f.cut.Load() {
 			return errors.New("the feed is cut")
 		}
-		err := next(ctx, cmd)
-		f.members.Add(int64(len(read.Val())))
+		for _, member := range read.Val() {
+			if member[0] != 'h' {
+				f.entries.Add(1)
+			}
+		}
 		f.reads.Add(1)
 		return err
 	}
@@ -185,8 +189,7 @@ func TestStoredTenantsAreFetchedOnce(t *testing.T) {
 	require.NoError(t, e.SetTenant("7", engine.Tenant{Plan: "pro", Zone: "UTC", BillingDay: 1}))
 	assert.Equal(t, before, c.Dump(t.Context(), tenantsKey).Val(), "setting what is stored is no change")
 	eventually(t, "it polls", func() bool { return f.reads.Load() > 2 })
-	require.NoError(t, e.Close())
-	assert.Equal(t, count+f.reads.Load()-1, f.members.Load(), "an idle poll gets only the head")
+	assert.EqualValues(t, count, f.entries.Load(), "an idle poll gets only the head")
 }
 
 func TestOldRemovalsAreForgottenAndStillReachAReplica(t *testing.T) {

@@ -27,11 +27,19 @@ type grant struct {
 	ticket     *ticket // if it holds slots
 	generation uint64  // of the ticket
 
+	detached *detached // set by Attach, which sets nothing else but the engine
+
 	// The receipts are kept in two parts, since most have only a mark.
 	marks  [plan.UsualSteps]uint64
 	stored [4]*usage.Stored
 	spill  *[]usage.Receipt // all of them, if they do not fit
 }
+
+// A grant's open parts have two more bits, which are set once any correction, or Finish, has been asked for.
+const (
+	corrected plan.Part = 1 << 63
+	finished  plan.Part = 1 << 62
+)
 
 // uncharged is the mark of a shadow limit that had no room.
 const uncharged = math.MaxUint64
@@ -126,9 +134,15 @@ func (g *grant) returnTicket() bool {
 	if !t.generation.CompareAndSwap(g.generation, g.generation+1) {
 		return false
 	}
-	t.grant = grant{}
-	g.engine.tickets.Put(t)
+	t.recycle()
 	return true
+}
+
+// recycle follows the change of generation that ends a grant's use of t.
+func (t *ticket) recycle() {
+	e := t.grant.engine
+	t.grant = grant{}
+	e.tickets.Put(t)
 }
 
 // collect frees the slots of a grant that was never finished.

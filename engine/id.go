@@ -20,7 +20,11 @@ func (e *Engine) runOnce(ctx context.Context, c *usage.Call) error {
 		return e.run(ctx, c)
 	}
 	status := e.grants.ids.Once(e.records, c, func() bool {
-		e.records.Apply(c)
+		if c.Op == usage.Credit {
+			e.applyAdjustment(c)
+		} else {
+			e.records.Apply(c)
+		}
 		return !refused(c)
 	})
 	switch status {

@@ -26,14 +26,29 @@ func (e *Engine) Settle(ctx context.Context, res *Result, actual int64) error {
 // for each name. A name that the policy does not declare is ignored, unless it is nearly one that
 // it does: that matches weir.ErrInvalid.
 func (e *Engine) SettleCost(ctx context.Context, res *Result, name string, actual int64) error {
-	if err := e.checkSettle(res, actual); err != nil || res.grant.terms == nil {
+	if err := e.checkSettle(res, actual); err != nil {
 		return err
 	}
-	part, err := res.grant.terms.Plan.Names.Cost(name)
+	part, err := res.grant.partOf(name)
 	if err != nil {
 		return fmt.Errorf("engine: %w: %w", err, weir.ErrInvalid)
 	}
 	return e.correct(ctx, &res.grant, part, actual)
+}
+
+// partOf returns the part of g that a named cost is, or 0.
+func (g *grant) partOf(name string) (plan.Part, error) {
+	switch d := g.detached; {
+	case g.terms != nil:
+		return g.terms.Plan.Names.Cost(name)
+	case d == nil:
+		return 0, nil
+	case d.partOf(name) != 0:
+		return d.partOf(name), nil
+	default:
+		_, err := d.who.Terms.Plan.Names.Cost(name)
+		return 0, err
+	}
 }
 
 // Finish frees the in-flight slots that *res holds. It acts once on *res and all its copies, and
@@ -76,8 +91,15 @@ func (e *Engine) checkResult(res *Result) error {
 
 // correct makes actual the charge of those of parts that are open, which are Slots alone or not at all.
 func (e *Engine) correct(ctx context.Context, g *grant, parts plan.Part, actual int64) error {
-	parts &= g.open
-	g.open &^= parts
+	if g.detached != nil {
+		return e.settleDetached(ctx, g.detached, parts, actual)
+	}
+	asked := corrected
+	if parts == plan.Slots {
+		asked |= finished
+	}
+	parts &= g.open &^ (corrected | finished)
+	g.open = g.open&^parts | asked
 	if parts == 0 || parts == plan.Slots && g.ticket != nil && !g.returnTicket() {
 		return nil
 	}

@@ -120,14 +120,20 @@ func (t *translator) addFormer(sent *Check, p *plan.Plan, s *plan.Step) {
 	sent.Former = slices.DeleteFunc(former, func(id string) bool { return id == sent.ID })
 }
 
+// now returns a Call's Now.
+func (t *translator) now() time.Time {
+	if t.customClock == nil {
+		return time.Time{}
+	}
+	clock := t.records.Clock()
+	return clock.Wall().Time(clock.Exact())
+}
+
 func (t *translator) callOf(c *usage.Call) *Call {
 	call := &Call{Op: ops[c.Op], Tenant: c.Tenant, Subject: c.Subject, Checks: make([]Check, 0, len(c.Checks()))}
 	call.ID = c.ID()
 	call.Listed = c.Terms.Origin != plan.ByDefault
-	if t.customClock != nil {
-		clock := t.records.Clock()
-		call.Now = clock.Wall().Time(clock.Exact())
-	}
+	call.Now = t.now()
 	add := func(s *plan.Step, cost int64, probe bool) *Check {
 		sent := checkOf(s)
 		sent.Cost, sent.Probe = cost, probe
@@ -209,6 +215,7 @@ func (t *translator) prepare(c *remote.Call) *Call {
 	call, again := c.Pending.(*Call)
 	if !again {
 		call = t.callOf(c.Call)
+		call.Grant, _ = c.Grant.(*GrantCall)
 	}
 	if c.Void {
 		call.Op = OpVoid

@@ -38,6 +38,9 @@ func (e *Engine) Inspect(ctx context.Context, r Request) ([]Usage, error) {
 }
 
 func (e *Engine) read(ctx context.Context, r *Request, wanted func(*plan.Step) bool) ([]Usage, error) {
+	if e.remote == nil {
+		e.expireDue()
+	}
 	var c usage.Call
 	if err := e.prepare(&c, usage.Peek, r); err != nil {
 		return nil, err
@@ -105,5 +108,5 @@ func (e *Engine) adjust(ctx context.Context, op usage.Op, r *Request, name strin
 		c.AnyValue = slices.ContainsFunc(g.Labels, func(label string) bool { return !r.extras.HasLabel(label) })
 	}
 	c.Replace([]*plan.Step{step}, usage.Spend, units)
-	return e.runOnce(ctx, &c)
+	return e.runAdjustment(ctx, &c)
 }

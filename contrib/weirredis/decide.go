@@ -60,6 +60,9 @@ func (s *Store) attempt(ctx context.Context, call *engine.Call) error {
 	if call.ID != "" {
 		return s.runWithID(ctx, call)
 	}
+	if call.Grant != nil {
+		return s.runGrant(ctx, call)
+	}
 	switch call.Op {
 	case engine.OpTake:
 		return s.take(ctx, call)

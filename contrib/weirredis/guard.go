@@ -25,6 +25,9 @@ func (s *Store) guardOf(call *engine.Call, tag string, l *lane, hasRecord bool) 
 	if call.ID != "" {
 		return s.idGuard(call, tag, l, hasRecord)
 	}
+	if call.Grant != nil {
+		return s.grantGuard(call, tag, l, hasRecord)
+	}
 	return guard{}
 }
 

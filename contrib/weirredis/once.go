@@ -44,6 +44,10 @@ func (s *Store) begin(call *engine.Call) {
 		if call.Pending == nil {
 			call.Pending = s.newToken(call)
 		}
+	case engine.OpGrants:
+		if call.Pending == nil && call.Grant.Action == engine.GrantKeep {
+			call.Pending = s.newToken(call)
+		}
 	case engine.OpCredit:
 		if call.ID != "" {
 			call.Pending = s.newToken(call) // so that both of its scripts go by one split

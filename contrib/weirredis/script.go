@@ -124,6 +124,9 @@ func (s *Store) newScript(o op, call *engine.Call, tag string, checks []engine.C
 		if err != nil {
 			return nil, err
 		}
+		if o == renew && call.Grant != nil {
+			l.params[0] = heldFor(call).Microseconds()
+		}
 		formers := keys.add(s.prefix, tag, call.Subject, c, l.kind)
 		packed = appendCheck(packed, o, c, l, formers, noNewKeys)
 		sc.set |= partsOf(l, c)

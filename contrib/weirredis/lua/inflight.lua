@@ -13,7 +13,8 @@ algorithms[5] = function(key, cost, n, lease, _, _, _, _, _, x, y)
 		return function()
 			-- A full server refuses only a script's first write, and only one that may grow.
 			outlive()
-			redis.call('ZADD', key, 'XX', lapses, member)
+			-- A renewal that comes late must not shorten the lease of a grant that has been detached.
+			redis.call('ZADD', key, 'XX', 'GT', lapses, member)
 		end, 0
 	end
 

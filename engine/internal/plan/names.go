@@ -92,3 +92,6 @@ func (n *Names) check(kind byte, name string, given *Extras) error {
 	}
 	return nil
 }
+
+// CostName returns that of the cost which r is charged, or "" if it names none.
+func (r *Rule) CostName() string { return r.cost }

@@ -3,13 +3,11 @@ package remote
 import (
 	"context"
 	"errors"
-	"fmt"
 	"math"
 	"strings"
 	"sync"
 	"time"
 
-	"github.com/weir/weir"
 	"github.com/weir/weir/engine/internal/plan"
 	"github.com/weir/weir/engine/internal/usage"
 	"github.com/weir/weir/internal/ratio"
@@ -17,8 +15,8 @@ import (
 	"github.com/weir/weir/internal/state"
 )
 
-// debt is something that the store has yet to hear: a whole call, or the units that one key has
-// spent in one period, which are merged until they are sent.
+// debt is something that the store has yet to hear: a whole call, a task, or the units that one key
+// has spent in one period, which are merged until they are sent.
 type debt struct {
 	all  *owed
 	id   debtID
@@ -27,12 +25,13 @@ type debt struct {
 	keys []*knownKey
 
 	mu        sync.Mutex
-	call      *Call  // to be sent again, as it is
-	callUnits int64  // the size of that call
-	units     int64  // in no call yet; negative for a refund
-	at        int64  // when those were spent
-	ends      int64  // when nothing of it counts any more
-	receipt   string // the store's, once some units are paid
+	call      *Call       // to be sent again, as it is
+	task      func() bool // in place of a call: see Later
+	callUnits int64       // the size of that call
+	units     int64       // in no call yet; negative for a refund
+	at        int64       // when those were spent
+	ends      int64       // when nothing of it counts any more
+	receipt   string      // the store's, once some units are paid
 	queued    bool
 	counted   int64 // its part of owed.units
 }
@@ -143,13 +142,13 @@ var errOwesTooMuch = errors.New("too much is owed to the store already")
 // postpone makes a debt of a Charge, a Settle or a Finish that has failed, if it can.
 func (r *Remote) postpone(c *Call) {
 	booking := c.Op == usage.Charge && c.Follows // nothing has been spent yet
+	refusal := r.Refusal(c.StoreErr, c.Pending != nil)
 	switch {
 	case booking:
 		r.void(c)
-	case !r.Once || errors.Is(c.StoreErr, errors.ErrUnsupported):
-	case c.Pending == nil && errors.Is(c.StoreErr, weir.ErrTableFull):
-	case c.Pending == nil && r.owed.full():
-		c.StoreErr = fmt.Errorf("%w: %w", errOwesTooMuch, c.StoreErr)
+	case !r.Once:
+	case refusal != nil:
+		c.StoreErr = refusal
 	default:
 		r.oweCall(c)
 		return
@@ -167,15 +166,13 @@ func (r *Remote) oweCall(c *Call) {
 		r.fallBack(c)
 		c.StoreErr = err
 	}
+	r.CountOwed(c, whole.Checks())
 	// Only charges that have never been sent, and have no id, can be merged.
 	merges := c.Pending == nil && whole.ID() == ""
 	checks := whole.Checks()
 	for i := range checks {
 		k := &checks[i]
 		spends := k.Cost > 0 && k.Purpose != usage.Require
-		if spends && (c.Fallback == Local || c.Fallback == Share) {
-			r.count(c.Call, k, scaled(k.Cost, r.portionOf(c, k).scale))
-		}
 		if spends && merges {
 			r.owe(c.Call, k)
 		}
@@ -224,6 +221,9 @@ func (r *Remote) repeat(c *Call) {
 
 // pay makes one try at d, and reports whether the store has answered.
 func (r *Remote) pay(d *debt) bool {
+	if d.task != nil {
+		return r.doTask(d)
+	}
 	c, at := r.nextCall(d)
 	if c == nil {
 		return true

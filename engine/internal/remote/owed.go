@@ -63,7 +63,7 @@ func (o *owed) note(d *debt) {
 
 func (o *owed) recount(d *debt) {
 	units := d.units
-	if d.call != nil {
+	if d.call != nil || d.task != nil {
 		units += d.callUnits
 	}
 	units = max(units, -units)
@@ -159,7 +159,7 @@ func (o *owed) remains(d *debt) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	o.recount(d)
-	if d.call != nil || d.units != 0 {
+	if d.call != nil || d.task != nil || d.units != 0 {
 		return true
 	}
 	o.setQueued(d, false)

@@ -20,10 +20,13 @@ type Call struct {
 	SpentAt time.Time
 	// Void asks the store to undo a Pending call, in place of finishing it.
 	Void bool
+	// Grant is set for a correction of a detached grant. It is the Store's to read.
+	Grant any
 
 	// Pending is set while the call may have done what its outcome does not show.
 	Pending any
-	// Repeated is set if the store has done nothing, since it has had the call's id before.
+	// Repeated is set if the store has done nothing, since it has had the call's id before, or the
+	// Grant has changed.
 	Repeated bool
 	// Set with StoreErr.
 	Fallback Fallback

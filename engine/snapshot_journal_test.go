@@ -285,6 +285,29 @@ func TestWhatIsChangedTogetherIsSavedTogether(t *testing.T) {
 	}
 }
 
+func TestJournalKeepsAnIDWithItsCredit(t *testing.T) {
+	path, p := snapPath(t), snapPolicy("total 0")
+	for range 2 {
+		e := snapOpen(t, p, path, 0)
+		require.NoError(t, e.Credit(t.Context(), Request{}.WithID("payment"), "l", 500))
+		journalSync(t, e)
+		assert.EqualValues(t, 500, snapUsage(t, snapOpen(t, p, path, 0), "").Remaining)
+	}
+}
+
+func TestJournalGivesWayToASnapshotAfterTooManyChanges(t *testing.T) {
+	path, p, long := snapPath(t), snapPolicy("1/s"), strings.Repeat("x", 4096)
+	e := snapOpen(t, p, path, 0)
+	for range 64 << 20 / len(long) {
+		e.records.TenantChanged(long)
+	}
+	require.NoError(t, e.SetTenant("last", Tenant{BillingDay: 9}))
+	journalSync(t, e)
+	assert.FileExists(t, path)
+	tenant, _ := snapOpen(t, p, path, 0).Tenant("last")
+	assert.Equal(t, 9, tenant.BillingDay)
+}
+
 func TestDetachedGrantsAreSavedAndRemoved(t *testing.T) {
 	path, p, long := snapPath(t), snapPolicy("1/s"), strings.Repeat("grant", frame.MaxText)
 	e := snapOpen(t, p, path, 0)

@@ -119,6 +119,22 @@ func TestLateChargesReachTheirOwnPeriod(t *testing.T) {
 	}
 }
 
+func TestSettlingAClosedPeriodSendsNoAlert(t *testing.T) {
+	t.Parallel()
+	day := func(n string) *engine.Policy {
+		return plan(t, "name: n, weighted: true, keep: true, alert_at: [50], limit: calendar "+n+"/day")
+	}
+	clock, sent := newClock(), new(alerts)
+	e := newReplica(t, day("100"), engine.WithClock(clock), sent.option(), withStore(t, oneServer(t)))
+	res := e.take(costing(1))
+	clock.pass(24 * time.Hour)
+	e.take(costing(6))
+	require.NoError(t, e.Reload(day("10")))
+	require.NoError(t, e.Settle(t.Context(), &res, 4))
+	assert.Equal(t, closedToday(4, 100), e.usages(engine.Filter{Closed: true}))
+	assert.Empty(t, sent.drain(e))
+}
+
 func TestListWaitsForWhatIsOwed(t *testing.T) {
 	t.Parallel()
 	wire, clock := newProxy(t, redistest.Start(t).Addr), newClock()

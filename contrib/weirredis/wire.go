@@ -198,6 +198,9 @@ func readReply(o op, checks []engine.Check, reply string) error {
 			readBalance(answer, c)
 			c.Returned = answer[answerSize-1]&noteReturned != 0
 		}
+		if c.Keep && (o == spend || o == charge) && numberAt(c.Receipt, receiptX) < 0 {
+			c.Used = 0 // the cost went to the closed period, and has crossed no alert's mark in this one
+		}
 	}
 	return nil
 }

@@ -81,7 +81,7 @@ local function holds(period, time)
 end
 
 -- kept returns algorithm with its books. In a CHARGE, x is the time of the grant that is being
--- settled, or 0. A receipt's y is the stamp of the books.
+-- settled, or 0. A receipt's y is the stamp of the books, and its x is -1 if the closed period was charged.
 local function kept(algorithm, booksKey, text)
 	return function(key, cost, n, a, b, c, d, stamp, at, x, y, thenN, thenA)
 		if op == PEEK then
@@ -108,14 +108,14 @@ local function kept(algorithm, booksKey, text)
 		local closed = books.closed.used > 0 and books.closed or last
 		local spentAt = op == CHARGE and holds(closed, x) and x or at
 		local refunds = op == REFUND or op == UNDO
-		if spentAt > 0 and holds(closed, spentAt) and (op == CHARGE or refunds and closed.used > 0) then
+		if spentAt > 0 and holds(closed, spentAt) and closed.ends <= now and (op == CHARGE or refunds and closed.used > 0) then
 			if op == CHARGE then
 				closed.used = math.min(closed.used + cost, MOST)
 			elseif y == books.stamp and closed.used < MOST then
 				closed.used = math.max(closed.used - cost, 0)
 			end
 			books.closed = closed
-			return function() writeBooks(booksKey, books) end, 0, balance, idleAfter, own, spentAt, closed.ends, books.stamp, wasPaused
+			return function() writeBooks(booksKey, books) end, 0, balance, idleAfter, own, spentAt, -1, books.stamp, wasPaused
 		end
 
 		local change, retry, room, reset, granted, paused

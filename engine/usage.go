@@ -108,5 +108,8 @@ func (e *Engine) adjust(ctx context.Context, op usage.Op, r *Request, name strin
 		c.AnyValue = slices.ContainsFunc(g.Labels, func(label string) bool { return !r.extras.HasLabel(label) })
 	}
 	c.Replace([]*plan.Step{step}, usage.Spend, units)
+	if c.AnyValue && e.store != nil && len(step.AlertAt) > 0 {
+		return e.resetAndRearm(ctx, &c)
+	}
 	return e.runAdjustment(ctx, &c)
 }

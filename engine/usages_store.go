@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/engine/internal/plan"
+	"github.com/weir/weir/engine/internal/usage"
 )
 
 // Listing is what OpList asks for: an Entry for each key that has usage or credit, as Usages promises.
@@ -61,6 +62,36 @@ func (e *Engine) awaitOwed(ctx context.Context) error {
 		case <-time.After(10 * time.Millisecond):
 		}
 	}
+}
+
+// resetAndRearm runs a Reset that leaves out a label, and lets the alerts of its keys come again.
+// Only the store knows those keys, and only until they are reset.
+func (e *Engine) resetAndRearm(ctx context.Context, c *usage.Call) error {
+	k := &c.Checks()[0]
+	var keys []usage.Caller
+	err := e.listStore(ctx, Filter{Limit: k.Name, Tenant: c.Tenant}, func(entry Entry) error {
+		key := usage.Caller{Tenant: entry.Tenant, Subject: entry.Subject, Terms: c.Terms}
+		for label, value := range entry.Labels {
+			if c.Extras.HasLabel(label) && c.Extras.Label(label) != value {
+				return nil
+			}
+			key.Extras.SetLabel(label, value)
+		}
+		if key.Tenant == c.Tenant && key.Subject == c.Subject {
+			keys = append(keys, key)
+		}
+		return nil
+	})
+	if err != nil {
+		return fmt.Errorf("engine: %w", err)
+	}
+	if err := e.run(ctx, c); err != nil {
+		return err
+	}
+	for i := range keys {
+		e.rearmKey(ctx, &keys[i], k)
+	}
+	return nil
 }
 
 // checkToList is a Listing's Check.

@@ -181,3 +181,14 @@ func TestTotalInAnOutage(t *testing.T) {
 		eventually(t, "the credit is seen", func() bool { return e.try(spent).Allowed })
 	})
 }
+
+func TestResetAcrossLabelsLetsAlertsComeAgain(t *testing.T) {
+	t.Parallel()
+	p := policy(t, "plans: {p: [{name: n, limit: calendar 1/day, per: [subject, ip], alert_at: [100]}]}")
+	sent, user := new(alerts), engine.Request{Tenant: "acme", Subject: "u"}
+	e := newReplica(t, p, engine.WithClock(newClock()), sent.option(), withStore(t, oneServer(t)))
+	e.take(user.With("ip", "1"))
+	require.NoError(t, e.Reset(t.Context(), user, "n"))
+	e.take(user.With("ip", "1"))
+	assert.Len(t, sent.drain(e), 2)
+}

@@ -227,11 +227,11 @@ func TestFirstACLDecidesBilledLimitsAndCannotList(t *testing.T) {
 	assert.Len(t, as("lister").usages(engine.Filter{}), 2)
 }
 
-var listSize = flag.Int("tenants", 0, "measure Usages on this many tenants")
+var listSize = flag.Int("listed", 0, "measure Usages on this many tenants")
 
 func TestListOfManyTenants(t *testing.T) {
 	if *listSize == 0 {
-		t.Skip("it needs -tenants")
+		t.Skip("it needs -listed")
 	}
 	ctx, c, clock := t.Context(), oneServer(t), newClock()
 	e := newReplica(t, plan(t, "name: n, limit: calendar 1000000000/day, keep: true"), engine.WithClock(clock), withStore(t, c))

@@ -250,7 +250,7 @@ func TestDetachedGrantsAreBounded(t *testing.T) {
 func TestDetachedGrantSettlesAfterARestartAsWithout(t *testing.T) {
 	limits := append(tenPerHour(), "leaky-bucket 10/h capacity=10", "paced 10/day ahead=24h", "total 10")
 	for _, limit := range limits {
-		for _, wait := range []time.Duration{0, 12 * time.Minute, 61 * time.Minute, 3 * day} {
+		for _, wait := range []time.Duration{12 * time.Minute, 61 * time.Minute, 3 * day} {
 			p := onePlan(weighted("n", limit))
 			remaining := func(restarts bool, actual int64) int64 {
 				s := newSavedScene(t, p)

@@ -202,7 +202,7 @@ func parkedCheck(k *foundKey, known engine.Check) engine.Check {
 	if k.storedID != k.id && !slices.Contains(c.Former, k.storedID) {
 		c.Former = append(c.Former, k.storedID)
 	}
-	numbers := append(strings.Split(k.family, "/")[1:], "", "")
+	numbers := strings.Split(k.family+"//", "/")[1:] // a number that it lacks reads as 0
 	nanos, _ := strconv.ParseInt(numbers[0], 10, 64)
 	c.Period = time.Duration(nanos)
 	c.Slots, _ = strconv.Atoi(numbers[1])

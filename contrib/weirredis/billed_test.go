@@ -192,3 +192,22 @@ func TestResetAcrossLabelsLetsAlertsComeAgain(t *testing.T) {
 	e.take(user.With("ip", "1"))
 	assert.Len(t, sent.drain(e), 2)
 }
+
+func TestOwedSettlementCorrectsThePeriodOfItsGrant(t *testing.T) {
+	t.Parallel()
+	wire, clock := newProxy(t, redistest.Start(t).Addr), newClock()
+	p := plan(t, "name: n, weighted: true, limit: calendar 100/day, keep: true")
+	e := newReplica(t, p, engine.WithClock(clock), withStore(t, connect(t, wire.addr)))
+	res := e.take(costing(2))
+	clock.pass(24 * time.Hour)
+	wire.set(drop)
+	eventually(t, "there is an outage", func() bool {
+		peeked, _ := e.Peek(t.Context(), acme)
+		return peeked.StoreErr != nil
+	})
+	require.NoError(t, e.Settle(t.Context(), &res, 5))
+
+	wire.set(none)
+	eventually(t, "it lists again", func() bool { return e.listErr(func() {}) == nil })
+	assert.Equal(t, closedToday(5, 100), e.usages(engine.Filter{Closed: true}))
+}

@@ -173,10 +173,12 @@ func (r *Remote) oweCall(c *Call) {
 	for i := range checks {
 		k := &checks[i]
 		spends := k.Cost > 0 && k.Purpose != usage.Require
-		if spends && merges {
+		// With keep, a settlement needs its receipt, which says what period it corrects.
+		merged := merges && (c.Op != usage.Settle || !k.Meter.Limit.Keep)
+		if spends && merged {
 			r.owe(c.Call, k)
 		}
-		if k.Cost > 0 && merges {
+		if k.Cost > 0 && merged {
 			k.Cost = 0
 		}
 	}

@@ -91,7 +91,7 @@ func (e *Engine) encodeGrant(d *detached, charges []charge, onExpiry Expiry) str
 		if ch.receipt.Stored != nil {
 			receipt = ch.receipt.Stored.Text
 		} else {
-			flags |= bitIf(e.records.ResetSince(d.stamp, s.Ledger, &d.who), flagFinal)
+			flags |= bitIf(e.records.Voids(d.stamp, s, &d.who, state.Receipt{At: ch.at, Mark: ch.receipt.Mark}, 0), flagFinal)
 			if t, ok := ch.markTime(); ok {
 				markTime = t
 				flags |= flagMarked

@@ -72,6 +72,21 @@ func TestSettlingCorrectsThePeriodOfTheGrant(t *testing.T) {
 	s.left(8)
 }
 
+func TestAResetVoidsOnlyTheRefundsOfItsOwnPeriod(t *testing.T) {
+	s, ctx := newScene(t, onePlan(keptRule("calendar 10/day"))), t.Context()
+	reset := func() { require.NoError(t, s.Reset(ctx, acme(0), "n")) }
+	forgotten := s.allow(acme(4))
+	reset()
+	billed := s.allow(acme(3))
+	s.allow(acme(5))
+	s.pass(day)
+	reset()
+	reset()
+	require.NoError(t, s.Cancel(ctx, forgotten))
+	require.NoError(t, s.Cancel(ctx, billed))
+	s.billed("Jan 1 to Jan 2: 5 of 10")
+}
+
 func TestAClosedPeriodOutlastsChanges(t *testing.T) {
 	file := engine.WithSnapshot(filepath.Join(t.TempDir(), "usage"), 0)
 	p := onePlan(keptRule("calendar 10/month"))

@@ -127,7 +127,11 @@ func (m *modelEngine) mayBeForgotten(ch modelCharge) bool {
 
 func (m *modelEngine) correct(ch modelCharge, actual int64) {
 	c := ch.counter
+	c.advance(m.now)
 	if actual < ch.cost && ch.resets != c.resets {
+		if ch.resets == c.closedResets && !m.now.Before(ch.end) && ch.settleClosed(m.now, actual) {
+			return
+		}
 		m.saw("refund after a reset", !ch.rule.holds() && c.units(m.now) > 0)
 		m.saw("finish after a reset", ch.rule.holds())
 		return

@@ -140,8 +140,10 @@ type modelCounter struct {
 	credited int64 // of a total
 	closed   modelClosed
 
-	resets int          // a refund from before the last one does nothing
-	user   modelRequest // one that picks this key
+	resets int // a refund from before the last one does nothing
+	// closedResets is resets as it was when the last period ended.
+	closedResets int
+	user         modelRequest // one that picks this key
 	// unused has the limits that the key has had, and lost again, since its last use.
 	unused []string
 }
@@ -171,6 +173,7 @@ func (c *modelCounter) advance(now time.Time) {
 			c.closed = c.limit.closedAt(c.end, c.used)
 		}
 		c.used = 0
+		c.closedResets = c.resets
 		_, c.end = c.limit.period(now)
 	}
 	if !c.limit.keep || !now.Before(c.closed.until) {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/engine/internal/plan"
+	"github.com/weir/weir/engine/internal/usage"
 )
 
 // TenantCall is what OpTenants asks for. The store keeps one record for each tenant, which it need
@@ -159,8 +160,22 @@ func (e *Engine) writeTenant(ctx context.Context, call *TenantCall, id string, t
 	if call.Action == TenantSwap && call.Old != expected {
 		return false, nil
 	}
+	earlier := e.records.Terms(id)
 	e.followWrite(context.WithoutCancel(ctx), entry)
+	e.storeQuotas(ctx, id, earlier)
 	return true, nil
+}
+
+// storeQuotas brings a tenant's new quotas to its kept periods. If it made no more calls, those would
+// close with the earlier ones.
+func (e *Engine) storeQuotas(ctx context.Context, id string, earlier *plan.Terms) {
+	who := usage.Caller{Tenant: id, Terms: e.records.Terms(id)}
+	for _, s := range who.Terms.Steps() {
+		if s.Meter.Limit.Keep && s.Own && who.Terms != earlier {
+			call := who.Aside(usage.Take, s, usage.Require, 1)
+			e.apply(ctx, &call) // if it fails, the next request brings them
+		}
+	}
 }
 
 // maxUpdatePause bounds the random pause of an update that has lost a race.

@@ -29,7 +29,7 @@ func TestBilledValues(t *testing.T) {
 	const start, day, totalKey = now - 8*hour, 24 * hour, "weir:1:{tacme}:life:total:t"
 	ctx, c := t.Context(), oneServer(t)
 	books := func(used float64) string {
-		return packed(t, used, 10., start, start+day, start+2*day, 6., 8., start-day, start, start+day, stamp)
+		return packed(t, used, 10., start, start+day, start+2*day, 6., 8., start-day, start, start+day, stamp, uint32(6))
 	}
 	require.NoError(t, c.Set(ctx, totalKey, packed(t, 4., 20., 10., stamp), 0).Err())
 	require.NoError(t, c.Set(ctx, dayKey, packed(t, 4., start+day, now, now, stamp), time.Hour).Err())
@@ -210,4 +210,25 @@ func TestOwedSettlementCorrectsThePeriodOfItsGrant(t *testing.T) {
 	wire.set(none)
 	eventually(t, "it lists again", func() bool { return e.listErr(func() {}) == nil })
 	assert.Equal(t, closedToday(5, 100), e.usages(engine.Filter{Closed: true}))
+}
+
+func TestAClosedPeriodHasTheLastQuotaAndOutlastsAReset(t *testing.T) {
+	t.Parallel()
+	now, ctx := newClock(), t.Context()
+	e := newReplica(t, plan(t, "name: n, limit: calendar 10/day, weighted: true, keep: true"), withStore(t, oneServer(t)), engine.WithClock(now))
+	forgotten := e.take(costing(4))
+	require.NoError(t, e.Reset(ctx, acme, "n"))
+	billed := e.take(costing(3))
+	e.take(costing(5))
+	require.NoError(t, e.SetTenant("acme", engine.Tenant{Overrides: map[string]string{"n": "calendar 50/day"}}))
+	now.pass(24 * time.Hour)
+	require.NoError(t, e.Reset(ctx, acme, "n"))
+	require.NoError(t, e.Cancel(ctx, &forgotten))
+	require.NoError(t, e.Cancel(ctx, &billed))
+	var closed []engine.Entry
+	for entry, err := range e.Usages(ctx, engine.Filter{Closed: true}) {
+		require.NoError(t, err)
+		closed = append(closed, entry)
+	}
+	assert.Equal(t, closedToday(5, 50), closed)
 }

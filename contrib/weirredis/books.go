@@ -8,7 +8,7 @@ const (
 	stampSize  = 4
 	totalSize  = 3*numberSize + stampSize
 	periodSize = 5 * numberSize
-	booksSize  = 2*periodSize + stampSize
+	booksSize  = 2*periodSize + 2*stampSize
 )
 
 // readTotal reads a value of at least totalSize.

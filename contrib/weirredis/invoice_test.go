@@ -266,11 +266,15 @@ func TestInvoicesEqualTheCallersTally(t *testing.T) {
 	s.onEach(func(e *instance) {
 		eventually(t, "the replica has counted the others", func() bool { return e.store.Check(t.Context()) == nil })
 	})
+	var held engine.Result
+	s.on(0, func(e *instance) { held = e.take(costing(10)) })
 	s.serve(func() { s.proxy.set(sever) })
 	s.onEach(func(e *instance) { e.noticesOutage() })
 	s.serve(func() { s.settle(inJanuary) })
 	s.clock.pass(2 * time.Hour)
 	s.serve(func() { s.settle(inFebruary) })
+	s.on(0, func(e *instance) { require.NoError(t, e.Settle(t.Context(), &held, 25)) })
+	s.add(bill{"acme", time.January}, 25)
 	s.proxy.set(none)
 	s.onEach(func(e *instance) { e.recovers() })
 	s.sync()

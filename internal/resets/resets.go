@@ -46,6 +46,11 @@ type entry struct {
 	number Stamp // of the last one. Grants with a lower Stamp came before it.
 	until  int64 // when the dropped usage would have stopped counting
 	held   int64 // dropped slots that have not been finished yet
+
+	// For a key that keeps its closed period: when the period of the last reset began, and the
+	// number of the last reset before that period.
+	periodStart int64
+	earlier     Stamp
 }
 
 // Now returns the Stamp for a grant. Read it before charging: read afterwards, it could
@@ -59,6 +64,11 @@ func (l *Log) Now() Stamp { return Stamp(l.count.Load()) }
 // the number of in-flight slots that were dropped, and the entry also lasts until Voids
 // has claimed them all.
 func (l *Log) Note(key uint64, now, until, held int64) {
+	l.NoteInPeriod(key, math.MinInt64, now, until, held)
+}
+
+// NoteInPeriod is Note for a reset that leaves alone what was charged before periodStart.
+func (l *Log) NoteInPeriod(key uint64, periodStart, now, until, held int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	entries := l.entries.Load()
@@ -75,6 +85,10 @@ func (l *Log) Note(key uint64, now, until, held int64) {
 		if full && !found {
 			l.unkept.Store(number)
 			return e, true
+		}
+		if e.periodStart != periodStart {
+			e.periodStart = periodStart
+			e.earlier = e.number
 		}
 		e.number = Stamp(number)
 		e.until = max(e.until, until)
@@ -94,6 +108,15 @@ func (l *Log) Note(key uint64, now, until, held int64) {
 // grant that raced with the reset, and holds new slots, cannot leak them.
 func (l *Log) Voids(key uint64, granted Stamp, slots int64) bool {
 	return granted < l.Now() && l.voids(key, granted, slots)
+}
+
+// VoidsClosed is Voids for a grant that was charged at the time at, in a period that is over.
+func (l *Log) VoidsClosed(key uint64, granted Stamp, at int64) bool {
+	if !l.Voids(key, granted, 0) {
+		return false
+	}
+	last, _ := l.entries.Load().Load(key)
+	return granted < Stamp(l.unkept.Load()) || granted < last.earlier || at >= last.periodStart
 }
 
 func (l *Log) voids(key uint64, granted Stamp, slots int64) bool {

@@ -4,7 +4,8 @@
 -- overwrite anything more. A second key, the books, has two periods: a copy of the open one, which
 -- each change renews, and the closed one. So the open period is still there when the limit's own
 -- key has expired. A period is what is used, the quota, its start, its end, and when the next one ends.
--- After the two come a stamp, which a refund to the closed period must have, and text: see main.lua.
+-- After the two come their stamps, and text: see main.lua. A refund to the closed period must have the
+-- stamp that it ended with.
 
 local function noPeriod()
 	return { used = 0, quota = 0, start = 0, ends = 0, keptUntil = 0 }
@@ -27,22 +28,24 @@ local function readBooks(key, now)
 		return nil
 	end
 	local open, closed = unpackPeriod(packed, 1), unpackPeriod(packed, 41)
+	local stamp, closedStamp = struct.unpack('<I4I4', packed, 81)
 	if open.used > 0 and now >= open.ends then
 		if open.ends == closed.ends then -- the clock has stepped back into a period that was closed
 			open.used = math.min(open.used + closed.used, MOST)
 		end
 		open, closed = noPeriod(), open
+		closedStamp = stamp
 	end
 	if now >= closed.keptUntil then
 		closed = noPeriod()
 	end
-	return { open = open, closed = closed, stamp = struct.unpack('<I4', packed, 81), text = packed:sub(85) }
+	return { open = open, closed = closed, stamp = stamp, closedStamp = closedStamp, text = packed:sub(89) }
 end
 
 local function writeBooks(key, books)
 	local open = books.open.used > 0 and books.open or noPeriod()
 	local closed = books.closed.used > 0 and books.closed or noPeriod()
-	local packed = packPeriod(open) .. packPeriod(closed) .. struct.pack('<I4', books.stamp) .. books.text
+	local packed = packPeriod(open) .. packPeriod(closed) .. struct.pack('<I4I4', books.stamp, books.closedStamp) .. books.text
 	apply(key, packed, math.max(open.keptUntil, closed.keptUntil) - clock)
 end
 
@@ -92,7 +95,7 @@ local function kept(algorithm, booksKey, text)
 		local _, _, balance, idleAfter, own, now, ends, _, wasPaused = algorithm(key, 0, n, a, b, c, d, stamp, 0, 0, 0, thenN, thenA)
 		op = asked
 
-		local books = readBooks(booksKey, now) or { open = noPeriod(), closed = noPeriod(), stamp = stamp, text = text }
+		local books = readBooks(booksKey, now) or { open = noPeriod(), closed = noPeriod(), stamp = stamp, closedStamp = stamp, text = text }
 		local copy = books.open
 		local open, last = periodsAt(now, n, a, b, c, d)
 		if open.ends ~= ends and copy.ends == ends then -- the key is not on this replica's calendar
@@ -110,12 +113,13 @@ local function kept(algorithm, booksKey, text)
 		local refunds = op == REFUND or op == UNDO
 		if spentAt > 0 and holds(closed, spentAt) and closed.ends <= now and (op == CHARGE or refunds and closed.used > 0) then
 			if op == CHARGE then
+				books.closedStamp = closed.used > 0 and books.closedStamp or books.stamp
 				closed.used = math.min(closed.used + cost, MOST)
-			elseif y == books.stamp and closed.used < MOST then
+			elseif y == books.closedStamp and closed.used < MOST then
 				closed.used = math.max(closed.used - cost, 0)
 			end
 			books.closed = closed
-			return function() writeBooks(booksKey, books) end, 0, balance, idleAfter, own, spentAt, -1, books.stamp, wasPaused
+			return function() writeBooks(booksKey, books) end, 0, balance, idleAfter, own, spentAt, -1, books.closedStamp, wasPaused
 		end
 
 		local change, retry, room, reset, granted, paused

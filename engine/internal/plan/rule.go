@@ -217,7 +217,7 @@ func (r *Rule) checkAlerts(meter *spec.Meter) error {
 		switch {
 		case percent < 1:
 			return fmt.Errorf("want percentages from 1 to 100, got %d", percent)
-		case percent > 100 && !(r.Shadow && limit.Tallies()):
+		case percent > 100 && (!r.Shadow || !limit.Tallies()):
 			return fmt.Errorf("want percentages from 1 to 100, got %d: only a shadow calendar or total counts past its quota", percent)
 		case percent > maxOverage:
 			return fmt.Errorf("want percentages from 1 to %d, got %d", maxOverage, percent)

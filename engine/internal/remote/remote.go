@@ -10,6 +10,7 @@ import (
 	"github.com/weir/weir/engine/internal/advance"
 	"github.com/weir/weir/engine/internal/usage"
 	"github.com/weir/weir/internal/clock"
+	"github.com/weir/weir/internal/spec"
 	"github.com/weir/weir/internal/state"
 )
 
@@ -214,7 +215,9 @@ func (r *Remote) adjust(ctx context.Context, c *usage.Call) {
 	if c.StoreErr != nil {
 		return
 	}
-	if !c.Unjudged {
+	// A total's credit is the store's alone. Here it would never be swept.
+	addsCredit := c.Op == usage.Credit && c.Checks()[0].Meter.Limit.Algorithm == spec.Total
+	if !c.Unjudged && !addsCredit {
 		r.Records.Apply(c) // to what the fallback has counted
 	}
 	checks := c.Checks()

@@ -1,6 +1,8 @@
 package usage
 
 import (
+	"math"
+
 	"github.com/weir/weir/engine/internal/plan"
 	"github.com/weir/weir/internal/spec"
 	"github.com/weir/weir/internal/state"
@@ -77,7 +79,7 @@ func (u *Records) refund(c *Call, k *Check, r state.Refund) {
 			// unclaimed, and a later grant could claim them and leak its own.
 			t.Lock(key).Unlock(key)
 		}
-		if u.resets.Now() != c.Stamp && u.resets.Voids(u.Hash(k.Ledger, &c.Caller), c.Stamp, slots) {
+		if u.Voids(c.Stamp, k.Step, &c.Caller, r.Receipt, slots) {
 			return table.Word{}
 		}
 		return w
@@ -166,13 +168,15 @@ func (u *Records) voidRefunds(r *record, c *plan.Column, lasts, slots int64) {
 	}
 	now := u.clock.Exact()
 	lasts = max(lasts, int64(c.Meter.Window(now))) // for a grant that came just before the drop
+	periodStart := int64(math.MinInt64)
 	if c.Meter.Limit.Keep {
+		periodStart = c.Meter.Calendar.Start(c.Meter.Calendar.Index(now))
 		lasts += 2 * int64(c.Meter.Window(now)) // a refund also reaches a closed period, and periods vary
 	}
 	if c.Meter.Limit.Algorithm == spec.Total {
 		lasts = state.Horizon
 	}
-	u.resets.Note(u.hash(c.Ledger, string(r.slot.AppendKey(nil))), now, now+min(lasts, state.Horizon), slots)
+	u.resets.NoteInPeriod(u.hash(c.Ledger, string(r.slot.AppendKey(nil))), periodStart, now, now+min(lasts, state.Horizon), slots)
 }
 
 // withWord calls f under the shard's lock, if the word is live or is to be started.

@@ -35,10 +35,12 @@ type modelRun struct {
 }
 
 type modelCall struct {
-	result  engine.Result
-	grant   []modelCharge // those still open
-	step    int
-	settled bool // in part at least
+	result   engine.Result
+	grant    []modelCharge // those still open
+	step     int
+	settled  bool // in part at least
+	finished bool
+	id       string // set if it has been detached
 }
 
 func (r *modelRun) Now() time.Time { return r.model.now }
@@ -78,7 +80,7 @@ func TestEngineMatchesModel(t *testing.T) {
 		"alert on credit", "alert past 100", "refund to a closed period", "extra cost in a closed period", "closed paced period settled",
 		"closed period under another quota", "closed period in another zone", "closed period restored",
 		"closed period outlasts a reset", "closed period outlasts a credit", "reset across labels",
-		"listed", "listed closed", "listed parked", "listed parked credit", "list refused", "id repeated", "id used again after a day",
+		"listed", "listed closed", "listed parked", "listed parked credit", "list refused", "attached grant corrected", "id repeated", "id used again after a day",
 	} {
 		assert.Positive(t, seen[event], event)
 	}
@@ -297,8 +299,8 @@ func (r *modelRun) restart() {
 	if r.snapshot == "" {
 		return
 	}
+	r.abandon() // first, or detached grants would hold their slots again
 	r.close()
-	r.abandon()
 	if r.gen.oneIn(2) {
 		r.pass()
 	}
@@ -373,7 +375,20 @@ func (r *modelRun) ask(req modelRequest, mode modelMode, call func(context.Conte
 	if mode == modelTake && got.Allowed || r.gen.oneIn(8) {
 		r.open = append(r.open, &modelCall{result: got, grant: grant, step: len(r.history) - 1})
 	}
+	// Whether it travels does not use the generator, so that it changes no history.
+	if mode == modelTake && got.Allowed && len(r.history)%3 == 0 {
+		r.travel(r.open[len(r.open)-1])
+	}
 	return got.Allowed
+}
+
+// travel detaches a grant, or extends one that has been, and attaches it. That changes no usage.
+func (r *modelRun) travel(call *modelCall) {
+	id, err := r.engine.Detach(r.t.Context(), &call.result, 366*day, engine.KeepCharge)
+	require.NoError(r.t, err)
+	call.id = id
+	call.result, err = r.engine.Attach(r.t.Context(), id)
+	require.NoError(r.t, err)
 }
 
 func (r *modelRun) peekBatch(size int) {
@@ -407,6 +422,7 @@ func (r *modelRun) correct(call *modelCall, actual int64, due func(modelCharge) 
 			return false
 		}
 		r.model.correct(ch, actual)
+		r.model.saw("attached grant corrected", call.id != "")
 		closed = append(closed, ch)
 		return true
 	})
@@ -447,12 +463,17 @@ func (r *modelRun) finish() {
 		r.model.saw("finished by a copy", slices.ContainsFunc(call.grant, func(ch modelCharge) bool { return ch.rule.holds() }))
 	}
 	require.NoError(r.t, r.engine.Finish(r.t.Context(), result))
+	call.finished = true
 	r.seen["finished"] += len(r.correct(call, 0, func(ch modelCharge) bool { return ch.rule.holds() }))
 }
 
 func (r *modelRun) cancel() {
 	call := r.recent()
 	r.note("Cancel step %d", call.step)
+	isCost := func(ch modelCharge) bool { return ch.rule.Weighted || ch.rule.Cost != "" }
+	if call.id != "" && call.finished && !slices.ContainsFunc(call.grant, isCost) {
+		call.grant = nil // it has ended
+	}
 	require.NoError(r.t, r.engine.Cancel(r.t.Context(), &call.result))
 	for _, ch := range r.correct(call, 0, func(modelCharge) bool { return true }) {
 		r.model.saw("cancelled slots", ch.rule.holds())

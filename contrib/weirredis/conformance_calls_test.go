@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -39,15 +40,42 @@ func (h *history) compareAlerts() {
 	h.seen["alert in "+h.doing] += len(want)
 }
 
+// travel detaches a grant on both engines, and attaches it.
+func (h *history) travel(g *grant) {
+	h.note("detach and attach")
+	for e, res := range map[replica]*engine.Result{h.here: &g.here, h.there: &g.there} {
+		id, err := e.Detach(h.t.Context(), res, 366*24*time.Hour, engine.KeepCharge)
+		require.NoError(h.t, err)
+		*res, err = e.Attach(h.t.Context(), id)
+		require.NoError(h.t, err)
+	}
+	h.seen["attached"]++
+}
+
+// maybeOnce gives every other call an id, which often repeats. Redis forgets ids by its own clock,
+// and the process by the test's, so no id is used on two days.
+func (h *history) maybeOnce(r engine.Request) engine.Request {
+	h.calls++
+	if h.calls%2 == 0 {
+		return r
+	}
+	return r.WithID(fmt.Sprint(h.clock.Now().UTC().Format(time.DateOnly), h.calls/16))
+}
+
 func (h *history) charge(r engine.Request) {
+	plain := r
+	r = h.maybeOnce(r)
 	h.note("charge %+v", r)
 	want, err := h.here.Charge(h.t.Context(), r)
 	require.NoError(h.t, err)
 	got, err := h.there.Charge(h.t.Context(), r)
 	require.NoError(h.t, err)
 	h.agree(want, got)
-	h.last, h.wait = r, got.RetryAfter
+	h.last, h.wait = plain, got.RetryAfter
 	h.doing = "charge"
+	if r != plain && got.Name == "" {
+		h.seen["id repeated"]++
+	}
 	h.seen[fmt.Sprint("charge ", got.Allowed)]++
 }
 
@@ -100,7 +128,8 @@ func (h *history) adjust(r engine.Request) {
 	if f.algorithm != "in-flight" && h.IntN(2) == 0 {
 		units := h.cost()
 		h.note("credit %s of %+v with %d", name, r, units)
-		h.counting("credit", r, func(e replica, _ *engine.Result) error { return e.Credit(ctx, r, name, units) }, new(grant))
+		once := h.maybeOnce(r)
+		h.counting("credit", r, func(e replica, _ *engine.Result) error { return e.Credit(ctx, once, name, units) }, new(grant))
 		return
 	}
 	kind := "reset"

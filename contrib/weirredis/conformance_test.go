@@ -79,7 +79,7 @@ func conform(t *testing.T, c redis.UniversalClient, firstSeed uint64, algorithms
 		"per label", "global per label", "per list", "when", "named cost", "method and pattern", "except_routes", "watched beside a global",
 		"charge true", "charge false", "batch true", "batch false", "cancel", "settle a named cost", "lockout", "debt",
 		"reset", "reset a lockout", "credit", "alert in take", "alert in charge", "alert in settle", "paced", "total", "keep",
-		"listed", "listed closed", "reset across labels",
+		"listed", "listed closed", "reset across labels", "attached", "id repeated",
 	} {
 		assert.Positive(t, seen[kind], "never exercised: %s", kind)
 	}
@@ -118,6 +118,7 @@ type history struct {
 	clock       *clock
 	here, there replica
 	grants      []grant
+	calls       int // that may have an id
 	last        engine.Request
 	wait        time.Duration // the last request's RetryAfter or ResetAfter
 	alerts      struct{ here, there alerts }
@@ -201,6 +202,9 @@ func (h *history) take(r engine.Request) {
 	h.last, h.wait = r, got.RetryAfter
 	if got.Allowed {
 		h.grants = append(h.grants, grant{r, want, got})
+		if len(h.grants)%3 == 0 {
+			h.travel(&h.grants[len(h.grants)-1])
+		}
 		h.wait = got.ResetAfter
 	}
 	h.doing = "take"
@@ -224,8 +228,15 @@ func (h *history) change() {
 	} else {
 		id, settings := pick(h.Rand, tenantIDs...), h.settings()
 		h.note("set %q %+v", id, settings)
-		require.NoError(h.t, h.here.SetTenant(id, settings))
-		require.NoError(h.t, h.there.SetTenant(id, settings))
+		update := func(t *engine.Tenant) error {
+			*t = settings
+			return nil
+		}
+		if len(h.grants)%2 == 0 {
+			require.NoError(h.t, errors.Join(h.here.SetTenant(id, settings), h.there.SetTenant(id, settings)))
+		} else {
+			require.NoError(h.t, errors.Join(h.here.UpdateTenant(h.t.Context(), id, update), h.there.UpdateTenant(h.t.Context(), id, update)))
+		}
 	}
 	for _, ip := range valuesFor(h.global, "ip", ips) {
 		h.touch(engine.Request{Tenant: "unlimited", Route: closedToAll}.With("ip", ip).With("model", "large"))

@@ -136,7 +136,7 @@ func (s *Store) rangeOfTenants(ctx context.Context, l *lane, span *redis.ZRangeB
 	if l.node != nil {
 		c := l.node.WithTimeout(l.node.Options().ReadTimeout) // a copy, which shares the pool
 		c.Options().ContextTimeoutEnabled = true
-		cmd := c.ZRangeByScore(ctx, s.tenantsKey(), span) //nolint:staticcheck // the documented ACL has no ZRANGE
+		cmd := c.ZRangeByScore(ctx, s.tenantsKey(), span)       //nolint:staticcheck // the documented ACL has no ZRANGE
 		if redis.HasErrorPrefix(cmd.Err(), "unknown command") { // a proxy may pass on little but scripts
 			cmd = redis.NewStringSliceCmd(ctx, "eval", rangeLua, 1, s.tenantsKey(), span.Min, span.Count)
 			_ = c.Process(ctx, cmd)

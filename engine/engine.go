@@ -43,7 +43,6 @@ type Engine struct {
 	// Set with a store.
 	translator *translator
 	remote     *remote.Remote
-	syncer     *remote.Syncer
 
 	denials            [reason.Count]count.Counter
 	storeErrors, local count.Counter
@@ -77,7 +76,6 @@ func New(p *Policy, opts ...Option) (*Engine, error) {
 		if err := e.connect(); err != nil {
 			return nil, fmt.Errorf("engine: %w", err)
 		}
-		e.syncer = remote.NewSyncer(e.remote)
 	}
 	if e.snapshotPath != "" {
 		e.saver = e.newSaver()

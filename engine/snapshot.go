@@ -91,8 +91,8 @@ func (e *Engine) Sync(ctx context.Context) error {
 	switch {
 	case e.saver != nil:
 		return e.saver.failure(e.saver.keeper.Sync(ctx))
-	case e.syncer != nil:
-		if err := e.syncer.Sync(ctx); err != nil {
+	case e.remote != nil:
+		if err := e.remote.Sync(ctx); err != nil {
 			return fmt.Errorf("engine: the store has not been told everything yet: %w", err)
 		}
 	}

@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -29,6 +30,7 @@ type owed struct {
 
 	mu       sync.Mutex // comes after a debt's
 	queue    []*debt
+	round    []*debt       // those that are being tried; every other debt is in queue
 	done     chan struct{} // closed when the goroutine ends; nil if there is none
 	flushing time.Time     // since when; zero if nobody waits
 }
@@ -96,6 +98,14 @@ func (o *owed) start() {
 	}
 }
 
+// unpaid returns every debt, and perhaps some that have just been paid. It starts paying again, if flush has given up.
+func (o *owed) unpaid() []*debt {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.start()
+	return slices.Concat(o.round, o.queue)
+}
+
 func (o *owed) run() {
 	var left []*debt
 	for lastPaid := time.Now(); ; {
@@ -124,8 +134,10 @@ func (o *owed) nextRound(left []*debt, lastPaid time.Time) []*debt {
 	o.queue = nil
 	givesUp := !o.flushing.IsZero() && time.Since(o.flushing) > flushPatience && time.Since(lastPaid) > flushPatience
 	if len(round) > 0 && !givesUp {
+		o.round = round
 		return round
 	}
+	o.round = nil
 	o.queue = round
 	close(o.done)
 	o.done, o.flushing = nil, time.Time{}

@@ -595,3 +595,42 @@ func BenchmarkJournal(b *testing.B) {
 		})
 	}
 }
+
+// Finding a tenant's keys takes a walk of all keys, which neither an entry nor a Together may wait for.
+func TestJournalEntryDoesNotLookForConvertedKeys(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path, p := snapPath(t), snapPolicy("10/s")
+		p.Plans["p"][0].Per = "subject"
+		r := Request{Tenant: "a", Subject: "a-subject", Cost: 10}
+		e := snapOpen(t, p, path, 0, journalEvery(time.Second))
+		snapTake(t, e, r)
+		journalSync(t, e)
+		require.NoError(t, e.SetTenant("a", Tenant{Overrides: map[string]string{"l": "10/d"}}))
+		copies := func(after time.Duration) int {
+			time.Sleep(after)
+			synctest.Wait()
+			return bytes.Count(snapBytes(t, path+".journal"), []byte(r.Subject))
+		}
+		assert.Equal(t, 1, copies(time.Second))
+		assert.Equal(t, 2, copies(time.Second)) // with no Sync, and no other change
+		used, _ := snapInspect(t, snapOpen(t, p, path, time.Minute), r)
+		assert.Equal(t, []int64{10}, used)
+	})
+}
+
+func TestJournalHasAConversionThatACrashInterrupted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path, p := snapPath(t), snapPolicy("10/s")
+		p.Plans["p"][0].Per = "subject"
+		r := Request{Tenant: "a", Subject: "u", Cost: 10}
+		e := snapOpen(t, p, path, 0, journalEvery(time.Second))
+		snapTake(t, e, r)
+		journalSync(t, e)
+		require.NoError(t, e.SetTenant("a", Tenant{Overrides: map[string]string{"l": "10/d"}}))
+		time.Sleep(time.Second) // for the tenant's entry, but not the key's
+		synctest.Wait()
+		journalSync(t, snapOpen(t, p, path, 0))
+		used, _ := snapInspect(t, snapOpen(t, p, path, time.Minute), r)
+		assert.Equal(t, []int64{10}, used)
+	})
+}

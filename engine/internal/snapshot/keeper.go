@@ -52,6 +52,7 @@ type Keeper struct {
 	retry   *time.Timer  // for the next snapshot, after one has failed
 	ticking sync.RWMutex // is read-locked by the work that timer starts
 	waiting atomic.Pointer[round]
+	syncing sync.Mutex // is held for a whole round, and comes before saving
 
 	saving sync.Mutex // is held for a whole snapshot, guards file, and comes before mu
 	file   *File
@@ -150,6 +151,7 @@ func (k *Keeper) tick() {
 	if err != nil {
 		k.report(err)
 	}
+	k.records.TryMarkConverted() // without mu, so that later entries do not wait for it
 	if !needsSnapshot || !k.saving.TryLock() {
 		return
 	}
@@ -211,8 +213,17 @@ func (k *Keeper) Sync(ctx context.Context) error {
 }
 
 func (k *Keeper) syncRound() error {
+	k.syncing.Lock()
+	defer k.syncing.Unlock()
 	k.mu.Lock()
 	k.waiting.Store(nil) // a later Sync may follow a change that this round misses
+	if !k.closed {
+		k.collect() // for the tenants whose keys are to be marked
+	}
+	k.mu.Unlock()
+	k.records.MarkConverted()
+
+	k.mu.Lock()
 	if k.closed {
 		k.mu.Unlock()
 		return errClosed

@@ -2,7 +2,6 @@ package usage
 
 import (
 	"maps"
-	"slices"
 	"strings"
 	"sync"
 
@@ -34,6 +33,10 @@ type tracker struct {
 
 	mu sync.Mutex // comes after a shard's lock
 	notes
+	// converted has the tenants that Changes has told of, and whose words MarkConverted has yet to mark.
+	converted map[string]bool
+
+	walking sync.Mutex // is held while those are marked, and comes before a shard's lock
 }
 
 type notes struct {
@@ -51,7 +54,7 @@ type wordName struct {
 // Track makes new Records track their changes. wake is called after a change, unless it has been called
 // since the last Changes began. It must be quick, and must not use the Records.
 func (u *Records) Track(wake func()) {
-	u.tracker = &tracker{wake: wake}
+	u.tracker = &tracker{wake: wake, converted: map[string]bool{}}
 	u.tenants.KeepMarks(wake)
 	u.others.KeepMarks(wake)
 }
@@ -95,11 +98,25 @@ func (t *tracker) noteTenant(tenant string, converts bool) {
 	t.note(id, func() { t.tenants[id] = t.tenants[id] || converts })
 }
 
+func (t *tracker) noteConverted(tenant string) {
+	if t == nil {
+		return
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.converted[tenant] = true
+}
+
 func (t *tracker) take() notes {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	taken := t.notes
 	t.notes = notes{}
+	for id, converts := range taken.tenants {
+		if converts {
+			t.converted[id] = true
+		}
+	}
 	return taken
 }
 
@@ -198,7 +215,6 @@ func (u *Records) Changes(tenant func(string, *plan.Terms), word func(c *plan.Co
 	for id := range noted.tenants {
 		tenant(id, u.Terms(id))
 	}
-	u.markConverted(noted.tenants)
 	var usage []state.Entry
 	var key []byte
 	var r record
@@ -255,10 +271,44 @@ func (t *tracker) takeWords(n *notes) (bytes int) {
 	return t.bytes
 }
 
-// markConverted marks the words that some tenants' new terms convert. Saved under their old
-// limits, those would drain at the old rate, or end with the old period.
-func (u *Records) markConverted(tenants map[string]bool) {
-	if !slices.Contains(slices.Collect(maps.Values(tenants)), true) {
+// MarkConverted marks the words that are converted by the new terms which Changes has told of. Saved
+// under their old limits, those would drain at the old rate, or end with the old period.
+//
+// It visits every key, so it is no part of Changes, and may run beside it.
+func (u *Records) MarkConverted() {
+	u.tracker.walking.Lock()
+	defer u.tracker.endWalk()
+	u.markConverted()
+}
+
+// TryMarkConverted is MarkConverted, unless that is under way. What is left then causes a wake.
+func (u *Records) TryMarkConverted() {
+	if u.tracker.walking.TryLock() {
+		defer u.tracker.endWalk()
+		u.markConverted()
+	}
+}
+
+func (t *tracker) endWalk() {
+	t.walking.Unlock() // first, or a caller could add a tenant after the look below, and find it locked
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if len(t.converted) > 0 {
+		t.wake()
+	}
+}
+
+func (t *tracker) takeConverted() map[string]bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	taken := t.converted
+	t.converted = map[string]bool{}
+	return taken
+}
+
+func (u *Records) markConverted() {
+	tenants := u.tracker.takeConverted()
+	if len(tenants) == 0 {
 		return
 	}
 	for sh := range u.others.EachShard {

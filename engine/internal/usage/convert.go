@@ -28,12 +28,19 @@ func (u *Records) tenantID(tenant string) uint64 { return maphash.String(u.seed,
 // SetTerms gives a tenant terms of the policy in force.
 func (u *Records) SetTerms(tenant string, terms *plan.Terms) {
 	u.fixClosed(tenant)
-	converts := u.RestoreTerms(tenant, terms)
+	converts := u.changeTerms(tenant, terms)
 	u.tracker.noteTenant(tenant, converts)
 }
 
-// RestoreTerms is SetTerms for terms that are saved already. It reports whether words may have missed the change.
-func (u *Records) RestoreTerms(tenant string, terms *plan.Terms) bool {
+// RestoreTerms is SetTerms for terms that are saved already. The words that they convert may not be.
+func (u *Records) RestoreTerms(tenant string, terms *plan.Terms) {
+	if u.changeTerms(tenant, terms) {
+		u.tracker.noteConverted(tenant)
+	}
+}
+
+// changeTerms reports whether words may have missed the change.
+func (u *Records) changeTerms(tenant string, terms *plan.Terms) bool {
 	old := u.Terms(tenant)
 	u.put(tenant, terms)
 	if old.SameApart(terms) || u.holdingOf(tenant).records == 0 {

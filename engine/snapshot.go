@@ -82,7 +82,7 @@ func (s *saver) failure(err error) error {
 	return fmt.Errorf("engine: saving the snapshot %q: %w", s.path, err)
 }
 
-// Sync returns once every call that returned before it will outlast a crash. Under WithSnapshot,
+// Sync returns once every call that returned before it will outlast a crash of this process. Under WithSnapshot,
 // that is when its changes are on disk; concurrent calls share one write. Under WithStore, it is
 // when the store has been told what it had missed. With neither, there is nothing to wait for.
 //

@@ -133,6 +133,9 @@ func readRules(v policyfile.Value) ([]Rule, error) {
 			policyfile.Into("lockout", &r.Lockout, readWord),
 			policyfile.Into("alert_at", &r.AlertAt, readPercentages),
 			policyfile.Into("keep", &r.Keep, policyfile.Boolean),
+			policyfile.Into("fair", &r.Fair, policyfile.Boolean),
+			policyfile.Into("weights", &r.Weights, policyfile.MapOf(readWeight)),
+			policyfile.Into("priority", &r.Priority, policyfile.MapOf(readValues)),
 		)
 		return r, err
 	})
@@ -186,6 +189,13 @@ func readPercentages(v policyfile.Value) ([]int, error) {
 		}
 		return 0, v.Want("a whole number from 1 to 100")
 	})
+}
+
+func readWeight(v policyfile.Value) (int, error) {
+	if weight, ok := v.Integer(); ok {
+		return weight, nil
+	}
+	return 0, v.Want("a whole number from 1 to 1000")
 }
 
 func readTenant(v policyfile.Value) (t Tenant, err error) {

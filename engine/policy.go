@@ -21,7 +21,8 @@ type Rule struct {
 	Name string `json:"name" yaml:"name"`
 	// Limit is the text form of a weir.Limit other than a warm-up,
 	// "calendar n/day", "calendar n/week", "calendar n/month", the same with "paced" and an
-	// optional "ahead=15m", "total n", or "in-flight n".
+	// optional "ahead=15m", "total n", "in-flight n", or for a global limit "in-flight auto"
+	// with an optional "min=4" and "max=1000".
 	Limit string `json:"limit" yaml:"limit"`
 	// Per is "tenant", which is the default, "subject", a label, or several of them joined
 	// by commas. A global limit may only be per labels.
@@ -48,6 +49,14 @@ type Rule struct {
 	// next one ends. It holds for the limits of this Name in every plan, so that a tenant's change of
 	// plan loses no bill.
 	Keep bool `json:"keep,omitempty" yaml:"keep,omitempty"`
+	// Fair shares a global token bucket or in-flight limit between the tenants that want more than it has.
+	Fair bool `json:"fair,omitempty" yaml:"fair,omitempty"`
+	// Weights are the shares of a Fair limit by plan, from 1, the default, to 1,000. Tenants that are
+	// not listed rank below the others, unless the default plan is named here.
+	Weights map[string]int `json:"weights,omitempty" yaml:"weights,omitempty"`
+	// Priority has one label, with 2 to 4 of its values, highest first. A Fair limit serves them in
+	// that order, and other values rank with the last.
+	Priority map[string][]string `json:"priority,omitempty" yaml:"priority,omitempty"`
 }
 
 // Tenant holds one tenant's settings.

@@ -22,4 +22,6 @@ const (
 	UnknownTenant = reason.UnknownTenant
 	// Unavailable means that the store gave no verdict. It is not the client's fault.
 	Unavailable = reason.Unavailable
+	// Overloaded means that an in-flight auto limit is shedding load. It is not the client's quota.
+	Overloaded = reason.Overloaded
 )

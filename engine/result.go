@@ -107,6 +107,8 @@ func (res *Result) describe(k *usage.Check, now int64) {
 	}
 	res.RetryAfter = time.Duration(k.Wait())
 	switch {
+	case k.Guard.Auto() && k.Out.Status != state.TooCostly:
+		res.reason = Overloaded
 	case k.Out.Status == state.TooCostly:
 		res.reason = TooCostly
 	case k.LockedFor > 0:

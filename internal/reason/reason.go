@@ -13,6 +13,7 @@ const (
 	Full
 	UnknownTenant
 	Unavailable
+	Overloaded
 	// Count is how many reasons there are.
 	Count int = iota
 )
@@ -27,6 +28,7 @@ func (r Reason) String() string {
 		Full:          "full",
 		UnknownTenant: "unknown-tenant",
 		Unavailable:   "unavailable",
+		Overloaded:    "overloaded",
 	}
 	if int(r) >= Count {
 		return "invalid"

@@ -38,6 +38,7 @@ type Limit struct {
 	Burst     int64 // or a leaky bucket's capacity
 	Warmup    time.Duration
 	Ahead     time.Duration // how far ahead of its line a paced limit may run; negative for the default
+	Least     int64         // the min of in-flight auto, whose max is N; otherwise 0
 	Slots     int32
 	Unit      calendar.Unit
 	Algorithm Algorithm

@@ -13,15 +13,19 @@ import (
 )
 
 const (
-	maxText      = 256
-	defaultSlots = 10
-	day          = 24 * time.Hour
+	maxText        = 256
+	defaultSlots   = 10
+	defaultAutoMax = 1000
+	day            = 24 * time.Hour
 )
 
 // String returns the text form, with the algorithm and its option in full.
 func (s Limit) String() string {
 	if s.Algorithm == 0 {
 		return "invalid"
+	}
+	if s.Least > 0 {
+		return fmt.Sprintf("%s auto min=%d max=%d", s.Algorithm, s.Least, s.N)
 	}
 	k := s.kind()
 	text := fmt.Sprintf("%s %d", s.Algorithm, s.N)
@@ -173,6 +177,10 @@ func parseFields(fields []string, use Use) (s Limit, err error) {
 		}
 		fields = fields[1:]
 	}
+	if s.Algorithm == InFlight && fields[0] == "auto" {
+		err = s.parseAuto(fields[1:])
+		return s, err
+	}
 	k := s.kind()
 	if len(fields) == 0 || k.per == perPeriod && !strings.Contains(fields[0], "/") {
 		return s, errors.New(`want [algorithm] n/period [option=value], such as "100/s"`)
@@ -198,6 +206,29 @@ func parseFields(fields []string, use Use) (s Limit, err error) {
 		err = s.parseOption(k.option, fields[1:])
 	}
 	return s, err
+}
+
+// parseAuto reads the options of in-flight auto.
+func (s *Limit) parseAuto(fields []string) error {
+	s.Least, s.N = 1, defaultAutoMax
+	options := map[string]*int64{"min": &s.Least, "max": &s.N}
+	for _, field := range fields {
+		name, value, _ := strings.Cut(field, "=")
+		into := options[name]
+		if into == nil {
+			return fmt.Errorf("unexpected %q: in-flight auto takes min= and max=, once each", field)
+		}
+		delete(options, name)
+		n, err := parseCount(name, value)
+		if err != nil {
+			return err
+		}
+		*into = n
+	}
+	if s.Least < 1 || s.Least > s.N {
+		return fmt.Errorf("min must be from 1 to max, which is %d, got %d", s.N, s.Least)
+	}
+	return nil
 }
 
 func parseAlgorithm(name string, use Use) (Algorithm, error) {

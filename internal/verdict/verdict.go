@@ -41,7 +41,7 @@ func (v *Verdict) Allowed() bool { return v.Reason == reason.Granted }
 
 // ServersFault reports a denial that the client did not cause.
 func (v *Verdict) ServersFault() bool {
-	return v.Reason == reason.Full || v.Reason == reason.Unavailable
+	return v.Reason == reason.Full || v.Reason == reason.Unavailable || v.Reason == reason.Overloaded
 }
 
 // HasQuota reports whether the client is to be told about a limit.

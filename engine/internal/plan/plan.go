@@ -18,6 +18,7 @@ type Plan struct {
 	ByRule  []*Counts // each step's share of Counts
 	Names   *Names    // the policy's
 	Watched bool      // some rule is
+	Guarded bool      // some rule has a Guard
 	Unusual bool      // some rule is a shadow, or names a cost
 
 	always  []Step         // those with no routes and no when

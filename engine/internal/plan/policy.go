@@ -43,6 +43,10 @@ type Policy struct {
 	kept    map[string]bool     // the lower-case names that have keep in some plan
 	tenants *Group
 	terms   weakMap[termsID, Terms]
+
+	// Set while the global rules are compiled.
+	source  Source
+	earlier *Plan // the previous policy's, or nil
 }
 
 // Compile checks src. The Counts of previous, which may be nil, carry on.
@@ -57,7 +61,12 @@ func (c *Catalog) Compile(src Source, previous *Policy) (p *Policy, err error) {
 	if err != nil {
 		return nil, err
 	}
+	p.source = src
+	if previous != nil {
+		p.earlier = previous.Global
+	}
 	p.Global, err = p.newPlan("", []string{"global"}, src.Global, nil)
+	p.source, p.earlier = Source{}, nil
 	if err != nil {
 		return nil, err
 	}
@@ -126,6 +135,7 @@ func (p *Policy) newPlan(name string, path []string, entries []Entry, old *Plan)
 		plan.ByRule = append(plan.ByRule, counts)
 		plan.byName[s.Ledger.name] = s.Index
 		plan.Unusual = plan.Unusual || s.Shadow || s.cost != ""
+		plan.Guarded = plan.Guarded || s.Guard != nil
 		plan.Watched = plan.Watched || s.Watched
 	}
 	if p.Global != nil {

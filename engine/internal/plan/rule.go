@@ -30,6 +30,9 @@ type Entry struct {
 	Cost, Lockout    string
 	AlertAt          []int
 	Keep             bool
+	Fair             bool
+	Weights          map[string]int
+	Priority         map[string][]string
 }
 
 func (e *Entry) always() bool { return len(e.Routes)+len(e.ExceptRoutes)+len(e.When) == 0 }
@@ -43,6 +46,8 @@ type Rule struct {
 	AlertAt []int // in order
 	// Lock is the timer of its lockout, or nil.
 	Lock *Step
+	// Guard is nil unless its limit is fair or auto.
+	Guard *Guard
 	// Timer is set for the Rule of a timer: a leaky bucket of milliseconds. To start one is to
 	// take its length, which passes only if the timer is not running.
 	Timer bool
@@ -143,7 +148,8 @@ func (p *Policy) newRule(plan *Plan, path []string, e *Entry) (r *Rule, c Column
 	if err := r.checkLockout(c.Meter); err != nil {
 		return nil, c, mistake("lockout", err)
 	}
-	return r, c, nil
+	r.Guard, err = p.newGuard(path, e, c)
+	return r, c, err
 }
 
 // timer returns the step of a timer that runs for up to longest, which is at most maxLockout.

@@ -131,6 +131,9 @@ func (p *Policy) changedSteps(path []string, id termsID, overrides map[string]st
 		if err == nil {
 			err = cmp.Or(usual.checkAlerts(meter), usual.checkLockout(meter), usual.checkKeep(meter))
 		}
+		if err == nil && meter.Limit.Least > 0 {
+			err = errAutoNotGlobal
+		}
 		if err != nil {
 			return nil, &Mistake{path, err}
 		}

@@ -14,7 +14,7 @@ import (
 
 // advances reports whether k's key may have blocks.
 func advances(k *usage.Check) bool {
-	return k.Meter.Limit.Advances() && !k.Watched && !k.Shadow && k.Purpose != usage.Read
+	return k.Meter.Limit.Advances() && k.Guard == nil && !k.Watched && !k.Shadow && k.Purpose != usage.Read
 }
 
 // stockKey returns who's key in a column, which lasts as room's does. last may have it already.

@@ -37,6 +37,9 @@ func (u *Records) adjust(c *Call) {
 		default:
 			u.giveBack(c, k)
 		}
+		if k := &checks[i]; k.Guard != nil && c.Op < Reset {
+			u.noteUnits(c, k)
+		}
 	}
 	if u.tracker != nil {
 		u.markCharged(c, checks)

@@ -66,9 +66,10 @@ type Header struct {
 
 	Hash     uint32 // of the tenant, set by Identify
 	Op       Op
-	Strict   bool // it must not fall back
-	Follows  bool // it follows from another, and goes on if that one's caller hangs up
-	Batched  bool // it must not go to the store yet
+	Sample   Sample // of a Finish
+	Strict   bool   // it must not fall back
+	Follows  bool   // it follows from another, and goes on if that one's caller hangs up
+	Batched  bool   // it must not go to the store yet
 	Allowed  bool
 	Quiet    bool // every check was judged by its Gate, so there is nothing to observe
 	Local    bool // it was decided from advances alone
@@ -91,7 +92,7 @@ type Check struct {
 	Out       state.Outcome
 	Used      int64 // after a charge or an undo, if the rule has alerts; and for Read
 	LockedFor int64 // what is left of its lockout
-	Credit    int64 // of a total, after the operation
+	Credit    int64 // what its quota has beyond the meter's: a total's credit, after the operation
 
 	Purpose  Purpose
 	Charged  bool
@@ -315,7 +316,7 @@ func (c *Call) Binding() (binds *Check) {
 	for i := range checks {
 		k := &checks[i]
 		left, quota := uint64(k.Out.Remaining), uint64(k.Quota())
-		if tighter(left, quota, leastLeft, itsQuota) && !k.Shadow {
+		if tighter(left, quota, leastLeft, itsQuota) && !k.Shadow && !k.Guard.Auto() {
 			binds = k
 			leastLeft, itsQuota = left, quota
 		}

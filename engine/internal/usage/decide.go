@@ -33,8 +33,15 @@ func (u *Records) Apply(c *Call) {
 		}
 		u.judge(c, checks, i, early)
 	}
+	guarded := c.Terms.Plan.Guarded
+	if guarded {
+		u.guard(c, checks)
+	}
 	if c.Op == Take && c.Allowed || c.Op == Charge && c.Full() == nil {
 		u.commit(c, checks)
+		if guarded {
+			u.noteGuarded(c, checks)
+		}
 		if u.tracker != nil {
 			u.markCharged(c, checks)
 		}

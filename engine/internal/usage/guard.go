@@ -1,0 +1,74 @@
+package usage
+
+import (
+	"github.com/weir/weir/engine/internal/fair"
+	"github.com/weir/weir/internal/state"
+)
+
+// A step's Guard has its say between judging and committing. The word's own CAS still decides every
+// grant, so a race can cost fairness, but never passes the limit.
+
+// who returns c's tenant as k's Guard sees it.
+func (u *Records) who(c *Call, k *Check) fair.Who {
+	if c.Hash == 0 { // only Identify sets it
+		c.Hash = u.tenants.Key(c.Tenant).Hash()
+	}
+	who := k.Guard.Who(c.Terms, &c.Extras)
+	who.Tenant = c.Hash
+	return who
+}
+
+// guard lets the Guards deny checks that have room.
+func (u *Records) guard(c *Call, checks []Check) {
+	for i := range checks {
+		k := &checks[i]
+		switch {
+		case k.Guard == nil:
+			continue
+		case k.Holds:
+			u.guardSlots(c, k)
+		default:
+			u.guardBucket(c, k)
+		}
+		c.Allowed = c.Allowed && !k.Denies()
+	}
+}
+
+// refuse makes k a denial. Whatever its limit has left is not for this caller.
+func (k *Check) refuse(now, wait int64) {
+	k.Answer(state.Outcome{Status: state.Limited, RetryAfter: wait, ResetAfter: max(k.ResetAfter(now), wait)})
+}
+
+// noteGuarded tells the Guards what commit has charged.
+func (u *Records) noteGuarded(c *Call, checks []Check) {
+	for i := range checks {
+		if k := &checks[i]; k.Charged && k.Guard.Auto() && !k.fitsCap() && !k.Shadow {
+			u.undo(c, checks)
+			k.refuse(c.Now, inFlightHint)
+			return
+		}
+	}
+	for i := range checks {
+		if k := &checks[i]; k.Charged && k.Guard != nil {
+			u.noteUnits(c, k)
+		}
+	}
+}
+
+// noteUnits tells k's Guard of a charge, or of a correction that has been made.
+func (u *Records) noteUnits(c *Call, k *Check) {
+	if k.Holds {
+		u.noteSlots(c, k)
+	} else {
+		k.Guard.Bucket.Charge(u.who(c, k), k.Cost)
+	}
+}
+
+func (u *Records) guardBucket(c *Call, k *Check) {
+	if !k.Passed() || k.Purpose == Read || c.Op == Charge {
+		return
+	}
+	if wait := k.Guard.Bucket.Admit(u.who(c, k), k.Cost, k.Out.Remaining, c.Now, c.Op == Take && c.Allowed); wait > 0 {
+		k.refuse(c.Now, wait)
+	}
+}

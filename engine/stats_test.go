@@ -46,7 +46,7 @@ func TestStatsCountByPlanAndLimit(t *testing.T) {
 			{Name: "pro", Allowed: 1, Denied: 3, Limits: []engine.LimitStats{{Name: "site", Denied: 3}}},
 		},
 		Denials: map[engine.Reason]int64{
-			engine.Limited: 5, engine.LockedOut: 0, engine.TooCostly: 0, engine.Full: 0, engine.UnknownTenant: 0, engine.Unavailable: 0,
+			engine.Limited: 5, engine.LockedOut: 0, engine.TooCostly: 0, engine.Full: 0, engine.UnknownTenant: 0, engine.Unavailable: 0, engine.Overloaded: 0,
 		},
 		MostDenied: []engine.TenantStats{{Tenant: "big", Denied: 3}, {Tenant: "acme", Denied: 2}},
 	}, s.Stats())

@@ -23,7 +23,7 @@ type Result struct {
 	// Name is empty if no limit applied, if the tenant is unknown, or if the store
 	// failed and its fallback has no limits of its own.
 	Name string
-	// Quota is n, a bucket's burst, or a total's n and credit.
+	// Quota is n, a bucket's burst, a total's n and credit, or an auto limit's present cap.
 	Quota, Remaining int64
 	// Window is the time that Quota is for: burst/rate for a bucket, the present
 	// period for a calendar, and 0 for in-flight and a total. RetryAfter is weir.Never if

@@ -8,6 +8,7 @@ import (
 	"github.com/weir/weir"
 	"github.com/weir/weir/engine/internal/plan"
 	"github.com/weir/weir/engine/internal/usage"
+	"github.com/weir/weir/internal/stream"
 )
 
 // Settle corrects what *res was charged for its Cost to the actual cost, as
@@ -55,11 +56,25 @@ func (g *grant) partOf(name string) (plan.Part, error) {
 // does nothing for a denial or a Peek. It goes on when ctx is cancelled. The slots of a Result
 // that is dropped without it come back when that is garbage collected. The error handler hears
 // of one such Result a minute.
+//
+// An auto limit learns from the time between Take and Finish, and counts a timeout if ctx has
+// passed its deadline. It learns nothing from Cancel, or from a grant that was detached or dropped.
 func (e *Engine) Finish(ctx context.Context, res *Result) error {
 	if err := e.checkResult(res); err != nil {
 		return err
 	}
-	return e.correct(ctx, &res.grant, plan.Slots, 0)
+	return e.correctWith(ctx, &res.grant, plan.Slots, 0, res.grant.sample(ctx))
+}
+
+// sample returns what finishing g with ctx tells an auto limit.
+func (g *grant) sample(ctx context.Context) usage.Sample {
+	switch {
+	case g.terms == nil || !g.terms.Plan.Guarded || stream.Is(ctx):
+		return usage.NoSample
+	case errors.Is(ctx.Err(), context.DeadlineExceeded):
+		return usage.TimedOut
+	}
+	return usage.InTime
 }
 
 // Cancel undoes a grant: it refunds every limit, weighted or not, as Settle refunds, and frees
@@ -91,6 +106,11 @@ func (e *Engine) checkResult(res *Result) error {
 
 // correct makes actual the charge of those of parts that are open, which are Slots alone or not at all.
 func (e *Engine) correct(ctx context.Context, g *grant, parts plan.Part, actual int64) error {
+	return e.correctWith(ctx, g, parts, actual, usage.NoSample)
+}
+
+// correctWith is correct, with a sample for the auto limits.
+func (e *Engine) correctWith(ctx context.Context, g *grant, parts plan.Part, actual int64, sample usage.Sample) error {
 	if g.detached != nil {
 		return e.settleDetached(ctx, g.detached, parts, actual)
 	}
@@ -111,6 +131,7 @@ func (e *Engine) correct(ctx context.Context, g *grant, parts plan.Part, actual 
 	c.Terms = g.terms
 	c.Now = g.at
 	c.Stamp = g.stamp
+	c.Sample = sample
 	_ = e.prepare(&c, op, &g.request) // it has passed once
 	defer c.End()
 	checks := c.Checks()

@@ -13,7 +13,8 @@ import (
 
 // Usage is where one key stands on one limit.
 type Usage struct {
-	Name             string
+	Name string
+	// The Quota of an auto limit is its present cap.
 	Quota, Remaining int64
 	// ResetAfter is the time until nothing counts any more. It is 0 for in-flight, but for a lockout.
 	ResetAfter time.Duration

@@ -32,7 +32,8 @@ type Entry struct {
 	Labels          map[string]string
 	// Start and End are those of the period, in UTC. They are zero for a limit with no periods.
 	Start, End time.Time
-	// Used is above Quota for a debt or an overage. A total's Quota includes its credit.
+	// Used is above Quota for a debt or an overage. A total's Quota includes its credit, and an
+	// auto limit's is its present cap.
 	Used, Quota int64
 }
 
@@ -142,6 +143,9 @@ func (e *Engine) listMemory(ctx context.Context, f Filter, each func(Entry) erro
 			} else {
 				entry.Start, entry.End = w.Meter.Period(e.clock.Wall().Time(w.last.At))
 				entry.Used, entry.Quota = w.used, w.Meter.Quota+int64(w.last.Credit)
+			}
+			if s := e.records.Policy().Global.Named(w.Ledger.Name()); s != nil && s.Ledger == w.Ledger && s.Guard.Auto() {
+				entry.Quota = s.Guard.Cap.Limit()
 			}
 			if err := each(entry); err != nil {
 				return err

@@ -1,26 +1,102 @@
 // Package adapt finds an in-flight limit from the time that requests take.
+//
+// It holds their mean time near 1.25 times a baseline, which is the time that they take with no
+// queue. A longer time may mean a queue, or a service that has become slower. To tell which, it
+// dips: it lowers the limit for a moment, and sees whether the time falls with it. It dips only
+// while it is refusing requests anyway.
+//
+// Cap adds up the samples, window.go says when there are enough, and search.go moves the limit.
 package adapt
 
-import "sync/atomic"
-
-// Cap is a limit that moves.
-type Cap struct{ limit atomic.Int64 }
+import (
+	"sync/atomic"
+	"time"
+)
 
 // Start is the limit of a Cap that knows nothing yet.
 const Start = 100
 
-// New returns a Cap that starts near start.
+// reviewEvery is how often some caller looks at the totals.
+const reviewEvery = int64(2 * time.Millisecond)
+
+// Cap is a limit that moves. It takes no lock, allocates nothing, and has no goroutine: callers add
+// to its totals, and now and then one of them reviews those. The price is that a sample which races
+// with a review may be split between two windows.
+type Cap struct {
+	limit     atomic.Int64
+	reviewAt  atomic.Int64
+	delay     atomic.Pointer[func() time.Duration]
+	reviewing atomic.Bool
+	control   controller // belongs to the caller that has set reviewing
+
+	// The totals only grow, and may wrap around. Every Take reads limit, so the controller's
+	// bytes keep these off its cache line.
+	finished, nanos, squares, timedOut, refused atomic.Uint64
+}
+
+// New returns a Cap that stays from least to most, and starts as near to start as that allows.
 func New(start, least, most int64) *Cap {
 	c := new(Cap)
-	c.limit.Store(min(max(start, least), most))
+	c.control.search = newSearch(float64(start), float64(least), float64(most))
+	c.limit.Store(int64(c.control.search.limit))
 	return c
 }
 
 // Limit returns the present limit.
 func (c *Cap) Limit() int64 { return c.limit.Load() }
 
-// Refused notes a request that the limit has turned away.
-func (c *Cap) Refused() {}
+// SetDelay adds a wait that comes before Take, such as that in Go's scheduler, to the time of
+// requests. delay is called once for each window, by one caller at a time, and returns the mean
+// wait since its last call. Use it only if the times of the samples are real ones.
+func (c *Cap) SetDelay(delay func() time.Duration) { c.delay.Store(&delay) }
 
-// Done notes a request that has finished at now, and leaves so many slots in use.
-func (c *Cap) Done(_, _, _ int64, _ bool) {}
+// Refused notes a request that was turned away at now, with so many slots in use.
+func (c *Cap) Refused(now, used int64) {
+	c.refused.Add(1)
+	c.reviewIfDue(now, used)
+}
+
+// Done notes a request that has finished at now, took so long, and leaves so many slots in use.
+func (c *Cap) Done(now, took, used int64, timedOut bool) {
+	nanos := uint64(max(took, 1))
+	c.nanos.Add(nanos)
+	c.squares.Add(square(nanos))
+	if timedOut {
+		c.timedOut.Add(1)
+	}
+	c.finished.Add(1)
+	c.reviewIfDue(now, used)
+}
+
+func (c *Cap) reviewIfDue(now, used int64) {
+	// A caller that finds another reviewing goes on. Its sample is in the totals for the next review.
+	if now < c.reviewAt.Load() || !c.reviewing.CompareAndSwap(false, true) {
+		return
+	}
+	defer c.reviewing.Store(false)
+	c.reviewAt.Store(now + reviewEvery)
+	r := reading{now: now, used: used, totals: c.totals()}
+	control, full := c.control.review(r)
+	if full {
+		control = control.closeWindow(r, c.extraDelay())
+	}
+	c.control = control
+	c.limit.Store(int64(control.search.limit))
+}
+
+func (c *Cap) totals() totals {
+	return totals{
+		finished: c.finished.Load(), // first, so that each sample that it counts is in the others
+		nanos:    c.nanos.Load(),
+		squares:  c.squares.Load(),
+		timedOut: c.timedOut.Load(),
+		refused:  c.refused.Load(),
+	}
+}
+
+func (c *Cap) extraDelay() time.Duration {
+	if delay := c.delay.Load(); delay != nil {
+		return max((*delay)(), 0)
+	}
+	return 0
+}

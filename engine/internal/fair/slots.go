@@ -1,16 +1,114 @@
 package fair
 
-// Slots shares an in-flight limit.
-type Slots struct{}
+import (
+	"sync/atomic"
+	"time"
+)
 
-// NewSlots returns Slots for a limit of at most so many.
-func NewSlots(_ int64, _ int) *Slots { return new(Slots) }
+const (
+	// slotClasses is four priorities, each for listed tenants and for the others.
+	slotClasses = 8
+	// slotMemory is for how long a tenant or a class competes after its last request.
+	slotMemory = int64(10 * time.Second)
+)
 
-// Admit reports whether who may take cost of the limit's slots, of which used are taken.
-func (s *Slots) Admit(_ Who, _, _, _, _ int64, _ bool) bool { return true }
+// Slots shares an in-flight limit. While tenants compete, it keeps a few slots free, and gives
+// those only to tenants that hold few. It takes no lock. The price is that weights hold only
+// roughly, and that a race can give a tenant a slot more than its share.
+//
+// The limit is an argument, so one Slots serves a limit that moves, and passes from policy to policy.
+type Slots struct {
+	held       atomic.Pointer[holdings]
+	rivalUntil atomic.Int64 // until then, more than one tenant competes
+	classes    [slotClasses]slotClass
+}
 
-// Take notes that who holds more slots.
-func (s *Slots) Take(Who, int64) {}
+type slotClass struct {
+	activeUntil atomic.Int64
+	gain        atomic.Int64 // 0 stands for the highest
+}
 
-// Free notes that who has freed slots, when used of the limit's were taken.
-func (s *Slots) Free(_ Who, _, _, _, _ int64) {}
+// Load is the state of an in-flight limit at one time.
+type Load struct {
+	Used, Limit int64
+	Now         int64
+}
+
+// NewSlots returns Slots of which none are held.
+func NewSlots() *Slots {
+	s := new(Slots)
+	s.Reset(0)
+	return s
+}
+
+// Reset forgets who holds slots. From now on, Take and Free ignore grants with a lower stamp.
+func (s *Slots) Reset(stamp uint64) { s.held.Store(&holdings{since: stamp}) }
+
+// Admit reports whether who may take cost more slots. If it asks in earnest, it competes from now
+// on. So call Admit also when the limit is full.
+func (s *Slots) Admit(who Who, cost int64, load Load, earnest bool) bool {
+	held := s.held.Load().ofTenant(who.Tenant)
+	othersHold := held < load.Used
+	if earnest {
+		remember(&s.classes[who.Class].activeUntil, load.Now)
+	}
+	if earnest && othersHold {
+		remember(&s.rivalUntil, load.Now)
+	}
+	rule := newSlotRule(load.Limit)
+	gain := rule.bound(s.classes[who.Class].gain.Load())
+	room := load.Limit - load.Used - s.reserve(rule, who.Class, gain, load.Now)
+	if room < cost {
+		return false
+	}
+	alone := !othersHold && load.Now >= s.rivalUntil.Load()
+	return alone || rule.admits(held, who.Weight, room, gain)
+}
+
+// remember moves until to slotMemory after now. It writes seldom, since every core reads the word.
+func remember(until *atomic.Int64, now int64) {
+	if until.Load() < now+slotMemory-slotMemory/100 {
+		until.Store(now + slotMemory)
+	}
+}
+
+// reserve returns the slots that a class must leave free for the classes above it.
+//
+// One that is not active needs none, since the gain keeps some free for its first request. That
+// fails in a crowd, such as one of made-up tenants, where nobody holds more than one.
+func (s *Slots) reserve(rule slotRule, class int, gain, now int64) int64 {
+	var above int64
+	for i := range class {
+		if now < s.classes[i].activeUntil.Load() {
+			above++
+		}
+	}
+	if class > 0 && rule.crowded(gain) {
+		above = max(above, 1)
+	}
+	return rule.reserve(above)
+}
+
+// Take notes that who holds more slots, by a grant with this stamp.
+func (s *Slots) Take(who Who, slots int64, stamp uint64) { s.held.Load().add(who, slots, stamp) }
+
+// Free notes that who has freed the slots of a grant with this stamp. load is from just before.
+func (s *Slots) Free(who Who, slots int64, stamp uint64, load Load) {
+	held := s.held.Load()
+	held.add(who, -slots, stamp)
+
+	word := &s.classes[who.Class].gain
+	old := word.Load()
+	var next int64
+	if load.Now < s.rivalUntil.Load() {
+		rule := newSlotRule(load.Limit)
+		gain := rule.bound(old)
+		// What lower classes hold is this one's to take. If it counted as used, a flood
+		// of theirs would drive this gain down, and so win more and more slots.
+		room := load.Limit - load.Used + held.below(who.Class) - s.reserve(rule, who.Class, gain, load.Now)
+		next = rule.adjust(gain, room)
+	}
+	if next != old {
+		word.CompareAndSwap(old, next) // a lost race skips one small step
+	}
+}

@@ -158,8 +158,10 @@ func (g *Guard) start(shared bool, c Column, earlier *Step) {
 		g.Cap = adapt.New(start, limit.Least, limit.N)
 	}
 	switch {
+	case shared && limit.Holds() && earlier != nil && earlier.Guard.Fair() && earlier.Holds:
+		g.Slots = earlier.Guard.Slots // its tenants still hold their slots
 	case shared && limit.Holds():
-		g.Slots = fair.NewSlots(limit.N, g.Classes)
+		g.Slots = fair.NewSlots()
 	case shared:
 		g.Bucket = fair.NewBucket(limit.N, limit.Period, limit.Burst, g.Classes)
 	}

@@ -24,6 +24,7 @@ func (u *Records) adjust(c *Call) {
 			}
 		case c.Op == Reset:
 			u.resetLimit(&c.Caller, k.Step)
+			u.forgetHolders(k)
 		case c.Op == Credit:
 			k.Credit = u.credit(&c.Caller, k.Step, k.Cost)
 		case k.Cost > 0 && k.Meter.Limit.Keep:

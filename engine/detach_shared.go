@@ -30,7 +30,7 @@ const (
 type shared struct {
 	foundAt int64
 	keeping *Call    // the GrantKeep, while its outcome is not known
-	local   []change // frees the slots that only the fallback has counted
+	local   []change // frees the slots that only this process has counted: an auto limit's, and the fallback's
 
 	// queue has the corrections that the store has yet to take. They go in order.
 	queue   []lateCorrection
@@ -92,7 +92,7 @@ func (e *Engine) handOver(ctx context.Context, d *detached, late bool) error {
 	s, charges := d.shared, d.charges
 	if s == nil {
 		s = &shared{foundAt: e.clock.Exact()}
-		s.local = slices.DeleteFunc(d.slots(), func(ch change) bool { return !ch.receipt.Stored.Unsent })
+		s.local = slices.DeleteFunc(d.slots(), func(ch change) bool { return ch.receipt.Stored != nil && !ch.receipt.Stored.Unsent })
 		var ready bool
 		charges, ready = storedCharges(d.charges)
 		if !ready {
@@ -121,7 +121,7 @@ func storedCharges(charges []charge) (stored []charge, ready bool) {
 	stored = make([]charge, 0, len(charges))
 	for _, ch := range charges {
 		from := ch.receipt.Stored
-		if from.Unsent && from.Block == nil {
+		if from == nil || from.Unsent && from.Block == nil {
 			continue
 		}
 		text, ready := remote.Receipt(from)

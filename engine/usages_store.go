@@ -42,7 +42,27 @@ func (e *Engine) listStore(ctx context.Context, f Filter, each func(Entry) error
 	if e.customClock != nil {
 		call.Now = e.wallTime()
 	}
-	return e.store.Do(ctx, &call)
+	if err := e.store.Do(ctx, &call); err != nil {
+		return err
+	}
+	return e.listOwn(ctx, f, each)
+}
+
+// listOwn lists the auto limits, which the store does not have.
+func (e *Engine) listOwn(ctx context.Context, f Filter, each func(Entry) error) error {
+	steps := e.records.Policy().Global.Steps
+	for i := range steps {
+		s := &steps[i]
+		if !s.Guard.Auto() || !f.matchesLimit(s.Ledger) {
+			continue
+		}
+		only := f
+		only.Limit = s.Name
+		if err := e.listMemory(ctx, only, each); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // awaitOwed fails if the store would be listed without units that this replica knows of.
@@ -114,6 +134,9 @@ func (e *Engine) checkToList(tenant, id string) (Check, bool) {
 
 	policy := e.records.Policy()
 	if s := inPlan(policy.Global); s != nil {
+		if s.Guard.Auto() { // the key is from before the limit became auto
+			return Check{}, false
+		}
 		return complete(checkOf(s), policy.Global, s)
 	}
 	terms := e.records.Terms(tenant)

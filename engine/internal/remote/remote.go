@@ -92,6 +92,15 @@ func (r *Remote) Owed() int64 {
 
 // Apply carries out c.
 func (r *Remote) Apply(ctx context.Context, c *usage.Call) {
+	if hasOwn(c) {
+		r.applyWithOwn(ctx, c)
+	} else {
+		r.applyShared(ctx, c)
+	}
+}
+
+// applyShared carries out a call whose limits are all the store's.
+func (r *Remote) applyShared(ctx context.Context, c *usage.Call) {
 	if c.Follows || c.Op >= usage.Charge && c.Op <= usage.Finish {
 		ctx = context.WithoutCancel(ctx) // what was spent must be recorded, and a lockout started
 	}
@@ -229,6 +238,11 @@ func (r *Remote) adjust(ctx context.Context, c *usage.Call) {
 // leaveUnjudged gives c a verdict that comes from no limit.
 func leaveUnjudged(c *usage.Call, allowed bool) {
 	c.Allowed, c.Unjudged = allowed, true
+	passAll(c)
+}
+
+// passAll answers checks that no limit was asked about.
+func passAll(c *usage.Call) {
 	checks := c.Checks()
 	for i := range checks {
 		checks[i].Answer(state.Outcome{Status: state.Granted})

@@ -36,6 +36,8 @@ func (e *Engine) book(ctx context.Context, w *waiter, c *usage.Call) bool {
 		return false
 	case k.Meter.Limit.Algorithm != spec.TokenBucket, k.Purpose != usage.Spend, k.Watched:
 		return false
+	case sharesRate(k) && !e.mayBookShare(c, k):
+		return false
 	case w.due == 0:
 		w.due = c.Now + k.Wait()
 		return false
@@ -51,6 +53,13 @@ func (e *Engine) book(ctx context.Context, w *waiter, c *usage.Call) bool {
 		w.booking = b
 	}
 	return w.booking != nil
+}
+
+// mayBookShare reports whether c may book k's fair bucket. The debt stops every tenant, so that is only
+// for a cost that the bucket is too low for, when it is not in debt, and when nobody is owed more.
+// A store has the tags to itself, so there nobody can tell.
+func (e *Engine) mayBookShare(c *usage.Call, k *usage.Check) bool {
+	return e.store == nil && !c.Guessed && k.Out.Remaining > 0 && e.records.OwedMost(c, k)
 }
 
 // unbook refunds w's booking, if it has one.

@@ -102,8 +102,9 @@ func (e *Engine) encodeGrant(d *detached, charges []charge, onExpiry Expiry) str
 		w.texts(ch.costName)
 		w.numbers(ch.cost, ch.at-now, markTime-now)
 		w.texts(receipt)
-		w.numbers(int64(len(s.Ledger.Group.Labels)))
-		for _, label := range s.Ledger.Group.Labels {
+		labels := labelsOf(s, &d.who.Extras)
+		w.numbers(int64(len(labels)))
+		for _, label := range labels {
 			w.texts(label, d.who.Extras.Label(label))
 		}
 	}

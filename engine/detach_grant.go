@@ -15,7 +15,7 @@ import (
 // each was read from a store.
 type detached struct {
 	id    string
-	who   usage.Caller // with only the labels that its keys need
+	who   usage.Caller // with only the labels that its keys and priorities need
 	cycle spec.Cycle   // the tenant's, when the grant was made
 	stamp resets.Stamp
 
@@ -72,7 +72,7 @@ func (e *Engine) newDetached(g *grant, open plan.Part) *detached {
 		}
 		d.charges = append(d.charges, ch)
 		d.progress.open |= ch.part
-		for _, label := range k.Ledger.Group.Labels {
+		for _, label := range labelsOf(k.Step, &c.Extras) {
 			d.who.Extras.SetLabel(label, strings.Clone(c.Extras.Label(label)))
 		}
 	}
@@ -81,6 +81,15 @@ func (e *Engine) newDetached(g *grant, open plan.Part) *detached {
 	}
 	d.cycle = cycleOf(g.terms, d.charges)
 	return d
+}
+
+// labelsOf returns the labels that a correction of s needs: those of its key, or the one that gives
+// a request its priority. A fair limit has none in its key.
+func labelsOf(s *plan.Step, extras *plan.Extras) []string {
+	if g := s.Guard; g != nil && g.Label != "" && extras.HasLabel(g.Label) {
+		return []string{g.Label}
+	}
+	return s.Ledger.Group.Labels
 }
 
 func cycleOf(terms *plan.Terms, charges []charge) spec.Cycle {

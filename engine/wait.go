@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -23,7 +24,8 @@ const minPoll, maxPoll = 100 * time.Millisecond, time.Second
 // Wait is Take, once r's turn has come. In this process, the waiters for one key of one limit
 // are served in order of arrival, except that nobody queues behind a waiter whom that cannot
 // help. Take does not queue, but a token bucket's first waiter books its units once it has been
-// passed. Wait never starts a lockout.
+// passed. A fair bucket has a queue for each tenant and priority, and serves first the tenants that
+// have had least. Wait never starts a lockout.
 //
 // It fails at once, charging nothing, if ctx is done, if waiting cannot help, if a
 // limit has no room for a new key, or if the wait is known to outlast ctx's deadline. The
@@ -57,6 +59,7 @@ type waiter struct {
 	terms         *plan.Terms // of its last try
 	deniedBy      map[queue.Key]bool
 	due           int64 // when it first expected to pass, or 0
+	firstDenied   int64 // when a fair bucket first denied it at the head of its queue, or 0
 	booking       *booking
 }
 
@@ -90,7 +93,8 @@ func (e *Engine) try(ctx context.Context, w *waiter, r *Request, res *Result) (t
 	if res.Allowed && behind != nil {
 		*res = Result{Name: behind.Name}
 	}
-	err := res.waitError(ctx)
+	fairBucket := binds != nil && sharesRate(binds)
+	err := res.waitError(ctx, fairBucket && c.Guessed)
 	switch {
 	case res.Allowed || err != nil:
 		e.count(&c, binds, res)
@@ -106,8 +110,17 @@ func (e *Engine) try(ctx context.Context, w *waiter, r *Request, res *Result) (t
 	if e.store != nil {
 		pause = min(pause, max(res.RetryAfter/10, minPoll))
 	}
-	return min(pause, e.stand(ctx, w, &c)), nil
+	pause = min(pause, e.stand(ctx, w, &c))
+	if fairBucket && pause > 0 && w.booking == nil {
+		// Each tenant's first waiter polls. If there are thousands, they must not all try for each unit.
+		w.firstDenied = cmp.Or(w.firstDenied, c.Now)
+		pause = max(pause, min(time.Duration(c.Now-w.firstDenied)/8, maxPoll))
+	}
+	return pause, nil
 }
+
+// sharesRate reports whether k's limit is a fair token bucket.
+func sharesRate(k *usage.Check) bool { return k.Guard.Fair() && !k.Holds }
 
 func (e *Engine) arrive(w *waiter, c *usage.Call) {
 	if w.Waiter == nil {
@@ -122,6 +135,10 @@ func (e *Engine) placeOf(c *usage.Call, k *usage.Check) queue.Place {
 	p := queue.Place{Key: queue.Key(e.records.Hash(k.Ledger, &c.Caller)), Cost: k.Cost, Blocks: queue.Everyone}
 	if a := k.Meter.Limit.Algorithm; a == spec.FixedWindow || a == spec.Calendar || a == spec.Paced {
 		p.Blocks = k.Cost
+	}
+	if sharesRate(k) {
+		// The tags decide between tenants. In one queue, all would wait behind a tenant that has had its share.
+		p.Key ^= queue.Key(e.records.Share(c, k))
 	}
 	return p
 }
@@ -248,8 +265,8 @@ func (w *waiter) sleep(ctx context.Context, pause time.Duration) error {
 	return nil
 }
 
-// waitError returns why it is no use waiting after a denial, or nil.
-func (res *Result) waitError(ctx context.Context) error {
+// waitError returns why it is no use waiting after a denial, or nil. A wait that is guessed rules nothing out.
+func (res *Result) waitError(ctx context.Context, guessed bool) error {
 	if res.Allowed {
 		return nil
 	}
@@ -262,7 +279,7 @@ func (res *Result) waitError(ctx context.Context) error {
 		return fmt.Errorf("engine: the tenant is not listed, and there is no default plan: %w", weir.ErrLimited)
 	case res.RetryAfter == weir.Never:
 		return fmt.Errorf("engine: limit %q: %w", res.Name, weir.ErrLimited)
-	case res.RetryAfter > left && res.algorithm != spec.InFlight: // whose wait is only a hint
+	case res.RetryAfter > left && !guessed && res.algorithm != spec.InFlight: // whose wait is only a hint
 		return sleep.TooLate(weir.ErrLimited, res.RetryAfter, left)
 	}
 	return nil

@@ -76,6 +76,7 @@ type Header struct {
 	Unjudged bool // its verdict comes from no limit
 	Owed     bool // the store has failed, but will be told later
 	Waiting  bool // it is one try of a Wait
+	Guessed  bool // a fair bucket that has room has denied it, with a wait that is only a guess
 	AnyValue bool // it is a Reset of the keys with any values of the labels that Extras lacks
 	Unsure   bool // its denial comes from a lost race, or from memory, and starts no lockout
 

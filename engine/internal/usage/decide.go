@@ -33,18 +33,22 @@ func (u *Records) Apply(c *Call) {
 		}
 		u.judge(c, checks, i, early)
 	}
-	guarded := c.Terms.Plan.Guarded
-	if guarded {
-		u.guard(c, checks)
+	var ahead *Check
+	var guarded bool
+	if c.Terms.Plan.Guarded {
+		ahead, guarded = u.guard(c, checks)
 	}
 	if c.Op == Take && c.Allowed || c.Op == Charge && c.Full() == nil {
 		u.commit(c, checks)
 		if guarded {
-			u.noteGuarded(c, checks)
+			u.noteGuarded(c, checks, ahead)
 		}
 		if u.tracker != nil {
 			u.markCharged(c, checks)
 		}
+	}
+	if ahead != nil && !ahead.Charged {
+		ahead.Guard.Bucket.Charge(u.who(c, ahead), -ahead.Cost)
 	}
 	u.tenants.Tend(c.Now)
 	u.others.Tend(c.Now)

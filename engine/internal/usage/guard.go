@@ -18,8 +18,9 @@ func (u *Records) who(c *Call, k *Check) fair.Who {
 	return who
 }
 
-// guard lets the Guards deny checks that have room.
-func (u *Records) guard(c *Call, checks []Check) {
+// guard lets the Guards deny checks that have room. It returns the check, if any, whose tag has been
+// charged ahead of the commit, and whether some other Guard must hear of the commit.
+func (u *Records) guard(c *Call, checks []Check) (ahead *Check, others bool) {
 	for i := range checks {
 		k := &checks[i]
 		switch {
@@ -27,11 +28,17 @@ func (u *Records) guard(c *Call, checks []Check) {
 			continue
 		case k.Holds:
 			u.guardSlots(c, k)
+			others = true
+		case k.Guard.Bucket.Skips(k.Out.Remaining, c.Now) && k.Passed():
+			continue
+		case u.guardBucket(c, k, ahead == nil):
+			ahead = k
 		default:
-			u.guardBucket(c, k)
+			others = true
 		}
 		c.Allowed = c.Allowed && !k.Denies()
 	}
+	return ahead, others
 }
 
 // refuse makes k a denial. Whatever its limit has left is not for this caller.
@@ -39,8 +46,8 @@ func (k *Check) refuse(now, wait int64) {
 	k.Answer(state.Outcome{Status: state.Limited, RetryAfter: wait, ResetAfter: max(k.ResetAfter(now), wait)})
 }
 
-// noteGuarded tells the Guards what commit has charged.
-func (u *Records) noteGuarded(c *Call, checks []Check) {
+// noteGuarded tells the Guards what commit has charged, but for the check that was charged ahead.
+func (u *Records) noteGuarded(c *Call, checks []Check, ahead *Check) {
 	for i := range checks {
 		if k := &checks[i]; k.Charged && k.Guard.Auto() && !k.fitsCap() && !k.Shadow {
 			u.undo(c, checks)
@@ -49,7 +56,7 @@ func (u *Records) noteGuarded(c *Call, checks []Check) {
 		}
 	}
 	for i := range checks {
-		if k := &checks[i]; k.Charged && k.Guard != nil {
+		if k := &checks[i]; k.Charged && k.Guard != nil && k != ahead {
 			u.noteUnits(c, k)
 		}
 	}
@@ -60,15 +67,6 @@ func (u *Records) noteUnits(c *Call, k *Check) {
 	if k.Holds {
 		u.noteSlots(c, k)
 	} else {
-		k.Guard.Bucket.Charge(u.who(c, k), k.Cost)
-	}
-}
-
-func (u *Records) guardBucket(c *Call, k *Check) {
-	if !k.Passed() || k.Purpose == Read || c.Op == Charge {
-		return
-	}
-	if wait := k.Guard.Bucket.Admit(u.who(c, k), k.Cost, k.Out.Remaining, c.Now, c.Op == Take && c.Allowed); wait > 0 {
-		k.refuse(c.Now, wait)
+		u.noteBucket(c, k)
 	}
 }

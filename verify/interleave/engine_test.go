@@ -53,7 +53,7 @@ type story struct {
 	collides bool
 	long     bool
 
-	watch   func(*engine.Rule)   // adds alerts or a lockout
+	watch   func(*engine.Rule)   // adds alerts, a lockout or fair
 	verdict func(*telling) error // judges a run, in place of the serial orders
 }
 
@@ -62,6 +62,7 @@ type story struct {
 func (s *story) policy(n int) *engine.Policy {
 	p := &engine.Policy{DefaultPlan: "0", Plans: map[string][]engine.Rule{}}
 	add := func(name string, limits plan) {
+		p.Plans[name] = nil
 		for _, l := range limits {
 			r := engine.Rule{Name: l.name, Limit: l.algorithm.text(l.n), Weighted: l.weighted()}
 			if l.name == "s" {

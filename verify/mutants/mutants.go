@@ -97,6 +97,13 @@ func mutants() []mutant {
 		{"path: no second look after a lockout starts", "a lockout", lockout, replace("if ok && again.Passed()", "if false && again.Passed()")},
 		{"path: an undo hides an alert", "an alert", "engine/alert.go", replace("before = 0", "return")},
 
+		{"fair bucket: an admitted Take ignores a lost race", "fair", decide, replace("!k.word.Swap(k.Mark) {", "!k.word.Swap(k.Mark) && k.Guard == nil {")},
+		{"fair bucket: an admitted Take is charged without room", "fair", decide, replace("!k.Watched && !u.charge(c, k, c.Op == Charge)",
+			"!k.Watched && !u.charge(c, k, c.Op == Charge || k.Guard != nil)")},
+		{"fair bucket: a lost race stays on the tag", "fair", decide, replace("ahead != nil && !ahead.Charged", "false")},
+		{"fair bucket: a tag stored without a CAS", "fair", "engine/internal/fair/bucket_tags.go", replace("if atomic.CompareAndSwapInt64(tag, old, lo+lead) {",
+			"if atomic.StoreInt64(tag, lo+lead); true {")},
+
 		{"advance: no hold in the charge", "Faults", "engine/translate.go", append(
 			after("call.Lot, call.Hold = lot, hold", "if c.Checks()[0].Meter.Limit.Books() { call.Hold = 0 }"),
 			before("return advance.Drawn{", "if call.Hold == 0 { call.Lasts = hold }")...)},

@@ -102,7 +102,7 @@ func (r *bucketRule) judge(who Who, lead, width virtual, cost, left int64) (rais
 	}
 	if who.Class < r.classes-1 && r.spills(who.Class, left+cost) {
 		// Later classes take the spare units, so there will never be enough of them.
-		raise = over / 16
+		raise = over / 2
 	}
 	return raise, r.wait(lead, width, cost, left)
 }
@@ -118,10 +118,12 @@ func productAbove(a, b, c, d int64) bool {
 // late that lo passes the tag, or that the bucket overflows, so a client that obeys it loses nothing.
 func (r *bucketRule) wait(lead, width virtual, cost, left int64) int64 {
 	untilCalm := r.nanos(min(r.calm, r.burst-cost) - left)
-	behind := max(lead-width, width/16)
 	guess := r.lag
-	if behind < width {
-		guess = int64(ratio.Floor(uint64(r.lag), uint64(behind), uint64(width)))
+	switch over := lead - width; {
+	case over <= width/16:
+		guess = r.lag / 16
+	case over < width:
+		guess = int64(ratio.Floor(uint64(r.lag), uint64(over), uint64(width)))
 	}
 	return min(max(guess, r.nanos(1)), untilCalm)
 }

@@ -40,10 +40,7 @@ func (g *Guard) Auto() bool { return g != nil && g.Cap != nil }
 
 // Who returns the class and the weight of a request by a tenant with these terms.
 func (g *Guard) Who(terms *Terms, extras *Extras) fair.Who {
-	who := fair.Who{Weight: 1}
-	if len(g.weights) > 0 {
-		who.Weight = max(g.weights[terms.Plan.Name], 1)
-	}
+	who := fair.Who{Weight: terms.Plan.weight(g)}
 	if g.Label != "" {
 		who.Class = slices.Index(g.priorities, extras.Label(g.Label))
 	}
@@ -57,6 +54,30 @@ func (g *Guard) Who(terms *Terms, extras *Extras) fair.Who {
 		}
 	}
 	return who
+}
+
+// share is a plan's weight in one Guard. A request finds it sooner here than by the plan's name.
+type share struct {
+	guard  *Guard
+	weight int64
+}
+
+// addGuard notes the Guard of one of p's steps, which may be nil.
+func (p *Plan) addGuard(g *Guard) {
+	if g != nil {
+		p.Guarded = true
+		p.shares = append(p.shares, share{g, p.weight(g)})
+	}
+}
+
+// weight returns p's weight in g, which may be another policy's.
+func (p *Plan) weight(g *Guard) int64 {
+	for _, s := range p.shares {
+		if s.guard == g {
+			return s.weight
+		}
+	}
+	return max(g.weights[p.Name], 1)
 }
 
 var errNeedsFair = errors.New("it needs fair: true")

@@ -21,6 +21,7 @@ type Plan struct {
 	Guarded bool      // some rule has a Guard
 	Unusual bool      // some rule is a shadow, or names a cost
 
+	shares  []share        // one for each step that has a Guard
 	always  []Step         // those with no routes and no when
 	indexes []*index       // of the others: the global rules', and the plan's own
 	byName  map[string]int // from a name in lower case to its index

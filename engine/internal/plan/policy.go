@@ -135,7 +135,7 @@ func (p *Policy) newPlan(name string, path []string, entries []Entry, old *Plan)
 		plan.ByRule = append(plan.ByRule, counts)
 		plan.byName[s.Ledger.name] = s.Index
 		plan.Unusual = plan.Unusual || s.Shadow || s.cost != ""
-		plan.Guarded = plan.Guarded || s.Guard != nil
+		plan.addGuard(s.Guard)
 		plan.Watched = plan.Watched || s.Watched
 	}
 	if p.Global != nil {

@@ -89,8 +89,10 @@ func (r *bucketRule) spills(class int, fill int64) bool {
 func (r *bucketRule) judge(who Who, lead, width virtual, cost, left int64) (raise virtual, wait int64) {
 	depth := left - r.bandStart(who.Class)
 	full := left+cost >= r.burst
+	// While later classes are served, the bucket rises no further, and there may never be spare units.
+	passedOver := who.Class < r.classes-1 && r.spills(who.Class, left+cost)
 	if lead <= width {
-		if full || depth >= 0 && !productAbove(lead, r.band, width, depth) {
+		if full || depth >= 0 && (passedOver || !productAbove(lead, r.band, width, depth)) {
 			return 0, 0
 		}
 		return 0, r.wait(lead, width, cost, left)
@@ -100,9 +102,8 @@ func (r *bucketRule) judge(who Who, lead, width virtual, cost, left int64) (rais
 		// A step of some size lets most grants pass without writing hi.
 		return max(over, (width-r.leastWidth)/32), 0
 	}
-	if who.Class < r.classes-1 && r.spills(who.Class, left+cost) {
-		// Later classes take the spare units, so there will never be enough of them.
-		raise = over / 2
+	if passedOver {
+		raise = max(over/2, min(over, r.step(cost, who.Weight)))
 	}
 	return raise, r.wait(lead, width, cost, left)
 }

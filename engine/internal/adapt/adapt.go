@@ -50,10 +50,10 @@ func (c *Cap) Limit() int64 { return c.limit.Load() }
 // wait since its last call. Use it only if the times of the samples are real ones.
 func (c *Cap) SetDelay(delay func() time.Duration) { c.delay.Store(&delay) }
 
-// Refused notes a request that was turned away at now, with so many slots in use.
-func (c *Cap) Refused(now, used int64) {
+// Refused notes a request for cost slots that was turned away at now, with so many in use.
+func (c *Cap) Refused(now, used, cost int64) {
 	c.refused.Add(1)
-	c.reviewIfDue(now, used)
+	c.reviewIfDue(now, used, used+cost)
 }
 
 // Done notes a request that has finished at now, took so long, and leaves so many slots in use.
@@ -65,17 +65,17 @@ func (c *Cap) Done(now, took, used int64, timedOut bool) {
 		c.timedOut.Add(1)
 	}
 	c.finished.Add(1)
-	c.reviewIfDue(now, used)
+	c.reviewIfDue(now, used, 0)
 }
 
-func (c *Cap) reviewIfDue(now, used int64) {
+func (c *Cap) reviewIfDue(now, used, needed int64) {
 	// A caller that finds another reviewing goes on. Its sample is in the totals for the next review.
 	if now < c.reviewAt.Load() || !c.reviewing.CompareAndSwap(false, true) {
 		return
 	}
 	defer c.reviewing.Store(false)
 	c.reviewAt.Store(now + reviewEvery)
-	r := reading{now: now, used: used, totals: c.totals()}
+	r := reading{now: now, used: used, needed: needed, totals: c.totals()}
 	control, full := c.control.review(r)
 	if full {
 		control = control.closeWindow(r, c.extraDelay())

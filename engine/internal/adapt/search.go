@@ -22,6 +22,7 @@ const (
 type search struct {
 	limit, least, most float64
 	baseline           float64 // the latency with no queue, in seconds; 0 until it is known
+	trusted            bool    // the baseline is more than the first window, which may have had a queue
 	doubling           bool    // no queue has been seen at this limit
 	cooling            int     // what is left of cooldown
 
@@ -48,16 +49,19 @@ func (s search) after(w window) search {
 	if s.hiddenByTimeouts(w) {
 		return s.backOff().bounded()
 	}
-	if s.baseline == 0 {
+	first := s.baseline == 0
+	if first {
 		s.baseline = w.latency
 	}
 	switch {
+	case first && w.sheds(): // only the next window can show whether a queue is growing
 	case s.dipping:
 		s = s.afterDip(w)
 	case w.sheds():
 		s = s.afterShedding(w)
 	default:
 		s = s.afterCalm(w)
+		s.trusted = s.trusted || !first
 	}
 	return s.bounded()
 }
@@ -128,7 +132,7 @@ func (s search) afterDip(w window) search {
 	before := s.beforeDip
 	confirmed := math.Abs(math.Log(w.latency/s.baseline)) <= 0.15
 	fellInStep := w.latency < before.latency*math.Pow(s.limit/before.limit, 0.75)
-	if fellInStep && !confirmed && s.limit > s.least { // there may still be a queue
+	if fellInStep && (!confirmed || !s.trusted) && s.limit > s.least { // there may still be a queue
 		s.baseline = min(s.baseline, w.latency)
 		s.dipGap = minDipGap
 		return s.dip(w)
@@ -141,6 +145,7 @@ func (s search) afterDip(w window) search {
 		s.dipGap = minDipGap
 	}
 	s.dipping = false
+	s.trusted = true
 	s.doubling = w.latency > 0.9*before.latency
 	s.untilDip = s.dipGap
 	s.limit = s.target(before)
@@ -149,12 +154,12 @@ func (s search) afterDip(w window) search {
 
 // unblock follows a long time with no free slot and no sample. Streams may hold every slot, and
 // nothing would then move the limit again. So it ends any dip, and lets one more request in.
-func (s search) unblock(used float64) search {
+func (s search) unblock(needed float64) search {
 	if s.dipping {
 		s.dipping = false
 		s.limit = s.beforeDip.limit
 		s.untilDip = maxDipGap
 	}
-	s.limit = max(s.limit, used+1)
+	s.limit = max(s.limit, needed)
 	return s.bounded()
 }

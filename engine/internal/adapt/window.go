@@ -22,8 +22,9 @@ func square(nanos uint64) uint64 {
 // reading is what a review sees.
 type reading struct {
 	totals
-	now  int64
-	used int64 // slots
+	now    int64
+	used   int64 // slots
+	needed int64 // the limit that a refused request would have needed, or 0
 }
 
 // window describes the requests between two readings. Its times are in seconds.
@@ -92,10 +93,10 @@ func (c controller) review(r reading) (next controller, full bool) {
 	if r.finished != c.progress.finished {
 		c.progress = r
 	}
-	atLimit := r.used >= int64(c.search.limit)
+	blocked := r.needed > int64(c.search.limit)
 	switch {
-	case atLimit && seconds(r.now-c.progress.now) > max(1, 4*c.latency):
-		c.search = c.search.unblock(float64(r.used))
+	case blocked && seconds(r.now-c.progress.now) > max(1, 4*c.latency):
+		c.search = c.search.unblock(float64(r.needed))
 		c.progress = r
 		c.settling = false
 	case !c.settling:

@@ -47,7 +47,8 @@ func (s *Slots) Reset(stamp uint64) { s.held.Store(&holdings{since: stamp}) }
 // Admit reports whether who may take cost more slots. If it asks in earnest, it competes from now
 // on. So call Admit also when the limit is full.
 func (s *Slots) Admit(who Who, cost int64, load Load, earnest bool) bool {
-	held := s.held.Load().ofTenant(who.Tenant)
+	holdings := s.held.Load()
+	held := holdings.ofTenant(who.Tenant)
 	othersHold := held < load.Used
 	if earnest {
 		remember(&s.classes[who.Class].activeUntil, load.Now)
@@ -62,7 +63,12 @@ func (s *Slots) Admit(who Who, cost int64, load Load, earnest bool) bool {
 		return false
 	}
 	alone := !othersHold && load.Now >= s.rivalUntil.Load()
-	return alone || rule.admits(held, who.Weight, room, gain)
+	if alone || rule.admits(held, who.Weight, room, gain) {
+		return true
+	}
+	// What lower classes hold is this one's to take as it comes free. The last few slots
+	// stay for tenants that hold little.
+	return room > rule.margin/2 && rule.admits(held, who.Weight, room+holdings.below(who.Class), gain)
 }
 
 // remember moves until to slotMemory after now. It writes seldom, since every core reads the word.
@@ -74,8 +80,8 @@ func remember(until *atomic.Int64, now int64) {
 
 // reserve returns the slots that a class must leave free for the classes above it.
 //
-// One that is not active needs none, since the gain keeps some free for its first request. That
-// fails in a crowd, such as one of made-up tenants, where nobody holds more than one.
+// It counts those that are active, and the gain keeps one more margin free. In a crowd, such as one
+// of made-up tenants, the gain cannot: nobody holds more than one slot. So that margin is reserved too.
 func (s *Slots) reserve(rule slotRule, class int, gain, now int64) int64 {
 	var above int64
 	for i := range class {
@@ -84,7 +90,7 @@ func (s *Slots) reserve(rule slotRule, class int, gain, now int64) int64 {
 		}
 	}
 	if class > 0 && rule.crowded(gain) {
-		above = max(above, 1)
+		above++
 	}
 	return rule.reserve(above)
 }
@@ -103,8 +109,8 @@ func (s *Slots) Free(who Who, slots int64, stamp uint64, load Load) {
 	if load.Now < s.rivalUntil.Load() {
 		rule := newSlotRule(load.Limit)
 		gain := rule.bound(old)
-		// What lower classes hold is this one's to take. If it counted as used, a flood
-		// of theirs would drive this gain down, and so win more and more slots.
+		// If the slots of lower classes counted as used, a flood of theirs would drive this gain
+		// down, and so win more and more slots.
 		room := load.Limit - load.Used + held.below(who.Class) - s.reserve(rule, who.Class, gain, load.Now)
 		next = rule.adjust(gain, room)
 	}

@@ -45,7 +45,7 @@ func (u *Records) guardSlots(c *Call, k *Check) {
 		k.refuse(c.Now, inFlightHint)
 	}
 	if g.Auto() && c.Op == Take && k.Out.Status == state.Limited {
-		g.Cap.Refused(c.Now, used)
+		g.Cap.Refused(c.Now, used, k.Cost)
 	}
 }
 

@@ -84,6 +84,7 @@ const (
 	FeatureID                          // Call.ID
 	FeatureGrants                      // OpGrants
 	FeatureTenants                     // OpTenants
+	FeatureFair                        // Check.Share
 )
 
 // Scope says who shares an allowance.
@@ -196,6 +197,9 @@ type Check struct {
 	// Watched is set if its usage sets off a lockout or an alert. A store that charges in
 	// steps should charge it in the last, which is never undone.
 	Watched bool
+	// Share is set for a fair limit. OpTake and OpPeek may then deny a Cost that there is room for.
+	// Remaining must still be that room, which tells the Engine that other tenants may have it.
+	Share *Share
 
 	// Set by the store for OpTake and OpPeek, as in a weir.Decision on this limit alone.
 	Allowed                bool
@@ -214,4 +218,16 @@ type Check struct {
 	Paused bool
 	// Receipt is set by the store in OpTake, and handed back in OpSettle and OpFinish.
 	Receipt string
+}
+
+// Share is how a Call's Tenant ranks on a global token bucket or in-flight limit that is fair. Charges,
+// refunds and finishes count towards what the tenant has had.
+type Share struct {
+	// Class is from 0, which is served first, to Classes-1. There are at most 8.
+	Class, Classes int
+	// Weight is from 1 to 1,000.
+	Weight int64
+	// Only is set in a late OpCharge, or its refund, that counts towards the tenant and leaves the bucket
+	// alone. The bucket gets those units in another Call, with no Share.
+	Only bool
 }

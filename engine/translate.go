@@ -44,6 +44,7 @@ var needs = [...]need{
 	{feature: FeaturePaced, what: "paced limits", step: func(s *plan.Step) bool { return s.Meter.Limit.Algorithm == spec.Paced }},
 	{feature: FeatureTotal, what: "total limits", step: func(s *plan.Step) bool { return s.Meter.Limit.Algorithm == spec.Total }},
 	{feature: FeatureKeep, what: "keep", step: func(s *plan.Step) bool { return s.Meter.Limit.Keep }},
+	{feature: FeatureFair, what: "fair", step: func(s *plan.Step) bool { return s.Guard.Fair() }},
 	{feature: FeatureList, what: "a Reset that leaves out a label", call: func(c *usage.Call) bool { return c.AnyValue }},
 	{feature: FeatureID, what: "WithID", call: func(c *usage.Call) bool { return c.ID() != "" }},
 	{feature: FeatureCharge, what: "Charge", call: func(c *usage.Call) bool { return c.Op == usage.Charge }},
@@ -100,6 +101,11 @@ func checkOf(s *plan.Step) Check {
 	return c
 }
 
+func shareOf(c *usage.Caller, g *plan.Guard) *Share {
+	who := g.Who(c.Terms, &c.Extras)
+	return &Share{Class: who.Class, Classes: g.Classes, Weight: who.Weight}
+}
+
 var ops = [...]Op{
 	usage.Take: OpTake, usage.Peek: OpPeek, usage.Charge: OpCharge, usage.Settle: OpSettle,
 	usage.Finish: OpFinish, usage.Reset: OpReset, usage.Credit: OpCredit,
@@ -148,6 +154,9 @@ func (t *translator) callOf(c *usage.Call) *Call {
 		}
 		if sent.Calendar != nil && sent.Scope != ScopeGlobal {
 			sent.TenantsVersion = t.versionOf(&c.Caller)
+		}
+		if s.Guard.Fair() {
+			sent.Share = shareOf(&c.Caller, s.Guard)
 		}
 		t.addFormer(&sent, c.Terms.Plan, s)
 		call.Checks = append(call.Checks, sent)
@@ -219,6 +228,12 @@ func (t *translator) prepare(c *remote.Call) *Call {
 	if !again {
 		call = t.callOf(c.Call)
 		call.Grant, _ = c.Grant.(*GrantCall)
+		switch c.Target {
+		case remote.LimitOnly:
+			call.Checks[0].Share = nil
+		case remote.ShareOnly:
+			call.Checks[0].Share = onlyShare(c.Call)
+		}
 	}
 	if c.Void {
 		call.Op = OpVoid
@@ -227,6 +242,13 @@ func (t *translator) prepare(c *remote.Call) *Call {
 		call.Checks[i].At = c.SpentAt
 	}
 	return call
+}
+
+// onlyShare returns the Share of a call that pays a tenant's debt to its share.
+func onlyShare(c *usage.Call) *Share {
+	share := shareOf(&c.Caller, c.Checks()[0].Guard)
+	share.Only = true
+	return share
 }
 
 // conclude notes how a call has ended, whether or not it was sent alone.

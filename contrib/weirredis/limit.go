@@ -83,6 +83,9 @@ func partsOf(l limit, c *engine.Check) parts {
 	if c.Keep {
 		set |= withKeep
 	}
+	if c.Share != nil {
+		set |= fairParts(l.kind)
+	}
 	return set
 }
 

@@ -23,6 +23,9 @@ type parts uint32
 
 const (
 	withKeep parts = 1 << (kindCount + iota)
+	withFair
+	withFairBucket
+	withFairSlots
 	withOldLog
 	withFormer
 	withLongParts
@@ -35,7 +38,10 @@ const (
 )
 
 // partNames is in the order of the bits, which is also that of a script's text.
-var partNames = [...]string{"bucket", "window", "ring", "log", "inflight", "paced", "total", "keep", "oldlog", "former", "long", "recall", "draw", "main"}
+var partNames = [...]string{
+	"bucket", "window", "ring", "log", "inflight", "paced", "total",
+	"keep", "fair", "fairbucket", "fairslots", "oldlog", "former", "long", "recall", "draw", "main",
+}
 
 // program is a script's text and its SHA-1, ready to be a command's arguments.
 type program struct{ source, hash any }
@@ -68,7 +74,7 @@ func (s *Store) programOf(set parts) program {
 		"RENEW": renew, "CREDIT": credit, "RESET": reset, "FENCE": fence, "MOST": int64(most), "NEVER": int64(never),
 		"PROBE": roleProbe, "WATCHED": roleWatched, "PAUSED": notePaused, "RETURNED": noteReturned, "CHECK_SIZE": checkSize,
 		"PAGES_SUFFIX": "'" + pagesSuffix + "'", "RECORD_LIFE": fmt.Sprintf("'%d'", recordLife.Milliseconds()), "NO_ROOM": "'" + noRoom + "'",
-		"ID_LIFE": idLife.Microseconds(),
+		"ID_LIFE": idLife.Microseconds(), "FAIR_KIND": kindFair, "SHARE_PLACE": sharePlace,
 	}
 	for name, value := range constants {
 		text = strings.ReplaceAll(text, name, fmt.Sprint(value))
@@ -129,6 +135,10 @@ func (s *Store) newScript(o op, call *engine.Call, tag string, checks []engine.C
 		}
 		formers := keys.add(s.prefix, tag, call.Subject, c, l.kind)
 		packed = appendCheck(packed, o, c, l, formers, noNewKeys)
+		if c.Share != nil {
+			keys.addShares(s.prefix, o, c)
+			putShare(packed[len(packed)-checkSize:], call.Tenant, c)
+		}
 		sc.set |= partsOf(l, c)
 		if formers > 0 {
 			sc.set |= withFormer

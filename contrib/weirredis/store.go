@@ -121,7 +121,7 @@ func (s *Store) Do(ctx context.Context, call *engine.Call) error {
 func (s *Store) validate(call *engine.Call) error {
 	call.Replicas = s.replicas
 	call.Features = engine.FeatureLabels | engine.FeatureProbe | engine.FeatureUsed | engine.FeatureCharge | engine.FeatureAdmin |
-		engine.FeatureBatch | engine.FeatureDraw | engine.FeaturePaced | engine.FeatureFormer | engine.FeatureOnce |
+		engine.FeatureBatch | engine.FeatureDraw | engine.FeaturePaced | engine.FeatureFormer | engine.FeatureOnce | engine.FeatureFair |
 		ledgerFeatures | grantFeatures | tenantFeatures
 	for i := range call.Checks {
 		if _, err := s.limitOf(&call.Checks[i], call.Now); err != nil {

@@ -22,6 +22,7 @@ import (
 // A settlement of a limit with keep then sends the time of its grant. A total's answer has its credit there.
 // A calendar or paced limit that is no refund sends the version of the stored tenants after those.
 // A paced limit sends its ahead, or -1, as the receipt's last number.
+// A fair check differs: see fair.go.
 // A draw's argument ends with its lot and hold, and its reply with the units drawn and how long they last.
 // A fence's argument ends with its seat (a byte). A shared call has an argument and a reply for each request.
 const (
@@ -133,8 +134,8 @@ func appendCheck(b []byte, o op, c *engine.Check, l limit, formers int, noNewKey
 	b = appendNumbers(b, l.params[:]...)
 
 	switch {
-	case o >= refund && len(c.Receipt) == receiptSize:
-		b = append(b, c.Receipt...)
+	case o >= refund && len(c.Receipt) >= receiptSize:
+		b = append(b, c.Receipt[:receiptSize]...)
 	case l.kind == inFlight:
 		b = appendNumbers(b, 0, 0, rand.Int64N(most), rand.Int64N(most), l.n, l.params[0]) // names the lease
 	default:
@@ -209,7 +210,11 @@ func readAnswer(answer string, c *engine.Check) {
 	readBalance(answer, c)
 	c.RetryAfter = waitAt(answer, 0)
 	c.Allowed = c.RetryAfter == 0
-	c.Receipt = answer[3*numberSize:][:receiptSize]
+	receipt := answer[3*numberSize:][:receiptSize]
+	if c.Share != nil {
+		receipt += string(rune(classOf(c)))
+	}
+	c.Receipt = receipt
 }
 
 func readBalance(answer string, c *engine.Check) {

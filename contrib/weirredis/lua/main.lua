@@ -9,7 +9,7 @@ if op == RESET then
 	return ''
 end
 
--- Each check has its former keys, then its own, and then a log's pages or the books of keep.lua.
+-- Each check has its former keys, then its own, and then a log's pages, the books of keep.lua or the shares of fair.lua.
 -- These many are used up. The script's record comes last.
 local taken = 0
 
@@ -30,6 +30,9 @@ local function decide(asked, packed, writes)
 		if kind < 6 then
 			algorithm = formers > 0 and withFormer(kind, taken + 1, taken + formers) or algorithms[kind + 1]
 			taken = taken + formers + (kind == 3 and 2 or 1)
+		elseif kind >= FAIR_KIND then
+			algorithm = fair(kind, asked, KEYS[taken + formers + 2], packed, 25 + CHECK_SIZE * (i - 1))
+			taken = taken + formers + 2
 		else
 			-- A total is 6, and keep adds 8. If the key has a hashed part, these store its first former
 			-- name, which has the text that a list needs.

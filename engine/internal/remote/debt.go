@@ -24,6 +24,8 @@ type debt struct {
 	step *plan.Step // nil for a whole call
 	keys []*knownKey
 
+	target Target
+
 	mu        sync.Mutex
 	call      *Call       // to be sent again, as it is
 	task      func() bool // in place of a call: see Later
@@ -78,14 +80,26 @@ func ownCopy(who *usage.Caller) usage.Caller {
 	return usage.Caller{Tenant: strings.Clone(who.Tenant), Subject: strings.Clone(who.Subject), Extras: who.Extras.Clone(), Terms: who.Terms}
 }
 
-// owe adds k's cost to the debt of its key and period, and returns that.
-func (r *Remote) owe(c *usage.Call, k *usage.Check) *debt {
+// owe makes a debt of k's cost, and returns what takes its corrections.
+func (r *Remote) owe(c *usage.Call, k *usage.Check) interface{ Add(units int64) bool } {
+	d := r.oweLimit(c, k)
+	if !k.Guard.Fair() {
+		return d
+	}
+	if share := r.oweShare(c, k); share != nil {
+		return fairDebt{d, share}
+	}
+	return d
+}
+
+// oweLimit adds k's cost to the debt of its key and period, and returns that.
+func (r *Remote) oweLimit(c *usage.Call, k *usage.Check) *debt {
 	now := r.clock.Exact()
 	period, ends := r.periodOf(k.Step, k.Cost, now)
 	id := debtID{r.Records.Hash(k.Ledger, &c.Caller), period}
 	key := r.keyOf(c, k)
 	d, _ := r.owed.open.LoadOrCompute(id, func() *debt {
-		return &debt{all: r.owed, id: id, who: ownCopy(&c.Caller), step: k.Step, keys: []*knownKey{key}}
+		return &debt{all: r.owed, id: id, who: ownCopy(&c.Caller), step: k.Step, keys: []*knownKey{key}, target: LimitOnly}
 	})
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -278,18 +292,18 @@ func (r *Remote) nextCall(d *debt) (_ *Call, at int64) {
 		r.renewSteps(d.call)
 		return d.call, d.at
 	}
-	if d.units == 0 || d.units < 0 && d.receipt == "" {
+	// The limit may have changed since, and an old rate must not be put back.
+	step := r.Records.Terms(d.who.Tenant).Current(d.step)
+	if d.units == 0 || d.units < 0 && d.receipt == "" || d.target == ShareOnly && !step.Guard.Fair() {
 		d.units = 0
 		return nil, 0
 	}
-	// The limit may have changed since, and an old rate must not be put back.
-	step := r.Records.Terms(d.who.Tenant).Current(d.step)
 	call := d.who.Aside(usage.Charge, step, usage.Spend, d.units)
 	if d.units < 0 {
 		call.Op = usage.Settle
 		call.Checks()[0].Stored = &usage.Stored{Text: d.receipt}
 	}
-	d.call = &Call{Call: &call, SpentAt: r.clock.Wall().Time(d.at)}
+	d.call = &Call{Call: &call, SpentAt: r.clock.Wall().Time(d.at), Target: d.target}
 	d.callUnits, d.units = d.units, 0
 	return d.call, d.at
 }

@@ -112,7 +112,7 @@ func (r *Remote) seed(c *usage.Call, k *usage.Check, key *knownKey) (used int64)
 			reset := c.Aside(usage.Reset, k.Step, usage.Spend, 0)
 			r.Records.Apply(&reset)
 		}
-		r.count(c, k, b.usedAt(c.Now))
+		r.count(c, &usage.Check{Step: withoutGuard(k.Step)}, b.usedAt(c.Now))
 		key.seeded = b
 	}
 	return key.seeded.usedAt(c.Now)

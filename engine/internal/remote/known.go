@@ -64,7 +64,7 @@ func newBalance(k *usage.Check, now int64) *balance {
 	if left == 0 {
 		b.used = max(b.used, k.Used)
 	}
-	if !k.Passed() {
+	if !k.Passed() && !withheld(k) {
 		b.cost, b.retryAt = k.Cost, after(now, k.Out.RetryAfter)
 	}
 	switch {

@@ -86,6 +86,9 @@ func (r *Remote) CountOwed(c *Call, checks []usage.Check) {
 // while the charge is owed, and it is empty if the store has nothing to refund.
 func Receipt(s *usage.Stored) (text string, ready bool) {
 	d, owed := s.Block.(*debt)
+	if both, fair := s.Block.(fairDebt); fair {
+		d, owed = both.limit, true
+	}
 	if !owed {
 		return s.Text, true
 	}

@@ -69,6 +69,9 @@ func (o *owed) recount(d *debt) {
 		units += d.callUnits
 	}
 	units = max(units, -units)
+	if d.target == ShareOnly {
+		units = 0 // the limit's debt counts them
+	}
 	o.units.Add(units - d.counted)
 	d.counted = units
 }

@@ -4,6 +4,7 @@ package remote
 
 import (
 	"context"
+	"hash/maphash"
 	"sync"
 	"time"
 
@@ -23,6 +24,8 @@ type Call struct {
 	Void bool
 	// Grant is set for a correction of a detached grant. It is the Store's to read.
 	Grant any
+	// Target is set for a debt to a fair bucket.
+	Target Target
 
 	// Pending is set while the call may have done what its outcome does not show.
 	Pending any
@@ -60,12 +63,14 @@ type Remote struct {
 	stocks *advance.Stocks // nil without advances
 	known  *known
 	owed   *owed
+	pauses pauses
 }
 
 // New returns a Remote.
 func New(c Config) *Remote {
 	r := &Remote{Config: c, clock: c.Records.Clock()}
 	r.known = newKnown()
+	r.pauses.seed = maphash.MakeSeed()
 	r.owed = newOwed(r.pay)
 	if c.Hold > 0 {
 		r.stocks = advance.New(r.clock, c.Hold)
@@ -118,6 +123,9 @@ func (r *Remote) applyShared(ctx context.Context, c *usage.Call) {
 var spareCalls = sync.Pool{New: func() any { return new(usage.Call) }}
 
 func (r *Remote) decide(ctx context.Context, c *usage.Call) {
+	if r.denyPaused(c) {
+		return
+	}
 	c.Allowed = true
 	if left := r.useBlocks(c); left == 0 {
 		return
@@ -166,11 +174,12 @@ func (r *Remote) send(ctx context.Context, calls ...*Call) {
 	r.Store.Do(ctx, calls...)
 	for _, c := range calls {
 		switch {
-		case c.StoreErr != nil, c.Void:
+		case c.StoreErr != nil, c.Void, c.Target == ShareOnly:
 		case c.Repeated:
 			leaveUnjudged(c.Call, true)
 		default:
 			r.learn(c.Call, heard)
+			r.noteShares(c.Call)
 		}
 	}
 }

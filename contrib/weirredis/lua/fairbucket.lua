@@ -73,7 +73,8 @@ sharers[1] = function(asked, shares, tenant, class, classes, weight, shareOnly)
 	end
 
 	-- judge returns how long a tag must wait, if its cost would leave so much of the bucket. It may raise hi.
-	local function judge(tag, left, full, size, due)
+	local function judge(tag, cost, left, size, due)
+		local full = left + cost >= size
 		local band = size / (4 * classes - 2)
 		local spare = left - 2 * class * band
 		local line = lo + (hi - lo) * math.min(spare / band, 1)
@@ -82,8 +83,9 @@ sharers[1] = function(asked, shares, tenant, class, classes, weight, shareOnly)
 		elseif tag > hi and (full or (tag - hi) * weight <= spare - band) then
 			hi = math.max(tag, hi + (hi - lo - leastLead) / 32)
 			return 0
-		elseif due and tag > hi and left > size * 5 / 8 then
-			-- Settlements can put every tag out of hi's reach. Nobody under hi wants these tokens.
+		elseif due and tag > hi and (left > size * 5 / 8 or class < classes - 1 and spare + cost >= 2 * band) then
+			-- Large costs can put every tag out of hi's reach. Nobody under hi wants these tokens, which
+			-- would go to a lower class, or to whoever comes first once the bucket is calm.
 			hi = math.min(tag, hi + size / 4 / weight)
 		end
 		return tau * math.min((tag - line) / (hi - lo), 1)
@@ -120,13 +122,15 @@ sharers[1] = function(asked, shares, tenant, class, classes, weight, shareOnly)
 		else
 			local due = load()
 			local tag, oldHi = tagNow(), hi
-			local wait = judge(tag, size - whole - part / per, room + cost >= size, size, due)
+			local wait = judge(tag, cost, size - whole - part / per, size, due)
 			-- This is not left to the charge, since a probe has none.
 			if hi ~= oldHi and asked == TAKE then
 				save()
 			end
 			if wait > 0 then
-				wait = math.ceil(math.max(wait, each, size * each / 128))
+				-- A client that obeys it must be back before the bucket overflows.
+				local untilCalm = (math.min(size * 3 / 4, size - cost) - room) * each
+				wait = math.ceil(math.max(math.min(math.max(wait, size * each / 128), untilCalm), each))
 				return nil, wait, room + cost, math.max(math.ceil(reset - cost * each), wait)
 			end
 			change = function() setTag(tag + cost / weight, due) end

@@ -292,9 +292,13 @@ func (r *Remote) nextCall(d *debt) (_ *Call, at int64) {
 		r.renewSteps(d.call)
 		return d.call, d.at
 	}
+	if d.units == 0 || d.units < 0 && d.receipt == "" {
+		d.units = 0
+		return nil, 0
+	}
 	// The limit may have changed since, and an old rate must not be put back.
 	step := r.Records.Terms(d.who.Tenant).Current(d.step)
-	if d.units == 0 || d.units < 0 && d.receipt == "" || d.target == ShareOnly && !step.Guard.Fair() {
+	if d.target == ShareOnly && !step.Guard.Fair() {
 		d.units = 0
 		return nil, 0
 	}

@@ -16,7 +16,7 @@ import (
 const (
 	maxPauses = 4096
 	// longestPause is for a bucket, and slotPause for slots, which another replica may free at any time.
-	longestPause, slotPause = int64(100 * time.Millisecond), int64(5 * time.Millisecond)
+	longestPause, slotPause = int64(100 * time.Millisecond), int64(2 * time.Millisecond)
 )
 
 // pauses has the tenants that are denied without asking. One that loses its place to another asks again.
@@ -60,6 +60,7 @@ func (r *Remote) noteShares(c *usage.Call) {
 			r.pauses.places[r.shareOf(c, k)%maxPauses].Store(nil)
 		case c.Op <= usage.Peek && withheld(k):
 			k.Out.Remaining = 0 // what is left is not for this caller
+			c.Guessed = true
 			if c.Op == usage.Take && !k.Shadow {
 				r.startPause(c, k)
 			}
@@ -101,6 +102,7 @@ func (r *Remote) denyPaused(c *usage.Call) bool {
 		k.Answer(state.Outcome{Status: state.Limited, RetryAfter: state.Until(p.retryAt, now), ResetAfter: state.Until(p.resetAt, now)})
 		c.Now = now
 		c.Allowed, c.Unsure = false, true
+		c.Guessed = true
 		return true
 	}
 	return false

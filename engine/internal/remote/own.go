@@ -58,6 +58,7 @@ func (r *Remote) applyWithOwn(ctx context.Context, c *usage.Call) {
 	}
 
 	c.Join(&others)
+	c.Guessed = others.Guessed
 	c.Local = others.Local
 	c.Unsent = others.Unsent
 	c.Now = own.Now

@@ -147,6 +147,7 @@ func (r *Remote) decide(ctx context.Context, c *usage.Call) {
 		r.undoBlocks(c)
 	}
 	c.Join(rest)
+	c.Guessed = rest.Guessed
 	c.Stamp = rest.Stamp // of a grant by the fallback
 }
 

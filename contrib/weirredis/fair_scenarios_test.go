@@ -215,22 +215,24 @@ func TestFairBucketWithWait(t *testing.T) {
 func TestFairSlotsFromThreeReplicas(t *testing.T) {
 	t.Parallel()
 	const slots, meanHold, warm = 100, 100 * time.Millisecond, 500 * time.Millisecond
-	length := 2 * time.Second
+	// A flooder asks for 20 times the limit, and 99 others for half of it together. Their denials then
+	// come in clumps, which a short run cannot average. So in that, they ask for a quarter.
+	length, modestRate := 1500*time.Millisecond, 250
 	if *fairSize != "" {
-		length = 8 * time.Second
+		length, modestRate = 8*time.Second, 500
 	}
+	rate := 20000 + modestRate
 	f := newTrio(t, oneServer(t), policy(t, "global: [{name: busy, limit: in-flight 100, fair: true}]\nplans: {p: []}"))
 	var held []estimated
 	var used time.Duration
 	var modest, modestDenied float64
-	// A flooder asks for 20 times the limit, and 99 others for half of it together.
-	for at := time.Duration(0); at < length; at += time.Duration(f.random.ExpFloat64() / 20500 * float64(time.Second)) {
+	for at := time.Duration(0); at < length; at += time.Duration(f.random.ExpFloat64() / float64(rate) * float64(time.Second)) {
 		for len(held) > 0 && held[0].due <= at {
 			require.NoError(t, held[0].by.Finish(t.Context(), &held[0].res))
 			held = held[1:]
 		}
 		tenant := 0
-		if f.random.IntN(20500) < 500 {
+		if f.random.IntN(rate) < modestRate {
 			tenant = 1 + f.random.IntN(99)
 		}
 		e, res := f.decide(at, engine.Request{Tenant: fairsim.ID(tenant)})

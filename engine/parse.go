@@ -134,8 +134,8 @@ func readRules(v policyfile.Value) ([]Rule, error) {
 			policyfile.Into("alert_at", &r.AlertAt, readPercentages),
 			policyfile.Into("keep", &r.Keep, policyfile.Boolean),
 			policyfile.Into("fair", &r.Fair, policyfile.Boolean),
-			policyfile.Into("weights", &r.Weights, policyfile.MapOf(readWeight)),
-			policyfile.Into("priority", &r.Priority, policyfile.MapOf(readValues)),
+			policyfile.Into("weights", &r.Weights, readWeights),
+			policyfile.Into("priority", &r.Priority, readPriority),
 		)
 		return r, err
 	})
@@ -189,6 +189,22 @@ func readPercentages(v policyfile.Value) ([]int, error) {
 		}
 		return 0, v.Want("a whole number from 1 to 100")
 	})
+}
+
+func readWeights(v policyfile.Value) (map[string]int, error) {
+	if !v.IsMapping() {
+		return nil, v.Want("plans with their weights, such as {pro: 4, free: 1}")
+	}
+	return policyfile.MapOf(readWeight)(v)
+}
+
+func readPriority(v policyfile.Value) (map[string][]string, error) {
+	if !v.IsMapping() {
+		return nil, v.Want("a label with its values, such as {class: [interactive, batch]}")
+	}
+	return policyfile.MapOf(func(v policyfile.Value) ([]string, error) {
+		return policyfile.List(v, "a list of the label's values, highest first, such as [interactive, batch]", policyfile.Text)
+	})(v)
 }
 
 func readWeight(v policyfile.Value) (int, error) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -150,9 +151,12 @@ func unit(name string) time.Duration {
 	return 0
 }
 
-// extraSpaces matches the spaces that carry no meaning: round / and =, and between a
-// count and a spelt-out unit.
-var extraSpaces = regexp.MustCompile(`\s*([/=])\s*|(\d)\s+((?:ms|s|m|h|d|(?:millisecond|second|sec|minute|min|hour|hr|day)s?)\b)`)
+// These match the spaces that carry no meaning: round / and =, and between a count and a
+// spelt-out unit. In "max=9 min=4", min is not a unit.
+var (
+	spacedSign = regexp.MustCompile(`\s*([/=])\s*`)
+	spacedUnit = regexp.MustCompile(`(\d)\s+((?:ms|s|m|h|d|(?:millisecond|second|sec|minute|min|hour|hr|day)s?)(?:$|[^\w=]))`)
+)
 
 // Parse reads "[algorithm] n/period [option=value]", for one of the algorithms that
 // suit use. It does not check the numbers' range: Builder.Meter does.
@@ -160,7 +164,8 @@ func Parse(text string, use Use) (Limit, error) {
 	if len(text) > maxText {
 		return Limit{}, fmt.Errorf("limit is %d bytes long: the most is %d", len(text), maxText)
 	}
-	compact := extraSpaces.ReplaceAllString(strings.ToLower(text), "$1$2$3")
+	compact := spacedSign.ReplaceAllString(strings.ToLower(text), "$1")
+	compact = spacedUnit.ReplaceAllString(compact, "$1$2")
 	s, err := parseFields(strings.Fields(compact), use)
 	if err != nil {
 		return Limit{}, fmt.Errorf("limit %q: %w", text, err)
@@ -181,6 +186,9 @@ func parseFields(fields []string, use Use) (s Limit, err error) {
 		err = s.parseAuto(fields[1:])
 		return s, err
 	}
+	if use == InPolicy && slices.Contains(fields, "auto") {
+		return s, errors.New(`auto stands for the number of an in-flight limit: write "in-flight auto", with an optional min= and max=`)
+	}
 	k := s.kind()
 	if len(fields) == 0 || k.per == perPeriod && !strings.Contains(fields[0], "/") {
 		return s, errors.New(`want [algorithm] n/period [option=value], such as "100/s"`)
@@ -190,6 +198,9 @@ func parseFields(fields []string, use Use) (s Limit, err error) {
 		count = fields[0]
 	}
 	s.N, err = parseCount("n", count)
+	if err != nil && s.Algorithm == InFlight && count[0] >= 'a' {
+		return s, fmt.Errorf(`%w: for a limit that finds its own n, write "in-flight auto"`, err)
+	}
 	if err != nil {
 		return s, err
 	}
@@ -224,6 +235,9 @@ func (s *Limit) parseAuto(fields []string) error {
 			return err
 		}
 		*into = n
+	}
+	if s.N < 1 {
+		return errors.New("max must be at least 1: leave it out for the default")
 	}
 	if s.Least < 1 || s.Least > s.N {
 		return fmt.Errorf("min must be from 1 to max, which is %d, got %d", s.N, s.Least)

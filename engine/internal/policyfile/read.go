@@ -77,6 +77,9 @@ func MapOf[T any](read func(Value) (T, error)) func(Value) (map[string]T, error)
 	}
 }
 
+// IsMapping reports whether v is a mapping.
+func (v Value) IsMapping() bool { return v.node.Kind == yaml.MappingNode }
+
 // Text returns a scalar as it was written, whatever YAML would take it for.
 func Text(v Value) (string, error) {
 	if v.node.Kind != yaml.ScalarNode || isNullNode(v.node) {

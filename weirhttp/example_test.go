@@ -137,3 +137,15 @@ func ExampleWithSkip() {
 	// / 429
 	// /healthz 200
 }
+
+func ExampleShed() {
+	mux := http.NewServeMux()
+	mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprint(w, "hello") })
+	isHealthCheck := func(r *http.Request) bool { return r.URL.Path == "/healthz" }
+	handler := weirhttp.Shed(weirhttp.WithSkip(isHealthCheck))(mux)
+
+	w := httptest.NewRecorder()
+	handler.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/", nil))
+	fmt.Println(w.Code, w.Body)
+	// Output: 200 hello
+}

@@ -1,7 +1,7 @@
 // Package weirhttp puts a limiter or a quota engine in front of net/http handlers.
 //
-// A denial is a 429 with Retry-After and an RFC 9457 problem body, or a 503 if there is no
-// room for a new key or a store has failed closed. A response carries the RateLimit and
+// A denial is a 429 with Retry-After and an RFC 9457 problem body, or a 503 if the server is
+// overloaded, there is no room for a new key or a store has failed closed. A response carries the RateLimit and
 // RateLimit-Policy fields of the limit that binds, if any. A ResponseWriter of the
 // program's own type is never wrapped. The server's is, and streaming,
 // Flush and Hijack work as before.
@@ -63,11 +63,11 @@ func Quota(e *engine.Engine, req func(*http.Request) engine.Request, opts ...Opt
 			g := new(granted)
 			g.scope.Open(r.Context(), admit.HTTP, e)
 			g.scope.Keep(&request, &res)
-			defer g.scope.Finish()
+			g.writer.ResponseWriter = w
+			defer g.finish()
 			g.request = *r.WithContext(&g.scope)
 			defer handBack(r, &g.request)
 			v := admit.VerdictAfterCharge(&g.scope, e, &request, &res)
-			g.writer.ResponseWriter = w
 			o.serve(next, &g.writer, &g.request, &v)
 		})
 	}
@@ -89,14 +89,11 @@ func (o *options) skipping(next http.Handler, decide http.HandlerFunc) http.Hand
 
 // serve runs the handler of a request that was granted. out is new.
 func (o *options) serve(next http.Handler, out *writer, r *http.Request, v *verdict.Verdict) {
-	w := out.ResponseWriter
-	if !v.HasQuota() {
-		next.ServeHTTP(w, r)
-		return
+	if v.HasQuota() {
+		o.describe(&out.own, v)
+		out.sent = out.own
+		out.sent.merge(out.ResponseWriter.Header(), tighter)
 	}
-	o.describe(&out.own, v)
-	out.sent = out.own
-	out.sent.merge(w.Header(), tighter)
 	next.ServeHTTP(out.forHandler(), r)
 	out.beforeHeader(http.StatusOK)
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/weir/weir/internal/admit"
 )
 
-// Option configures Limit or Quota.
+// Option configures Limit, Quota or Shed.
 type Option func(*options)
 
 type options struct {

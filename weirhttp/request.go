@@ -16,6 +16,13 @@ type granted struct {
 	writer  writer
 }
 
+func (g *granted) finish() {
+	if g.writer.wasStream(&g.request) {
+		g.scope.MarkStream()
+	}
+	g.scope.Finish()
+}
+
 // ResultFrom returns the Result of the innermost Quota that granted the request whose
 // context is ctx.
 //

@@ -6,10 +6,12 @@ import (
 	"net"
 	"net/http"
 	"reflect"
+	"strings"
 )
 
 // writer puts the fields right just before the final header is sent. A reverse proxy
 // adds its upstream's fields to them, and clears the header after a 1xx response.
+// It also notices when the response becomes a stream.
 type writer struct {
 	http.ResponseWriter
 	// sent backs the header's values, and so a handler can change it.
@@ -18,18 +20,44 @@ type writer struct {
 	informed bool // a 1xx response has gone
 	done     bool // the final header has
 	hijacked bool
+	bypassed bool // the handler writes to the ResponseWriter itself
+
+	slot *slot // set by Shed, to be freed when a stream starts
 }
 
 // beforeHeader leaves alone a field that the handler has replaced or removed, unless
 // a 1xx response has gone.
 func (w *writer) beforeHeader(status int) {
-	if !w.done {
-		w.done = true
-		w.repair(w.ResponseWriter.Header(), status)
+	if w.done {
+		return
+	}
+	w.done = true
+	h := w.ResponseWriter.Header()
+	w.repair(h, status)
+	if w.slot != nil && isEventStream(h) {
+		w.slot.free(true)
 	}
 }
 
+// wasStream reports whether the response to r was hijacked, or was an event stream. A hijack
+// that went past w cannot be seen, so then it goes by whether r asked for one.
+func (w *writer) wasStream(r *http.Request) bool {
+	if w.hijacked || w.bypassed && (len(r.Header["Upgrade"]) > 0 || r.Method == http.MethodConnect) {
+		return true
+	}
+	return isEventStream(w.ResponseWriter.Header())
+}
+
+func isEventStream(h http.Header) bool {
+	const want = "text/event-stream"
+	types := h["Content-Type"]
+	return len(types) > 0 && len(types[0]) >= len(want) && strings.EqualFold(types[0][:len(want)], want)
+}
+
 func (w *writer) repair(h http.Header, status int) {
+	if w.own[policyField] == "" { // no limit is described
+		return
+	}
 	needed := w.informed
 	for i, value := range w.own[:retryAfterField] {
 		needed = needed || value != "" && len(h[fieldNames[i]]) > 1
@@ -113,7 +141,7 @@ func (w *writer) forHandler() http.ResponseWriter {
 		t = t.Elem()
 	}
 	if pkg := t.PkgPath(); pkg != "net/http" && pkg != ownPackage {
-		w.done = true
+		w.bypassed, w.done = true, true
 		return w.ResponseWriter
 	}
 	return w.withAbilities()
@@ -149,6 +177,9 @@ func (w hijacker) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	conn, buffered, err := w.ResponseWriter.(http.Hijacker).Hijack()
 	if err == nil {
 		w.hijacked, w.done = true, true
+	}
+	if err == nil && w.slot != nil {
+		w.slot.free(true)
 	}
 	return conn, buffered, err
 }

@@ -1,9 +1,9 @@
 // Package weirconnect puts a limiter or a quota engine in front of connect handlers.
 //
 // A refusal is resource_exhausted, with RetryInfo and QuotaFailure details, and Retry-After
-// and grpc-retry-pushback-ms as metadata. No room for a new key, or a store that has failed
-// closed, gives unavailable. A request that is invalid, such as a key over 4,096 bytes,
-// gives invalid_argument.
+// and grpc-retry-pushback-ms as metadata. An in-flight auto limit, no room for a new key, or a
+// store that has failed closed, gives unavailable. A request that is invalid, such as a key over
+// 4,096 bytes, gives invalid_argument.
 //
 // A stream is charged once, when it opens. On a client the interceptors do nothing.
 package weirconnect
@@ -30,7 +30,7 @@ type Call struct {
 
 // Limit charges each call one unit under its key. It never delays a call.
 func Limit(l *weir.Limiter[string], key func(context.Context, Call) string) connect.Interceptor {
-	return gate(func(ctx context.Context, call Call, next func(context.Context) error) error {
+	return gate(func(ctx context.Context, call Call, _ bool, next func(context.Context) error) error {
 		v, err := admit.Limit(l, key(ctx, call), admit.DefaultName)
 		if err != nil {
 			return connect.NewError(connect.CodeInvalidArgument, err)
@@ -47,7 +47,7 @@ func Limit(l *weir.Limiter[string], key func(context.Context, Call) string) conn
 // Procedure as Route. If req leaves Method empty it is POST, also for a call made by GET, so
 // that a client's choice of method escapes no limit.
 func Quota(e *engine.Engine, req func(context.Context, Call) engine.Request) connect.Interceptor {
-	return gate(func(ctx context.Context, call Call, next func(context.Context) error) error {
+	return gate(func(ctx context.Context, call Call, isStream bool, next func(context.Context) error) error {
 		request := req(ctx, call)
 		if request.Method == "" {
 			request.Method = http.MethodPost
@@ -63,20 +63,23 @@ func Quota(e *engine.Engine, req func(context.Context, Call) engine.Request) con
 		scope := new(admit.Scope)
 		scope.Open(ctx, admit.Connect, e)
 		scope.Keep(&request, &res)
+		if isStream {
+			scope.MarkStream()
+		}
 		defer scope.Finish()
 		return next(scope)
 	})
 }
 
 // gate calls next, or returns a refusal.
-type gate func(ctx context.Context, call Call, next func(context.Context) error) error
+type gate func(ctx context.Context, call Call, isStream bool, next func(context.Context) error) error
 
 func (g gate) WrapUnary(next connect.UnaryFunc) connect.UnaryFunc {
 	return func(ctx context.Context, req connect.AnyRequest) (res connect.AnyResponse, err error) {
 		if req.Spec().IsClient {
 			return next(ctx, req)
 		}
-		err = g(ctx, Call{req.Spec().Procedure, req.Peer(), req.Header()}, func(ctx context.Context) (err error) {
+		err = g(ctx, Call{req.Spec().Procedure, req.Peer(), req.Header()}, false, func(ctx context.Context) (err error) {
 			res, err = next(ctx, req)
 			return err
 		})
@@ -86,7 +89,7 @@ func (g gate) WrapUnary(next connect.UnaryFunc) connect.UnaryFunc {
 
 func (g gate) WrapStreamingHandler(next connect.StreamingHandlerFunc) connect.StreamingHandlerFunc {
 	return func(ctx context.Context, conn connect.StreamingHandlerConn) error {
-		return g(ctx, Call{conn.Spec().Procedure, conn.Peer(), conn.RequestHeader()}, func(ctx context.Context) error {
+		return g(ctx, Call{conn.Spec().Procedure, conn.Peer(), conn.RequestHeader()}, true, func(ctx context.Context) error {
 			return next(ctx, conn)
 		})
 	}

@@ -2,8 +2,8 @@
 //
 // A refusal is ResourceExhausted, with RetryInfo and QuotaFailure details and a
 // grpc-retry-pushback-ms trailer, which a client with a retry policy obeys. The
-// pushback is -1 if the wait outlasts the call's deadline. No room for a new key, or a store that
-// has failed closed, gives Unavailable, and a request that is invalid,
+// pushback is -1 if the wait outlasts the call's deadline. An in-flight auto limit, no room for a
+// new key, or a store that has failed closed, gives Unavailable, and a request that is invalid,
 // such as a key over 4,096 bytes, InvalidArgument.
 //
 // A call that a limit decided ends with the trailers x-ratelimit-limit,
@@ -123,6 +123,7 @@ func (g *gate) stream(srv any, ss grpc.ServerStream, info *grpc.StreamServerInfo
 		return handler(srv, ss)
 	}
 	c := g.begin(ss.Context(), info.FullMethod)
+	c.scope.MarkStream()
 	defer c.end()
 	if !g.perMessage {
 		if err := c.admit(); err != nil {

@@ -68,6 +68,7 @@ func TestMetrics(t *testing.T) {
 		"weir.denials_by_reason{reason=full}":           0,
 		"weir.denials_by_reason{reason=limited}":        2,
 		"weir.denials_by_reason{reason=locked-out}":     0,
+		"weir.denials_by_reason{reason=overloaded}":     0,
 		"weir.denials_by_reason{reason=too-costly}":     0,
 		"weir.denials_by_reason{reason=unavailable}":    0,
 		"weir.denials_by_reason{reason=unknown-tenant}": 1,

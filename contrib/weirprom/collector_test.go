@@ -62,6 +62,7 @@ func TestMetrics(t *testing.T) {
 weir_denials_by_reason_total{reason="full"} 0
 weir_denials_by_reason_total{reason="limited"} 2
 weir_denials_by_reason_total{reason="locked-out"} 0
+weir_denials_by_reason_total{reason="overloaded"} 0
 weir_denials_by_reason_total{reason="too-costly"} 0
 weir_denials_by_reason_total{reason="unavailable"} 0
 weir_denials_by_reason_total{reason="unknown-tenant"} 1
@@ -95,7 +96,7 @@ weir_unknown_tenant_denials_total 1
 	}
 	series, err := testutil.GatherAndCount(registry)
 	require.NoError(t, err)
-	require.Equal(t, 26, series)
+	require.Equal(t, 28, series)
 }
 
 func TestStoreCounters(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/weir/weir/internal/reason"
 	"github.com/weir/weir/internal/sleep"
 	"github.com/weir/weir/internal/verdict"
 )
@@ -17,6 +18,9 @@ const (
 
 // RPCStatus returns the code and the message of a denial.
 func RPCStatus(v *verdict.Verdict) (code uint32, message string) {
+	if v.Reason == reason.Overloaded {
+		return unavailable, "the server is overloaded"
+	}
 	if v.ServersFault() {
 		return unavailable, "the rate limiter is unavailable"
 	}

@@ -33,6 +33,7 @@ type Scope struct {
 	protocol Protocol
 
 	finished bool
+	isStream bool
 	lent     bool // ResultFrom has given result out, so a stream's next message needs another
 	mu       sync.Mutex
 	result   *engine.Result // nil until Keep
@@ -90,6 +91,14 @@ func (s *Scope) Keep(r *engine.Request, res *engine.Result) {
 	s.lent, s.finished = false, false
 }
 
+// MarkStream says that the call is a stream, whose length tells an auto limit nothing about load.
+// The handler's own context stays unmarked, since it may finish other grants with that.
+func (s *Scope) MarkStream() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.isStream = true
+}
+
 // Finish settles what has been reported, and frees the in-flight slots. It acts once for each Keep.
 func (s *Scope) Finish() {
 	s.mu.Lock()
@@ -108,7 +117,7 @@ func (s *Scope) Finish() {
 			err = errors.Join(err, s.engine.SettleCost(s, s.result, name, cost))
 		}
 	}
-	s.check(errors.Join(err, s.engine.Finish(s, s.result)))
+	s.check(errors.Join(err, s.engine.Finish(FinishContext(s, s.isStream), s.result)))
 }
 
 // check reports whether err is nil. It logs any other, since the response may be gone already.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"testing"
 	"testing/synctest"
 
@@ -50,6 +51,8 @@ var scenarios = []scenario{
 	{"3/m", 0, engine.UnknownTenant, "429", "", "", "", "", ""},
 	{"3/m", 0, engine.Full, "503", "", "", "", "1", ""},
 	{"3/m", 0, engine.Unavailable, "503", "", "", "", "1", ""},
+	{"in-flight auto max=3", 3, engine.Overloaded, "503", "", "", "", "1", ""},
+	{"in-flight auto max=3", 2, engine.Granted, "200", "", "", "", "", ""},
 }
 
 func (s scenario) want() answer {
@@ -89,6 +92,9 @@ func newEngine(t *testing.T, p *engine.Policy, opts ...engine.Option) *engine.En
 func (s scenario) onEngine(t *testing.T) target {
 	rules := []engine.Rule{{Name: "default", Limit: s.limit}}
 	policy := &engine.Policy{DefaultPlan: "p", Plans: map[string][]engine.Rule{"p": rules}}
+	if strings.HasPrefix(s.limit, "in-flight auto") {
+		policy.Global, policy.Plans["p"] = rules, nil
+	}
 	var opts []engine.Option
 	cost := int64(1)
 	switch s.reason {

@@ -395,7 +395,7 @@ type brokenStore struct{ fallback engine.Fallback }
 
 func (s brokenStore) Do(_ context.Context, call *engine.Call) error {
 	if call.Op == engine.OpValidate {
-		call.Replicas, call.Features = 1, ^(engine.FeatureAdmin | engine.FeatureOnce)
+		call.Replicas, call.Features = 1, ^(engine.FeatureAdmin | engine.FeatureOnce | engine.FeatureTenants)
 		return nil
 	}
 	call.Fallback = s.fallback

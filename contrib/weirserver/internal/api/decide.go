@@ -11,6 +11,7 @@ import (
 	"github.com/weir/weir"
 	"github.com/weir/weir/engine"
 	"github.com/weir/weir/internal/admit"
+	"github.com/weir/weir/internal/stream"
 	"github.com/weir/weir/internal/verdict"
 )
 
@@ -209,7 +210,10 @@ func (a *API) conclude(w http.ResponseWriter, id string, f func(*engine.Result) 
 	}
 }
 
-func finish(ctx context.Context, e *engine.Engine, res *engine.Result) { warn(e.Finish(ctx, res)) }
+// finish frees the slots of a request whose end the server has not heard of, so an auto limit gets no sample.
+func finish(ctx context.Context, e *engine.Engine, res *engine.Result) {
+	warn(e.Finish(stream.Mark(ctx), res))
+}
 
 // warn is for a store's failure that changes no answer.
 func warn(err error) {

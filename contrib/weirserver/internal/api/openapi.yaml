@@ -201,7 +201,7 @@ components:
       required: [allowed, reason, quota, remaining, available, window_seconds, retry_after_seconds, reset_after_seconds]
       properties:
         allowed: {type: boolean}
-        reason: {type: string, enum: [granted, limited, locked-out, too-costly, full, unknown-tenant, unavailable]}
+        reason: {type: string, enum: [granted, limited, locked-out, too-costly, full, unknown-tenant, unavailable, overloaded]}
         name: {type: string, description: "The limit that binds. Absent if none does, as for a tenant with no plan."}
         algorithm: {type: string}
         quota: {type: integer}

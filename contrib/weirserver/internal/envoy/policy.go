@@ -15,6 +15,7 @@ import (
 
 	"github.com/weir/weir/engine"
 	"github.com/weir/weir/internal/admit"
+	"github.com/weir/weir/internal/stream"
 	"github.com/weir/weir/internal/verdict"
 )
 
@@ -110,7 +111,8 @@ func (p *policyServer) decide(ctx context.Context, req *request, i int, take boo
 		return res, admit.Verdict(&r, &res), err
 	}
 	res, err = p.engine.Take(ctx, r)
-	_ = p.engine.Finish(ctx, &res) // a store that fails here tries again by itself
+	// The request has not run yet, so an auto limit gets no sample. A store that fails here tries again by itself.
+	_ = p.engine.Finish(stream.Mark(ctx), &res)
 	return res, admit.VerdictAfterCharge(ctx, p.engine, &r, &res), err
 }
 

@@ -82,7 +82,7 @@ func describePolicy(p *engine.Policy) string {
 	}
 	if len(p.Global) > 0 {
 		b.WriteString("global\n")
-		describeRules(&b, p.Global, "shared", kept)
+		describeRules(&b, p.Global, "shared", p.DefaultPlan, kept)
 	}
 	for _, name := range slices.Sorted(maps.Keys(p.Plans)) {
 		fmt.Fprintf(&b, "plan %s (listed tenants: %d", safe.Text(name), listed[name])
@@ -90,7 +90,7 @@ func describePolicy(p *engine.Policy) string {
 			fmt.Fprintf(&b, ", with overrides: %d", overriding[name])
 		}
 		b.WriteString(")\n")
-		describeRules(&b, p.Plans[name], "per tenant", kept)
+		describeRules(&b, p.Plans[name], "per tenant", p.DefaultPlan, kept)
 	}
 	unlisted := "are denied"
 	if p.DefaultPlan != "" {
@@ -100,14 +100,16 @@ func describePolicy(p *engine.Policy) string {
 	return b.String()
 }
 
-func describeRules(b *strings.Builder, rules []engine.Rule, scope string, kept map[string]bool) {
+func describeRules(b *strings.Builder, rules []engine.Rule, scope, defaultPlan string, kept map[string]bool) {
 	if len(rules) == 0 {
 		b.WriteString("  no limits of its own\n")
 	}
 	for _, r := range rules {
 		limit := strings.Join(strings.Fields(r.Limit), " ")
-		notes := ruleNotes(&r, scope)
+		notes := append(ruleNotes(&r, scope), fairNotes(&r, defaultPlan)...)
 		switch parsed, _ := spec.Parse(r.Limit, spec.InPolicy); { // the policy is valid
+		case parsed.Least > 0:
+			notes = append(notes, fmt.Sprintf("moves between %d and %d in each process", parsed.Least, parsed.N))
 		case parsed.Algorithm == spec.Total:
 			notes = append(notes, "never starts again")
 		case parsed.Unit != 0 && kept[strings.ToLower(r.Name)]:
@@ -146,6 +148,24 @@ func ruleNotes(r *engine.Rule, scope string) []string {
 	}
 	for _, percent := range slices.Compact(slices.Sorted(slices.Values(r.AlertAt))) {
 		notes = append(notes, fmt.Sprintf("alert at %d%%", percent))
+	}
+	return notes
+}
+
+// fairNotes describes how r is shared between tenants.
+func fairNotes(r *engine.Rule, defaultPlan string) []string {
+	if !r.Fair {
+		return nil
+	}
+	notes := []string{"fair"}
+	for _, plan := range slices.Sorted(maps.Keys(r.Weights)) {
+		notes = append(notes, fmt.Sprintf("weight %d for %s", r.Weights[plan], safe.Text(plan)))
+	}
+	for label, values := range r.Priority {
+		notes = append(notes, safe.Text(label)+" "+joined(values, " before "))
+	}
+	if defaultPlan != "" && r.Weights[defaultPlan] == 0 {
+		notes = append(notes, "listed tenants first")
 	}
 	return notes
 }

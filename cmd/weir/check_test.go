@@ -82,3 +82,16 @@ plans:
 	assert.Contains(t, stdout, "paced 9/day  per tenant, keeps the last closed day\n")
 	assert.Contains(t, stdout, "9/s  per tenant\n")
 }
+
+func TestCheckDescribesFairAndAuto(t *testing.T) {
+	status, stdout, stderr := command("check", file(t, `
+default_plan: free
+labels: [class]
+global:
+  - {name: a, limit: 600/s, fair: true, weights: {pro: 4, free: 1}, priority: {class: [interactive, batch]}}
+  - {name: b, limit: in-flight auto min=4, fair: true}
+plans: {free: [], pro: []}`))
+	require.Zero(t, status, stderr)
+	assert.Contains(t, stdout, "shared, fair, weight 1 for free, weight 4 for pro, class interactive before batch\n")
+	assert.Contains(t, stdout, "shared, fair, listed tenants first, moves between 4 and 1000 in each process\n")
+}

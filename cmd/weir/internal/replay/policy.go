@@ -12,6 +12,7 @@ import (
 	"github.com/weir/weir/cmd/weir/internal/safe"
 	"github.com/weir/weir/engine"
 	"github.com/weir/weir/internal/spec"
+	"github.com/weir/weir/internal/stream"
 )
 
 // Rules yields every rule of p.
@@ -37,9 +38,10 @@ func Routed(p *engine.Policy) (routes, methods bool) {
 	return routes, methods
 }
 
-func hasTotal(p *engine.Policy) bool {
+// hasLimit reports whether any rule of p has a limit that matches.
+func hasLimit(p *engine.Policy, matches func(spec.Limit) bool) bool {
 	for r := range Rules(p) {
-		if limit, _ := spec.Parse(r.Limit, spec.InPolicy); limit.Algorithm == spec.Total {
+		if limit, _ := spec.Parse(r.Limit, spec.InPolicy); matches(limit) {
 			return true
 		}
 	}
@@ -67,12 +69,13 @@ func (c *Config) newExtras(row *input.Extras) *extras {
 // refuses what the engine would, and there is no store.
 type policyJudge struct {
 	*Config
-	engine    *engine.Engine
-	keys      *names
-	tooCostly int64
-	lockouts  map[planLimit]lockouts // nil if the policy has none
-	budgets   *budgets               // nil if it paces nothing
-	clock     weir.Clock
+	engine     *engine.Engine
+	keys       *names
+	tooCostly  int64
+	lockouts   map[planLimit]lockouts // nil if the policy has none
+	budgets    *budgets               // nil if it paces nothing
+	comparison *comparison            // nil if it has no fair bucket
+	clock      weir.Clock
 	// The policy goes by these, and no row has had one yet.
 	lacksRoute, lacksMethod bool
 }
@@ -85,6 +88,10 @@ type (
 func newPolicyJudge(cfg *Config, c weir.Clock, k *names) (*policyJudge, error) {
 	e, err := engine.New(cfg.Policy, engine.WithClock(c))
 	j := &policyJudge{Config: cfg, engine: e, keys: k, clock: c}
+	if err != nil {
+		return nil, err
+	}
+	j.comparison, err = newComparison(cfg.Policy, c)
 	if err != nil {
 		return nil, err
 	}
@@ -117,8 +124,10 @@ func (j *policyJudge) allows(req *request) bool {
 			before, _ = j.engine.Inspect(ctx, r)
 		}
 	}
-	res, _ := j.engine.Take(ctx, r)
-	_ = j.engine.Finish(ctx, &res) // a log does not say when a request ended
+	res := takeAndFinish(j.engine, r)
+	if j.comparison != nil {
+		j.comparison.note(req.key, r, res.Allowed)
+	}
 	if before != nil {
 		j.countLockouts(r, res.Name, before)
 	}
@@ -132,6 +141,16 @@ func (j *policyJudge) allows(req *request) bool {
 	}
 	return res.Allowed
 }
+
+// takeAndFinish frees a grant's slots at once, since a log does not say when a request ended.
+// That is no measure of the request's time, so an auto limit is not told.
+func takeAndFinish(e *engine.Engine, r engine.Request) engine.Result {
+	res, _ := e.Take(context.Background(), r)
+	_ = e.Finish(untimed, &res)
+	return res
+}
+
+var untimed = stream.Mark(context.Background())
 
 func (j *policyJudge) planOf(tenant string) string {
 	return cmp.Or(j.Policy.Tenants[tenant].Plan, j.Policy.DefaultPlan)
@@ -179,14 +198,23 @@ func (j *policyJudge) describe(o *Outcome) {
 	} else if j.lacksMethod {
 		j.Warn("the policy's routes name methods, but no row has one, so every method in routes matched and none in except_routes: give -method")
 	}
-	if hasTotal(j.Policy) {
+	if hasLimit(j.Policy, func(l spec.Limit) bool { return l.Algorithm == spec.Total }) {
 		j.Warn("the policy has a total limit, and a log has no credit: each key starts unused, with only the limit's n")
+	}
+	if hasLimit(j.Policy, func(l spec.Limit) bool { return l.Least > 0 }) {
+		j.Warn("the policy has in-flight auto, and a log does not say when a request ended: that limit never fills or moves")
+	}
+	if slices.ContainsFunc(j.Policy.Global, func(r engine.Rule) bool { return r.Fair && !isFairBucket(r) }) {
+		j.Warn("the policy has a fair in-flight limit, and a log does not say when a request ended: fair changes nothing there")
 	}
 	stats := j.engine.Stats()
 	o.Limit, o.TooCostly = "policy "+safe.Text(j.PolicyName), j.tooCostly
 	o.Policy = &PolicyOutcome{UnknownTenant: stats.UnknownTenant, Limits: []PolicyLimit{}}
 	if j.budgets != nil {
 		j.budgets.describe(o.Policy, j.clock.Now())
+	}
+	if j.comparison != nil {
+		o.Policy.Fair = j.comparison.describe(*j.keys)
 	}
 	for _, plan := range stats.Plans {
 		for _, l := range plan.Limits {

@@ -67,6 +67,7 @@ type PolicyOutcome struct {
 	UnknownTenant int64         `json:"unknown_tenant"`
 	Limits        []PolicyLimit `json:"limits"`
 	Budgets       []Budget      `json:"budgets,omitempty"`
+	Fair          *Shares       `json:"fair,omitempty"`
 	Spending      []Spending    `json:"-"`
 }
 

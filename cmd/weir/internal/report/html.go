@@ -23,7 +23,7 @@ func HTML(w io.Writer, r *replay.Result) error {
 	}
 	t, err := template.New("report").Funcs(template.FuncMap{
 		"summary": summary, "notes": notes, "percent": percent, "limitName": limitName, "keyName": keyName,
-		"chart": newChart, "spendingChart": newSpendingChart, "span": span, "grouped": grouped,
+		"chart": newChart, "spendingChart": newSpendingChart, "span": span, "grouped": grouped, "shareRows": shareRows,
 		"peakWidth": func(units, n int64) float64 { return percent(units, n) / scale },
 	}).Parse(page)
 	if err != nil {

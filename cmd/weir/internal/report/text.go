@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -21,7 +22,7 @@ func JSON(w io.Writer, r *replay.Result) error {
 
 // Text writes r for a terminal.
 func Text(w io.Writer, r *replay.Result) error {
-	var verdicts, remarks, causes, keys strings.Builder
+	var verdicts, remarks, causes, shares, keys strings.Builder
 	for _, o := range r.Limits {
 		peak := "-"
 		if o.Peak != nil {
@@ -38,6 +39,9 @@ func Text(w io.Writer, r *replay.Result) error {
 			for _, l := range o.Policy.Limits {
 				fmt.Fprintf(&causes, "%s\t%s\t%d of %d\n", l.Plan, limitName(l), l.Denied, l.Requests)
 			}
+			for _, s := range shareRows(o.Policy.Fair) {
+				fmt.Fprintf(&shares, "%d\t%d\t%d\t%s\n", s.Requests, s.Without, s.With, s.Tenant)
+			}
 		}
 		limit := o.Limit
 		for _, k := range o.MostDenied {
@@ -49,7 +53,9 @@ func Text(w io.Writer, r *replay.Result) error {
 	text := summary(r) + "\n"
 	for _, part := range [][2]string{
 		{"LIMIT\tALLOWED\tDENIED\tDENIED %\tPEAK\n", verdicts.String()}, {"", remarks.String()},
-		{"PLAN\tLIMIT\tDENIED\n", causes.String()}, {"MOST DENIED BY\tDENIED\tKEY\n", keys.String()},
+		{"PLAN\tLIMIT\tDENIED\n", causes.String()},
+		{"REQUESTS\tALLOWED WITHOUT FAIR\tWITH FAIR\tTENANT\n", shares.String()},
+		{"MOST DENIED BY\tDENIED\tKEY\n", keys.String()},
 	} {
 		if part[1] != "" {
 			text += "\n" + part[0] + part[1]
@@ -89,6 +95,23 @@ func keyName(k replay.DeniedKey) string {
 	return k.Key + " / " + k.Subject
 }
 
+// maxShareRows is how many tenants a person is shown.
+const maxShareRows = 20
+
+// shareRows returns the first tenants of f, which may be nil, and one row for all the others.
+func shareRows(f *replay.Shares) []replay.Share {
+	if f == nil {
+		return nil
+	}
+	top := f.First(maxShareRows)
+	rows := slices.Clone(top.Tenants)
+	if top.OtherTenants > 0 {
+		top.Others.Tenant = "(" + replay.Count(top.OtherTenants, "other") + ")"
+		rows = append(rows, top.Others)
+	}
+	return rows
+}
+
 // notes are sentences about o, less their subject.
 func notes(o replay.Outcome) (list []string) {
 	add := func(verb string, n int64, rest string) {
@@ -103,6 +126,9 @@ func notes(o replay.Outcome) (list []string) {
 	add("denied", o.TableFull, " because its table of keys was full")
 	if o.Policy != nil {
 		add("denied", o.Policy.UnknownTenant, " of tenants that it does not list, since it has no default plan")
+		if f := o.Policy.Fair; f != nil {
+			list = append(list, fmt.Sprintf("allowed more requests for %s than it would without fair, and fewer for %d", replay.Count(f.Gained, "tenant"), f.Lost))
+		}
 		for _, b := range o.Policy.Budgets {
 			list = append(list, delivery(b))
 		}

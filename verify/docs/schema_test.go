@@ -24,6 +24,7 @@ import (
 const (
 	atTop    = "{plans: {p: []}, %s}"
 	atLimit  = "{labels: [ip], costs: [input], plans: {p: [{name: a, limit: calendar 9/day, %s}]}}"
+	atGlobal = "{labels: [class, ip], plans: {p: []}, global: [{name: a, limit: 1000/s, %s}]}"
 	atTenant = "{default_plan: p, plans: {p: [{name: a, limit: 1/s}]}, tenants: {t: {%s}}}"
 )
 
@@ -76,10 +77,9 @@ func assertVerdicts(t *testing.T, parses, validates bool, policies ...[]string) 
 
 func TestSchemaAcceptsWhatTheParserDoes(t *testing.T) {
 	var whole []string
-	for _, block := range blocks("yaml").FindAllStringSubmatch(pages(t)["docs/policy.md"], -1) {
-		whole = append(whole, block[1])
+	for _, page := range []string{"docs/policy.md", "docs/fairness.md"} {
+		whole = append(whole, code(t, page, "yaml")...)
 	}
-	require.NotEmpty(t, whole)
 	for _, name := range []string{"examples/policy.yaml", "engine/testdata/policy-v1.json"} {
 		text, err := os.ReadFile(filepath.Join(testenv.Root(t), name))
 		require.NoError(t, err)
@@ -94,6 +94,7 @@ func TestSchemaAcceptsWhatTheParserDoes(t *testing.T) {
 			"routes: ['GET /a/{id}/{$}', /b/*, /c*, '*']", "except_routes: []", "except_routes: [/a]", "weighted: true", "shadow: 'No'",
 			"cost: input", "lockout: 1h30m", "alert_at: []", "alert_at: [1, '80', 100]",
 			"shadow: true, alert_at: [150, '10000']", "keep: true", "keep: 'off'"),
+		fill(atGlobal, "fair: true", "fair: 'no'", "fair: true, weights: {p: 1000}", "fair: true, weights: {p: '04'}", "fair: true, priority: {class: [1, 2, c, '']}"),
 		fill(atTenant, "", "plan: p", "zone: UTC", "billing_day: 31", "billing_day: '08'"))
 }
 
@@ -107,6 +108,9 @@ func TestSchemaRefusesWhatTheParserDoes(t *testing.T) {
 			"routes: ['']", "routes: [/.*]", "except_routes: /a", "except_routes: [/.*]", "weighted: 1", "shadow: maybe", "cost: ''",
 			"cost: [input]", "lockout: 60", "lockout: ''", "alert_at: 80", "alert_at: [0]", "shadow: true, alert_at: [10001]", "alert_at: [0.8]", "alert_at: [80%]",
 			"keep: 1"),
+		fill(atGlobal, "fair: 1"),
+		fill(fmt.Sprintf(atGlobal, "fair: true, %s"), "weights: [4]", "weights: {p: 0}", "weights: {p: 1001}", "weights: {p: 0.5}", "priority: [a, b]", "priority: {}",
+			"priority: {class: a}", "priority: {class: [a]}", "priority: {class: [a, a]}", "priority: {class: [a, b, c, d, e]}", "priority: {class: [a, b], ip: [a, b]}"),
 		fill(atTenant, "other: 1", "plan: [p]", "zone: 9", "billing_day: 0", "billing_day: 32", "billing_day: '32'", "overrides: [a]", "overrides: {a: 5}"))
 }
 
@@ -114,5 +118,6 @@ func TestSchemaRefusesWhatTheParserDoes(t *testing.T) {
 func TestSchemaLeavesMeaningToTheParser(t *testing.T) {
 	assertVerdicts(t, false, true,
 		fill(atTop, "default_plan: other"), fill(atLimit, "per: other", "cost: other", "lockout: soon", "alert_at: [101]"),
+		fill(atLimit, "fair: true"), fill(atGlobal, "weights: {p: 2}", "fair: true, weights: {other: 2}"),
 		fill(atTenant, "zone: Mars/Olympus", "overrides: {a: often}"))
 }

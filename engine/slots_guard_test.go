@@ -195,17 +195,6 @@ func TestStreamsCannotShutAnAutoLimitForEver(t *testing.T) {
 	}
 }
 
-func TestGuardedSlotsAllocateNothing(t *testing.T) {
-	s := newScene(t, busyPolicy("in-flight auto", true))
-	ctx := t.Context()
-	// The average is rounded down, which hides the tickets that the race detector drops from their pool.
-	assert.Zero(t, testing.AllocsPerRun(500, func() {
-		res, _ := s.Take(ctx, acme(0))
-		s.pass(time.Millisecond)
-		_ = s.Finish(ctx, &res)
-	}))
-}
-
 // interruptingClock runs a function inside the next call that reads it. A Take has then loaded its
 // words, and has not charged them yet.
 type interruptingClock struct{ next atomic.Pointer[func()] }

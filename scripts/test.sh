@@ -17,3 +17,5 @@ bash scripts/each-module.sh go test "${flags[@]}" ./...
 # The race detector allocates, so the tests of memory run only without it.
 go test -run 'Allocate|Memory' . ./engine ./freqcap
 (cd contrib/weirredis && go test -run Allocate .)
+# So do the simulations, which have one goroutine each.
+go test ./internal/testing/overload

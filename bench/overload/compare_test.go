@@ -15,7 +15,10 @@ import (
 	"github.com/weir/weir/internal/testing/overload"
 )
 
-var plotPath = flag.String("plot", "", "run the comparison, and write its plot to this file")
+var (
+	table    = flag.Bool("table", false, "print the table, which takes a few minutes")
+	plotPath = flag.String("plot", "", "write the plot to this file")
+)
 
 func run(t *testing.T, c contender, s overload.Scenario) (r overload.Result) {
 	synctest.Test(t, func(t *testing.T) { r = overload.Run(s, c.build(t), 1) })
@@ -31,9 +34,16 @@ func TestEveryLimiterAdaptsInSimulatedTime(t *testing.T) {
 	}
 }
 
-func TestCompare(t *testing.T) {
+func TestPlot(t *testing.T) {
 	if *plotPath == "" {
 		t.Skip("it needs -plot")
+	}
+	require.NoError(t, os.WriteFile(*plotPath, plot(t), 0o644))
+}
+
+func TestTable(t *testing.T) {
+	if !*table {
+		t.Skip("it needs -table")
 	}
 	fmt.Print("| Scenario |")
 	for _, c := range contenders {
@@ -49,7 +59,6 @@ func TestCompare(t *testing.T) {
 	printRow(t, overload.ColdStart(400, 120), goodput)
 	printRow(t, overload.HalfLoad(600), refused)
 	printRow(t, overload.LatencyDoubles(120, 120), refused)
-	require.NoError(t, os.WriteFile(*plotPath, plot(t), 0o644))
 }
 
 func printRow(t *testing.T, s overload.Scenario, cell func(overload.Result) string) {

@@ -1,3 +1,6 @@
+// A simulation has one goroutine, so the race detector would only make it slow.
+//go:build !race
+
 package overload_test
 
 import (
@@ -12,7 +15,7 @@ import (
 
 var (
 	long = flag.Bool("long", false, "run the scenarios at full length, which is an hour of simulated time for some")
-	seed = flag.Uint64("seed", 1, "the seed of the simulations")
+	seed = flag.Uint64("seed", 1, "the seed, for use with -long: in a short run, one dip more or less moves the goodput by several points")
 )
 
 // seconds picks the length of a scenario.

@@ -1,3 +1,6 @@
+// A simulation has one goroutine, so the race detector would only make it slow.
+//go:build !race
+
 package overload_test
 
 import (

@@ -33,6 +33,7 @@ func (u *Records) guard(c *Call, checks []Check) (ahead *Check, others bool) {
 			continue
 		case u.guardBucket(c, k, ahead == nil):
 			ahead = k
+			continue
 		default:
 			others = true
 		}

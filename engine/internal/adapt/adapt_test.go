@@ -13,13 +13,13 @@ func shedding(latency float64) window {
 	return window{length: 1, samples: 1000, latency: latency, refused: 0.5}
 }
 
-// steady is a search that has found a baseline of 40 ms.
-func steady(limit float64) search {
-	return search{limit: limit, least: 1, most: 1000, baseline: 0.04, trusted: true, dipGap: maxDipGap, untilDip: maxDipGap}
+// steady is a search that has found a baseline of 40 ms, at a limit of 100.
+func steady() search {
+	return search{limit: 100, least: 1, most: 1000, baseline: 0.04, trusted: true, dipGap: maxDipGap, untilDip: maxDipGap}
 }
 
 func TestADipTellsAQueueFromASlowerService(t *testing.T) {
-	dipped := steady(100).after(shedding(0.12))
+	dipped := steady().after(shedding(0.12))
 	require.InDelta(t, 60, dipped.limit, 0)
 
 	queue := dipped.after(shedding(0.072))
@@ -32,18 +32,18 @@ func TestADipTellsAQueueFromASlowerService(t *testing.T) {
 }
 
 func TestACalmWindowNeverLowersTheLimit(t *testing.T) {
-	assert.InDelta(t, 100, steady(100).after(window{length: 1, samples: 100, latency: 0.4}).limit, 0)
+	assert.InDelta(t, 100, steady().after(window{length: 1, samples: 100, latency: 0.4}).limit, 0)
 }
 
 func TestOnlySlowTimeoutsLowerTheLimit(t *testing.T) {
 	w := window{length: 1, samples: 100, latency: 0.04, timedOut: 0.9}
-	assert.InDelta(t, 100, steady(100).after(w).limit, 0)
+	assert.InDelta(t, 100, steady().after(w).limit, 0)
 	w.latency = 0.06
-	assert.InDelta(t, 60, steady(100).after(w).limit, 1e-9)
+	assert.InDelta(t, 60, steady().after(w).limit, 1e-9)
 }
 
 func TestTheLimitStaysInItsBounds(t *testing.T) {
-	s := steady(100)
+	s := steady()
 	s.least = 90
 	s.most = 110
 	assert.InDelta(t, 90, s.after(shedding(1)).limit, 0)
@@ -53,7 +53,7 @@ func TestTheLimitStaysInItsBounds(t *testing.T) {
 
 func TestADipEndsIfItsSlotsNeverDrain(t *testing.T) {
 	c := New(100, 1, 1000)
-	c.control.search = steady(100).after(shedding(0.12))
+	c.control.search = steady().after(shedding(0.12))
 	c.Refused(0, 80, 1)
 	c.Refused(int64(time.Second), 80, 1)
 	require.EqualValues(t, 60, c.Limit())

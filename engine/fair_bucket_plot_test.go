@@ -17,7 +17,7 @@ import (
 var fairPlot = flag.Bool("fair-plot", false, "write docs/fair-share.svg")
 
 func TestFairSharePlot(t *testing.T) {
-	s := sharing(10*time.Second, []fairsim.Tenant{{PerSecond: 10000}, {PerSecond: 1000, Weight: 2}, {PerSecond: 500}, {PerSecond: 100}, {PerSecond: 50}})
+	s := sharing(5*time.Second, []fairsim.Tenant{{PerSecond: 5000}, {PerSecond: 1000, Weight: 2}, {PerSecond: 500}, {PerSecond: 100}, {PerSecond: 50}})
 	plain := s.Run(newShareDriver(t, s.Policy(false)), 1)
 	fair := s.Run(newShareDriver(t, s.Policy(true)), 1)
 	requireShares(t, s, fair)

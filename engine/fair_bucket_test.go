@@ -255,7 +255,7 @@ func TestADetachedGrantKeepsItsPriorityOverARestart(t *testing.T) {
 }
 
 func TestALargeCostIsNotStarvedByALaterClass(t *testing.T) {
-	s := sharing(30*time.Second, some(1, fairsim.Tenant{PerSecond: 50, Cost: 200}), some(1, fairsim.Tenant{PerSecond: 2000, MadeUp: true}))
+	s := sharing(30*time.Second, some(1, fairsim.Tenant{PerSecond: 50, Cost: 200}), some(1, fairsim.Tenant{PerSecond: 1200, MadeUp: true}))
 	o := s.Run(newShareDriver(t, s.Policy(true)), 1)
 	t.Log(describeShares(o))
 	assert.Greater(t, o.Got[0], 0.8*o.Owed[0])

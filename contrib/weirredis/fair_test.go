@@ -138,8 +138,7 @@ func TestFairBucketInAnOutage(t *testing.T) {
 	e := newReplica(t, policy(t, fairBucket), withStore(t, connect(t, proxy.addr)), engine.WithClock(clock))
 	e.recovers()
 	require.True(t, e.take(from("early", 400)).Allowed)
-	for e.take(from("flooder", 1)).Allowed {
-	}
+	require.Less(t, e.granted(from("flooder", 1), 600), 600)
 	before, tag := e.left()[0], scoreOf(t, direct, tagsKey, "flooder")
 	proxy.set(sever)
 	eventually(t, "calls stop waiting", func() bool {

@@ -25,7 +25,6 @@ const reviewEvery = int64(2 * time.Millisecond)
 type Cap struct {
 	limit     atomic.Int64
 	reviewAt  atomic.Int64
-	delay     atomic.Pointer[func() time.Duration]
 	reviewing atomic.Bool
 	control   controller // belongs to the caller that has set reviewing
 
@@ -44,11 +43,6 @@ func New(start, least, most int64) *Cap {
 
 // Limit returns the present limit.
 func (c *Cap) Limit() int64 { return c.limit.Load() }
-
-// SetDelay adds a wait that comes before Take, such as that in Go's scheduler, to the time of
-// requests. delay is called once for each window, by one caller at a time, and returns the mean
-// wait since its last call. Use it only if the times of the samples are real ones.
-func (c *Cap) SetDelay(delay func() time.Duration) { c.delay.Store(&delay) }
 
 // Refused notes a request for cost slots that was turned away at now, with so many in use.
 func (c *Cap) Refused(now, used, cost int64) {
@@ -78,7 +72,7 @@ func (c *Cap) reviewIfDue(now, used, needed int64) {
 	r := reading{now: now, used: used, needed: needed, totals: c.totals()}
 	control, full := c.control.review(r)
 	if full {
-		control = control.closeWindow(r, c.extraDelay())
+		control = control.closeWindow(r)
 	}
 	c.control = control
 	c.limit.Store(int64(control.search.limit))
@@ -92,11 +86,4 @@ func (c *Cap) totals() totals {
 		timedOut: c.timedOut.Load(),
 		refused:  c.refused.Load(),
 	}
-}
-
-func (c *Cap) extraDelay() time.Duration {
-	if delay := c.delay.Load(); delay != nil {
-		return max((*delay)(), 0)
-	}
-	return 0
 }

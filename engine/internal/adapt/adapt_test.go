@@ -67,17 +67,3 @@ func TestTotalsMayWrapAround(t *testing.T) {
 	to := reading{totals: totals{finished: 1, nanos: 4e9 - 1, refused: 1}, now: 1e9}
 	assert.Equal(t, window{length: 1, samples: 2, latency: 2, refused: 0.5}, between(from, to))
 }
-
-func TestTheExtraDelayIsAskedForOnceAWindow(t *testing.T) {
-	c := New(100, 1, 1000)
-	var calls int
-	c.SetDelay(func() time.Duration {
-		calls++
-		return 9 * time.Millisecond
-	})
-	for i := range int64(350) { // a window is 100 ms
-		c.Done(i*int64(time.Millisecond), int64(time.Millisecond), 1, false)
-	}
-	assert.Equal(t, 3, calls)
-	assert.InDelta(t, 0.010, c.control.search.baseline, 1e-9)
-}

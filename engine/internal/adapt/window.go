@@ -76,7 +76,7 @@ type controller struct {
 
 	started bool
 	start   reading // of the present window
-	latency float64 // of the last window, without the extra delay
+	latency float64 // of the last window
 	// settling is set after a large change of the limit. Requests from before it are still
 	// finishing, and must not be taken for its effect.
 	settling bool
@@ -110,11 +110,10 @@ func (c controller) review(r reading) (next controller, full bool) {
 	return c, false
 }
 
-// closeWindow returns c after the window that ends at r. Its requests also waited for delay.
-func (c controller) closeWindow(r reading, delay time.Duration) controller {
+// closeWindow returns c after the window that ends at r.
+func (c controller) closeWindow(r reading) controller {
 	w := between(c.start, r)
 	c.latency = w.latency
-	w.latency += delay.Seconds()
 	old := c.search.limit
 	c.search = c.search.after(w)
 	c.settling = math.Abs(c.search.limit-old) > old/10

@@ -114,7 +114,7 @@ func (p *Policy) newGuard(path []string, e *Entry, c Column) (*Guard, error) {
 		}
 	}
 	if least := fair.LeastBurst(g.Classes); !limit.Holds() && limit.N > 0 && limit.Burst < least {
-		return nil, Mistaken(At(path, "limit"), "a fair bucket with %d classes of request needs a burst of at least %d, got %d", g.Classes, least, limit.Burst)
+		return nil, Mistaken(At(path, "limit"), "a fair bucket with %d classes of request needs a burst of at least %d, got %d: set burst=; each priority is a class, or two if the default plan is not in weights", g.Classes, least, limit.Burst)
 	}
 	g.start(e.Fair, c, p.earlier.Named(c.Ledger.name))
 	return g, nil

@@ -55,6 +55,9 @@ func openBackend(c *config) (_ *backend, err error) {
 		}
 		opts = append(opts, engine.WithStore(store))
 	}
+	if c.engineMemory > 0 {
+		opts = append(opts, engine.WithMaxMemory(c.engineMemory))
+	}
 	if c.advance != 0 {
 		opts = append(opts, engine.WithAdvance(c.advance))
 	}

@@ -9,7 +9,6 @@ import (
 	"net/netip"
 	"os"
 	"regexp"
-	"slices"
 	"strings"
 	"time"
 
@@ -53,12 +52,9 @@ type config struct {
 	api                 api.Config
 	envoy               envoy.Options
 
-	snapshot      string
-	snapshotEvery time.Duration
-
-	redis, redisPrefix, redisFallback string
-	redisReplicas                     int
-	redisTimeout, advance             time.Duration
+	backendConfig
+	// engineMemory bounds the bytes of the engine's keys and grants. 0 leaves the engine's default.
+	engineMemory int64
 
 	http, grpc, admin endpoint
 	tlsCert, tlsKey   string
@@ -119,11 +115,11 @@ func parseFlags(args []string, envToken string, help io.Writer) (*config, error)
 	if c.token, err = readToken(*tokenFile, envToken); err != nil {
 		return nil, err
 	}
-	if err := checkNeeds(fs); err != nil {
+	if err := checkNeeds(fs, frontNeeds); err != nil {
 		return nil, err
 	}
-	if isGiven(fs, "redis-replicas") && !isGiven(fs, "redis-fallback") {
-		c.redisFallback = "local"
+	if err := c.checkBackend(fs); err != nil {
+		return nil, err
 	}
 	if err := c.check(); err != nil {
 		return nil, err
@@ -138,15 +134,7 @@ func (c *config) define(fs *flag.FlagSet) {
 	fs.StringVar(&c.policy, "policy", "", "weir policy `file` to serve")
 	fs.StringVar(&c.envoyConfig, "envoy-config", "", "`directory` of envoyproxy/ratelimit's YAML files to serve")
 
-	fs.StringVar(&c.snapshot, "snapshot", "", "`file` that keeps usage across restarts")
-	fs.DurationVar(&c.snapshotEvery, "snapshot-every", 10*time.Second, "time between saves, which is what a crash loses; 0 saves only at the end")
-
-	fs.StringVar(&c.redis, "redis", "", "share usage through the Redis at this `URL`, as redis://HOST:6379/0 or rediss://...")
-	fs.StringVar(&c.redisPrefix, "redis-prefix", "weir", "`text` that every Redis key starts with")
-	fs.StringVar(&c.redisFallback, "redis-fallback", "share", "`mode` while Redis is down: share (of what each key has left), local (a fixed part of each limit), open or closed")
-	fs.IntVar(&c.redisReplicas, "redis-replicas", 1, "`number` of servers that the local fallback divides each limit by; alone, it selects that fallback")
-	fs.DurationVar(&c.redisTimeout, "redis-timeout", 500*time.Millisecond, "longest wait for Redis")
-	fs.DurationVar(&c.advance, "advance", 0, "draw blocks of a busy key's units from Redis, and hold them this long; 0 is off")
+	c.defineBackend(fs)
 
 	fs.Var(&c.http, "http", "`address` for decisions and /healthcheck; port 0 picks one, and \"\" is off")
 	fs.Var(&c.grpc, "grpc", "`address` for Envoy's protocol, health and reflection")
@@ -233,15 +221,13 @@ func isGiven(fs *flag.FlagSet, name string) (given bool) {
 	return given
 }
 
-// checkNeeds refuses a flag that would have no effect without another.
-func checkNeeds(fs *flag.FlagSet) (err error) {
-	needs := map[string][]string{
-		"snapshot-every": {"snapshot"},
-		"redis-prefix":   {"redis"}, "redis-fallback": {"redis"}, "redis-replicas": {"redis"}, "redis-timeout": {"redis"},
-		"advance":       {"redis", "policy"},
-		"tenant-header": {"policy"}, "subject-header": {"policy"}, "label-header": {"policy"},
-		"tls-cert": {"tls-key"}, "tls-key": {"tls-cert"},
-	}
+var frontNeeds = map[string][]string{
+	"tenant-header": {"policy"}, "subject-header": {"policy"}, "label-header": {"policy"},
+	"tls-cert": {"tls-key"}, "tls-key": {"tls-cert"},
+}
+
+// checkNeeds refuses a flag that would have no effect without those that it needs.
+func checkNeeds(fs *flag.FlagSet, needs map[string][]string) (err error) {
 	fs.Visit(func(f *flag.Flag) {
 		for _, other := range needs[f.Name] {
 			if err == nil && fs.Lookup(other).Value.String() == "" {
@@ -258,14 +244,6 @@ func (c *config) check() error {
 		return errors.New("give -policy FILE or -envoy-config DIR")
 	case c.policy != "" && c.envoyConfig != "":
 		return errors.New("give -policy or -envoy-config, not both")
-	case c.snapshot != "" && c.redis != "":
-		return errors.New("give -snapshot or -redis, not both: with Redis, the usage is kept there")
-	case !slices.Contains([]string{"share", "local", "open", "closed"}, c.redisFallback):
-		return fmt.Errorf("-redis-fallback is %q: want share, local, open or closed", c.redisFallback)
-	case c.redisReplicas < 1:
-		return errors.New("-redis-replicas must be at least 1")
-	case c.redisReplicas > 1 && c.redisFallback != "local":
-		return errors.New("-redis-replicas needs -redis-fallback local")
 	case c.readTimeout <= 0:
 		return errors.New("-read-timeout must be above 0")
 	case c.shutdownDelay < 0:

@@ -7,11 +7,6 @@ import (
 	"net/http/pprof"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
-
-	"github.com/weir/weir/contrib/weirprom"
 	"github.com/weir/weir/contrib/weirserver/internal/api"
 	"github.com/weir/weir/contrib/weirserver/internal/envoy"
 )
@@ -45,8 +40,8 @@ func (s *server) decisionRoutes() http.Handler {
 		mux.Handle("/json", proxiesOnly(s.http, s.api.Trusted, envoy.JSON(b.envoy)))
 		return mux
 	}
-	mux.Handle("/v1/auth", b.api.Auth())
-	decisions := private(s.http, s.token, b.api.Decisions())
+	mux.Handle("/v1/auth", b.timed(b.api.Auth()))
+	decisions := private(s.http, s.token, b.timed(b.api.Decisions()))
 	// Exact patterns are matched without allocating.
 	for _, route := range []string{"take", "peek", "charge", "settle", "cancel"} {
 		mux.Handle("/v1/"+route, decisions)
@@ -65,12 +60,8 @@ func (s *server) healthcheck(w http.ResponseWriter, _ *http.Request) {
 
 func (s *server) adminRoutes() http.Handler {
 	b := s.backend
-	metrics := prometheus.NewRegistry()
-	metrics.MustRegister(weirprom.NewCollector(b.engine), b.failedReloads,
-		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-
 	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics, promhttp.HandlerOpts{}))
+	mux.Handle("GET /metrics", b.metrics())
 	// There is no cmdline: it would show the password in -redis.
 	mux.HandleFunc("GET /debug/pprof/", pprof.Index)
 	mux.HandleFunc("GET /debug/pprof/profile", pprof.Profile)

@@ -6,6 +6,7 @@
 //	weir replay [flags] FILE...
 //	weir suggest [flags] FILE...
 //	weir check POLICY
+//	weir version
 //
 // Run "weir COMMAND -h" for the flags.
 package main
@@ -19,6 +20,7 @@ import (
 	_ "time/tzdata" // A policy's zones must load on a machine with no zone files.
 
 	"github.com/weir/weir/cmd/weir/internal/safe"
+	"github.com/weir/weir/internal/version"
 )
 
 const usage = `Usage: weir COMMAND
@@ -26,6 +28,7 @@ const usage = `Usage: weir COMMAND
   replay   show what limits would have done to recorded traffic
   suggest  find the tightest limits that would have left most clients untouched
   check    validate a policy file and print its plans
+  version  print the version
 
 Run "weir COMMAND -h" for its flags.
 `
@@ -50,6 +53,8 @@ func run(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 		err = suggestCommand(args[1:], stdin, stdout, status)
 	case "check":
 		err = checkCommand(args[1:], stdout)
+	case "version", "-version", "--version":
+		_, err = fmt.Fprintln(stdout, "weir", version.String())
 	case "help", "-h", "-help", "--help":
 		_, err = io.WriteString(stdout, usage)
 	default:

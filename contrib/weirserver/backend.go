@@ -15,6 +15,7 @@ import (
 	"github.com/weir/weir/contrib/weirserver/internal/api"
 	"github.com/weir/weir/contrib/weirserver/internal/envoy"
 	"github.com/weir/weir/engine"
+	"github.com/weir/weir/internal/watch"
 )
 
 // A backend is the engine, and the services that ask it.
@@ -23,7 +24,7 @@ type backend struct {
 	api    *api.API // nil for an Envoy configuration
 	envoy  rlsv3.RateLimitServiceServer
 	redis  *redis.Client // or nil
-	watch  func(context.Context) error
+	source source
 
 	failedReloads prometheus.Counter
 }
@@ -39,11 +40,7 @@ func openBackend(c *config) (_ *backend, err error) {
 		}
 	}()
 	opts := []engine.Option{engine.WithErrorHandler(func(err error) {
-		if errors.Is(err, engine.ErrNotApplied) {
-			b.reloadFailed(err)
-		} else {
-			slog.Error("usage could not be stored", "error", err)
-		}
+		slog.Error("usage could not be stored", "error", err)
 	})}
 	if c.snapshot != "" {
 		opts = append(opts, engine.WithSnapshot(c.snapshot, c.snapshotEvery))
@@ -67,33 +64,63 @@ func openBackend(c *config) (_ *backend, err error) {
 	return b, b.serveEnvoyConfig(c, opts)
 }
 
+// maxPolicyBytes is the most that engine.ParsePolicy takes.
+const maxPolicyBytes = 16 << 20
+
 func (b *backend) servePolicy(c *config, opts []engine.Option) error {
-	policy, err := engine.LoadPolicy(c.policy)
+	b.source.path = c.policy
+	b.source.files = watch.Files{
+		List:     func() ([]string, error) { return []string{c.policy}, nil },
+		MaxBytes: maxPolicyBytes,
+		Parse: func(files []watch.File) (func() error, error) {
+			policy, err := engine.ParsePolicy(files[0].Data)
+			return func() error { return b.applyPolicy(policy) }, err
+		},
+	}
+	files, err := readAll(b.source.files)
+	if err != nil {
+		return fmt.Errorf("-policy: %w", err)
+	}
+	policy, err := engine.ParsePolicy(files[0].Data)
+	if err != nil {
+		return fmt.Errorf("%s: %w", c.policy, err)
+	}
+	b.engine, err = engine.New(policy, append(opts, engine.WithAlerts(logAlert))...)
 	if err != nil {
 		return err
 	}
-	if b.engine, err = engine.New(policy, append(opts, engine.WithAlerts(logAlert))...); err != nil {
-		return err
-	}
-	b.api, b.envoy = api.New(b.engine, c.api), envoy.ForPolicy(b.engine)
-	b.watch = func(ctx context.Context) error { return b.engine.Watch(ctx, c.policy) }
+	b.api = api.New(b.engine, c.api)
+	b.envoy = envoy.ForPolicy(b.engine)
+	b.loaded(files)
 	return nil
 }
 
+func (b *backend) applyPolicy(policy *engine.Policy) error { return b.engine.Reload(policy) }
+
 func (b *backend) serveEnvoyConfig(c *config, opts []engine.Option) error {
-	rules, err := c.envoy.Load(c.envoyConfig)
+	files, err := c.envoy.Read(c.envoyConfig)
 	if err != nil {
 		return err
 	}
-	if b.engine, err = engine.New(envoy.Policy(), opts...); err != nil {
+	rules, err := c.envoy.Parse(files)
+	if err != nil {
 		return err
 	}
-	options := c.envoy
-	options.OnReload = func() { slog.Info("reloaded", "dir", c.envoyConfig) }
-	service := envoy.New(b.engine, rules, options)
+	b.engine, err = engine.New(envoy.Policy(), opts...)
+	if err != nil {
+		return err
+	}
+	service := envoy.New(b.engine, rules, c.envoy)
 	b.envoy = service
-	b.watch = func(ctx context.Context) error { return service.Watch(ctx, c.envoyConfig, b.reloadFailed) }
+	b.source.path = c.envoyConfig
+	b.source.files = service.Files(c.envoyConfig)
+	b.loaded(files)
 	return nil
+}
+
+func (b *backend) loaded(files []watch.File) {
+	b.source.hash.Store(hashOf(files))
+	slog.Info("loaded", "path", b.source.path, "hash", b.source.hashInForce())
 }
 
 func (b *backend) openStore(c *config) (*weirredis.Store, error) {
@@ -124,11 +151,6 @@ type redisLog struct{}
 
 func (redisLog) Printf(ctx context.Context, format string, args ...any) {
 	slog.WarnContext(ctx, "redis client", "message", fmt.Sprintf(format, args...))
-}
-
-func (b *backend) reloadFailed(err error) {
-	b.failedReloads.Inc()
-	slog.Error("reload failed, and the old version stands", "error", err)
 }
 
 func logAlert(a engine.Alert) {

@@ -12,7 +12,6 @@ import (
 // Config is a set of domains, each with its tree of descriptors. It never changes.
 type Config struct {
 	domains map[string]*node
-	digest  digest // of the files that it came from
 }
 
 // node is a domain, or a descriptor in one.

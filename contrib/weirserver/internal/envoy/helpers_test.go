@@ -61,6 +61,14 @@ func dial(tb testing.TB, s rlsv3.RateLimitServiceServer) rlsv3.RateLimitServiceC
 	return rlsv3.NewRateLimitServiceClient(conn)
 }
 
+func loadDir(o Options, dir string) (*Config, error) {
+	files, err := o.Read(dir)
+	if err != nil {
+		return nil, err
+	}
+	return o.Parse(files)
+}
+
 func write(t *testing.T, dir, name, text string) {
 	t.Helper()
 	path := filepath.Join(dir, name)
@@ -78,7 +86,7 @@ func perDay(n int) string { return fmt.Sprintf("rate_limit: {unit: day, requests
 func newService(t *testing.T, text string, env map[string]string, opts ...engine.Option) *Service {
 	t.Helper()
 	o := OptionsFromEnv(func(name string) string { return env[name] })
-	c, err := o.parse([]watch.File{{Path: "d.yaml", Data: []byte(text)}})
+	c, err := o.Parse([]watch.File{{Path: "d.yaml", Data: []byte(text)}})
 	require.NoError(t, err)
 	return New(newEngine(t, Policy(), opts...), c, o)
 }

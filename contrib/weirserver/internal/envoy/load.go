@@ -1,8 +1,6 @@
 package envoy
 
 import (
-	"context"
-	"crypto/sha256"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -17,31 +15,13 @@ const (
 	maxFiles     = 10_000 // directories too
 )
 
-type digest [sha256.Size]byte
-
-func digestOf(files []watch.File) digest {
-	h := sha256.New()
-	for _, f := range files {
-		_, _ = fmt.Fprintf(h, "%q %d %s", f.Path, len(f.Data), f.Data) // a hash cannot fail
-	}
-	return digest(h.Sum(nil))
-}
-
-// Load is Options.Load with no switch on.
-func Load(dir string) (*Config, error) { return Options{}.Load(dir) }
-
-// Load reads every file under dir, whatever its extension, and follows symbolic links. One bad
-// file fails it, with an error that names the file, the line and the cause.
-func (o Options) Load(dir string) (*Config, error) {
+// Read reads every file under dir, whatever its extension, and follows symbolic links.
+func (o Options) Read(dir string) ([]watch.File, error) {
 	paths, err := o.list(dir)
 	if err != nil {
 		return nil, err
 	}
-	files, err := watch.Read(paths, maxFileSize)
-	if err != nil {
-		return nil, err
-	}
-	return o.parse(files)
+	return watch.Read(paths, maxFileSize)
 }
 
 func (o Options) list(dir string) ([]string, error) {
@@ -91,29 +71,17 @@ func (l *lister) visit(path string) error {
 	return err
 }
 
-// Watch applies the files under dir whenever they differ from those in force, until ctx ends, and
-// then returns ctx's error. A bad load goes to onError once, and the old configuration stands.
-func (s *Service) Watch(ctx context.Context, dir string, onError func(error)) error {
+// Files says how to find the files under dir, and how to put them in force. It has no OnError.
+func (s *Service) Files(dir string) watch.Files {
 	return watch.Files{
 		List:     func() ([]string, error) { return s.options.list(dir) },
 		MaxBytes: maxFileSize,
 		Parse: func(files []watch.File) (func() error, error) {
-			c, err := s.options.parse(files)
+			c, err := s.options.Parse(files)
 			return func() error {
-				s.reload(c)
+				s.config.Store(c)
 				return nil
 			}, err
 		},
-		OnError: onError,
-	}.Watch(ctx)
-}
-
-func (s *Service) reload(c *Config) {
-	if old := s.config.Load(); old != nil && old.digest == c.digest {
-		return
-	}
-	s.config.Store(c)
-	if s.options.OnReload != nil {
-		s.options.OnReload()
 	}
 }

@@ -48,7 +48,7 @@ func TestLoadErrors(t *testing.T) {
 	dir := t.TempDir()
 	refused := func(text, want string) {
 		write(t, dir, "bad.yaml", text)
-		_, err := Load(dir)
+		_, err := loadDir(Options{}, dir)
 		assert.ErrorContains(t, err, filepath.Join(dir, "bad.yaml")+": ")
 		assert.ErrorContains(t, err, want)
 	}
@@ -62,14 +62,14 @@ func TestLoadErrors(t *testing.T) {
 	refused(bomb, "too large once its aliases are written out")
 	refused("metadata: {"+strings.Repeat("a,", maxMapKeys+1)+"}", "more than 1000 keys")
 	refused(strings.Repeat(" ", maxFileSize+1), "over 4 MiB")
-	_, err := Load(filepath.Join(dir, "missing"))
+	_, err := loadDir(Options{}, filepath.Join(dir, "missing"))
 	assert.ErrorIs(t, err, os.ErrNotExist)
 }
 
 func TestLoadDirectory(t *testing.T) {
 	dir := t.TempDir()
 	load := func(variable string) (*Config, error) {
-		return OptionsFromEnv(func(name string) string { return fmt.Sprint(name == variable) }).Load(dir)
+		return loadDir(OptionsFromEnv(func(name string) string { return fmt.Sprint(name == variable) }), dir)
 	}
 	c, err := load("")
 	require.NoError(t, err)
@@ -102,13 +102,19 @@ func TestWatchAConfigMap(t *testing.T) {
 		}
 		publish(domain("key: a, " + perDay(10)))
 		require.NoError(t, os.Symlink("..data/d.yaml", filepath.Join(dir, "d.yaml")))
-		c, err := Load(dir)
+		c, err := loadDir(Options{}, dir)
 		require.NoError(t, err)
 		var reloads, failures atomic.Int64
-		s := New(newEngine(t, Policy()), c, Options{OnReload: func() { reloads.Add(1) }})
+		s := New(newEngine(t, Policy()), c, Options{})
+		files := s.Files(dir)
+		files.OnError = func(error) { failures.Add(1) }
+		files.Parse = func(read []watch.File) (func() error, error) {
+			apply, err := s.Files(dir).Parse(read)
+			return func() error { reloads.Add(1); return apply() }, err
+		}
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
-		go func() { assert.ErrorIs(t, s.Watch(ctx, dir, func(error) { failures.Add(1) }), context.Canceled) }()
+		go func() { assert.ErrorIs(t, files.Watch(ctx), context.Canceled) }()
 		time.Sleep(3*time.Second + time.Millisecond)
 		for i := range 8 {
 			publish(domain("key: a, " + perDay(13+i)))
@@ -124,7 +130,7 @@ func TestWatchAConfigMap(t *testing.T) {
 		require.NoError(t, os.Remove(filepath.Join(dir, "..data")))
 		time.Sleep(5 * time.Second)
 		play(t, s, "a=1 -> ok 16")
-		assert.EqualValues(t, 8, reloads.Load())
+		assert.EqualValues(t, 1+8, reloads.Load(), "the first poll, and each change")
 		assert.EqualValues(t, 2, failures.Load())
 	})
 }
@@ -152,7 +158,7 @@ func FuzzParse(f *testing.F) {
 	f.Add(domain("key: a, value: 'x*', share_threshold: true, metadata: {1: [.nan]}, rate_limit: &r {unit: day}", "key: b, rate_limit: {<<: *r}"))
 	e := newEngine(f, Policy())
 	f.Fuzz(func(t *testing.T, text string) {
-		c, err := Options{}.parse([]watch.File{{Path: "f.yaml", Data: []byte(text)}})
+		c, err := Options{}.Parse([]watch.File{{Path: "f.yaml", Data: []byte(text)}})
 		if err != nil {
 			require.ErrorContains(t, err, "f.yaml: ")
 			return

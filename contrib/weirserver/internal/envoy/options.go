@@ -25,12 +25,10 @@ type Options struct {
 	MergeDomains bool
 	// IgnoreDotFiles skips the files and directories whose names start with a dot.
 	IgnoreDotFiles bool
-	// OnReload, if set, is called by Watch when it has applied a change.
-	OnReload func()
 }
 
 // OptionsFromEnv reads the variables of envoyproxy/ratelimit. A switch is on if
-// strconv.ParseBool finds it true. Load the files with the result's Load method.
+// strconv.ParseBool finds it true. Load the files with the result's Read and Parse.
 func OptionsFromEnv(getenv func(string) string) Options {
 	on := func(name string) bool {
 		b, _ := strconv.ParseBool(getenv(name))

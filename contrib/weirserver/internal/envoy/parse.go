@@ -61,14 +61,15 @@ type parser struct {
 	expanded int
 }
 
-func (o Options) parse(files []watch.File) (*Config, error) {
+// Parse fails for one bad file, with an error that names the file, the line and the cause.
+func (o Options) Parse(files []watch.File) (*Config, error) {
 	p := parser{merge: o.MergeDomains, domains: map[string]*node{}, paths: map[string]string{}}
 	for _, f := range files {
 		if err := p.file(f); err != nil {
 			return nil, fmt.Errorf("%s: %w", f.Path, err)
 		}
 	}
-	return &Config{domains: p.domains, digest: digestOf(files)}, nil
+	return &Config{domains: p.domains}, nil
 }
 
 func errorAt(y *yaml.Node, format string, args ...any) error {

@@ -18,7 +18,7 @@ import (
 
 // The recording has the answers of envoyproxy/ratelimit, without durationUntilReset.
 func TestRecordedAnswers(t *testing.T) {
-	config, err := Load(testenv.Data(t, "envoy/config"))
+	config, err := loadDir(Options{}, testenv.Data(t, "envoy/config"))
 	require.NoError(t, err)
 	data, err := os.ReadFile(testenv.Data(t, "envoy/calls.jsonl"))
 	require.NoError(t, err)

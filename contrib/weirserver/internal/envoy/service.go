@@ -23,8 +23,8 @@ type Service struct {
 	share   atomic.Int64 // of capacity in the latest outage
 }
 
-// New returns a Service on an engine made with Policy. If c is nil, calls fail until Watch
-// has loaded a configuration.
+// New returns a Service on an engine made with Policy. If c is nil, calls fail until Files
+// has applied a configuration.
 func New(e *engine.Engine, c *Config, o Options) *Service {
 	s := &Service{engine: e, options: o}
 	s.config.Store(c)

@@ -14,23 +14,28 @@ import (
 
 	"github.com/weir/weir/contrib/weirserver/internal/api"
 	"github.com/weir/weir/contrib/weirserver/internal/envoy"
+	"github.com/weir/weir/internal/version"
 )
 
-const tokenVariable = "WEIRSERVER_TOKEN"
+const (
+	tokenVariable      = "WEIRSERVER_TOKEN"
+	adminTokenVariable = "WEIRSERVER_ADMIN_TOKEN"
+)
 
 const usage = `Usage:
   weirserver -policy FILE      [-snapshot FILE | -redis URL [-advance 100ms]]
   weirserver -envoy-config DIR [-snapshot FILE | -redis URL]
 
-The policy, the configuration and the certificate are read again when they change.
+The policy, the configuration and the certificate are read again when they change,
+and on SIGHUP.
 SIGTERM fails the health checks, drains for up to 5s, and saves.
 With -envoy-config, envoyproxy/ratelimit's switches are read from the environment.
 
 Who is answered:
                             on a loopback address   on any other address
   /v1/take, peek, charge,   anyone*                 the token; with none set,
-    settle, cancel                                    nobody
-  -admin, /metrics too      anyone*                 the token; with none set,
+    settle, cancel, extend                            nobody
+  -admin                    anyone**                the admin token; with no token,
                                                       weirserver does not start
   Envoy's gRPC, /json       anyone                  -trusted peers, with no token;
                                                       -grpc needs -trusted to start
@@ -38,7 +43,10 @@ Who is answered:
   health checks             anyone
 
   * Once a token is set, by -token-file or ` + tokenVariable + `, it is needed here too,
-    as "Authorization: Bearer TOKEN".
+    as "Authorization: Bearer TOKEN". A tenant, subject or label header on /v1/auth then
+    needs it as well, there or as "Weir-Token: TOKEN".
+  ** Once either token is set, administration needs the admin token, which is set by
+    -admin-token-file or ` + adminTokenVariable + `. /metrics takes either.
 
 The /v1 decision routes, /json and -admin refuse a foreign Origin and, on a loopback
 address, a Host other than localhost or a loopback address.
@@ -58,7 +66,8 @@ type config struct {
 
 	http, grpc, admin endpoint
 	tlsCert, tlsKey   string
-	token             string
+	token, adminToken string
+	maxMemory         byteSize // 0 if the flag is not given
 
 	readTimeout, shutdownDelay time.Duration
 }
@@ -93,13 +102,15 @@ func loopback(port int) endpoint {
 	return endpoint{addr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: port}}
 }
 
-// parseFlags binds nothing. For -help it writes to help, and returns flag.ErrHelp.
-func parseFlags(args []string, envToken string, help io.Writer) (*config, error) {
+// parseFlags binds nothing. For -help and -version it writes to help, and returns flag.ErrHelp.
+func parseFlags(args []string, getenv func(string) string, help io.Writer) (*config, error) {
 	c := &config{http: loopback(8080), grpc: loopback(8081), admin: loopback(6070)}
 	fs := flag.NewFlagSet("weirserver", flag.ContinueOnError)
 	fs.SetOutput(io.Discard)
 	c.define(fs)
-	tokenFile := fs.String("token-file", "", "`file` that holds the bearer token, in place of "+tokenVariable+"; read once")
+	tokenFile := fs.String("token-file", "", "`file` that holds the callers' bearer token, in place of "+tokenVariable+"; read once")
+	adminTokenFile := fs.String("admin-token-file", "", "`file` that holds the bearer token for administration, in place of "+adminTokenVariable+"; read once")
+	showVersion := fs.Bool("version", false, "print the version, and exit")
 	if err := fs.Parse(args); err != nil {
 		if errors.Is(err, flag.ErrHelp) {
 			_, _ = io.WriteString(help, usage)
@@ -108,11 +119,20 @@ func parseFlags(args []string, envToken string, help io.Writer) (*config, error)
 		}
 		return nil, err
 	}
+	if *showVersion {
+		_, _ = fmt.Fprintln(help, "weirserver", version.String())
+		return nil, flag.ErrHelp
+	}
 	if fs.NArg() > 0 {
 		return nil, fmt.Errorf("unexpected argument %q: weirserver takes only flags", fs.Arg(0))
 	}
 	var err error
-	if c.token, err = readToken(*tokenFile, envToken); err != nil {
+	c.token, err = readToken("-token-file", *tokenFile, tokenVariable, getenv)
+	if err != nil {
+		return nil, err
+	}
+	c.adminToken, err = readToken("-admin-token-file", *adminTokenFile, adminTokenVariable, getenv)
+	if err != nil {
 		return nil, err
 	}
 	if err := checkNeeds(fs, frontNeeds); err != nil {
@@ -125,7 +145,8 @@ func parseFlags(args []string, envToken string, help io.Writer) (*config, error)
 		return nil, err
 	}
 	if c.api.Trusted == nil {
-		c.api.Trusted = []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8"), netip.MustParsePrefix("::1/128")}
+		// Not all of 127.0.0.0/8: an Istio sidecar passes on every peer's calls from 127.0.0.6.
+		c.api.Trusted = []netip.Prefix{netip.MustParsePrefix("127.0.0.1/32"), netip.MustParsePrefix("::1/128")}
 	}
 	return c, nil
 }
@@ -141,10 +162,11 @@ func (c *config) define(fs *flag.FlagSet) {
 	fs.Var(&c.admin, "admin", "`address` for administration, /metrics and /debug/pprof/")
 	fs.StringVar(&c.tlsCert, "tls-cert", "", "PEM `file` of the certificate chain; all listeners then speak only TLS")
 	fs.StringVar(&c.tlsKey, "tls-key", "", "PEM `file` of the certificate's key")
+	fs.Var(&c.maxMemory, "max-memory", "`size` of the memory budget, such as 512MiB (default: GOMEMLIMIT, or else the cgroup's limit, or else the machine's memory)")
 	fs.DurationVar(&c.readTimeout, "read-timeout", 5*time.Second, "longest that a client may take to send a request")
 	fs.DurationVar(&c.shutdownDelay, "shutdown-delay", 0, "time to go on serving after SIGTERM, while unhealthy, so that a load balancer notices")
 
-	fs.Func("trusted", "`CIDR` or address of the proxies; repeatable, and replaces the default, which is loopback", c.addTrusted)
+	fs.Func("trusted", "`CIDR` or address of the proxies; repeatable, and replaces the default, which is 127.0.0.1 and ::1", c.addTrusted)
 	fs.Func("tenant-header", "`name` of the header that gives /v1/auth the tenant (default: the client's address is the tenant)", func(s string) error {
 		c.api.TenantHeader = s
 		return checkHeaderName(s)
@@ -199,18 +221,19 @@ func checkHeaderName(s string) error {
 }
 
 // readToken returns "" if no token is set. Its errors never quote one.
-func readToken(file, token string) (string, error) {
-	source := tokenVariable
+func readToken(flagName, file, variable string, getenv func(string) string) (string, error) {
+	source, token := variable, getenv(variable)
 	if file != "" {
 		data, err := os.ReadFile(file)
 		if err != nil {
-			return "", fmt.Errorf("-token-file: %w", err)
+			return "", fmt.Errorf("%s: %w", flagName, err)
 		}
-		source, token = "-token-file", string(data)
+		source, token = flagName, string(data)
 	} else if token == "" {
 		return "", nil
 	}
-	if token = strings.TrimSpace(token); !bearerToken.MatchString(token) {
+	token = strings.TrimSpace(token)
+	if !bearerToken.MatchString(token) {
 		return "", fmt.Errorf("%s must hold one token, of printable ASCII with no spaces", source)
 	}
 	return token, nil
@@ -250,8 +273,10 @@ func (c *config) check() error {
 		return errors.New("-shutdown-delay must not be negative")
 	case c.http.addr == nil && c.grpc.addr == nil:
 		return errors.New("-http and -grpc are both off, so nothing could ask for a decision")
-	case c.admin.exposed && c.token == "":
-		return fmt.Errorf("-admin %s is not a loopback address, so it needs a token: set -token-file or %s", &c.admin, tokenVariable)
+	case c.token != "" && c.token == c.adminToken:
+		return errors.New("the admin token must differ from the callers' token, or every caller could administer")
+	case c.admin.exposed && c.token == "" && c.adminToken == "":
+		return fmt.Errorf("-admin %s is not a loopback address, so it needs a token: set -admin-token-file or %s", &c.admin, adminTokenVariable)
 	// Envoy lets traffic through when it is refused, so this mistake would not be noticed.
 	case c.grpc.exposed && c.api.Trusted == nil:
 		return fmt.Errorf("-grpc %s is not a loopback address, and its callers may charge anyone: name Envoy's network with -trusted CIDR", &c.grpc)

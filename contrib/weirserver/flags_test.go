@@ -4,6 +4,7 @@ import (
 	"flag"
 	"io"
 	"net/netip"
+	"os"
 	"strings"
 	"testing"
 
@@ -12,7 +13,8 @@ import (
 )
 
 func parseLine(line, token string) (*config, error) {
-	return parseFlags(strings.Fields(line), token, io.Discard)
+	env := map[string]string{tokenVariable: token}
+	return parseFlags(strings.Fields(line), func(name string) string { return env[name] }, io.Discard)
 }
 
 func TestFlagMistakes(t *testing.T) {
@@ -36,6 +38,9 @@ func TestFlagMistakes(t *testing.T) {
 		"-policy p -tenant-header X:":            "want a header's name",
 		"-policy p -label-header model":          "want LABEL=NAME",
 		"-policy p -read-timeout 0":              "above 0",
+		"-policy p -max-memory 1G":               "such as 512MiB",
+		"-policy p -max-memory 512":              "at least 32MiB",
+		"-policy p -max-memory 9999999999TiB":    "too large",
 		"-policy p extra":                        `unexpected argument "extra"`,
 		"-policy p -admin :6070":                 "needs a token",
 		"-policy p -admin [::]:6070":             "needs a token",
@@ -57,6 +62,8 @@ func TestFlagsAccepted(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, "127.0.0.1:8080 127.0.0.1:8081 127.0.0.1:6070", c.http.String()+" "+c.grpc.String()+" "+c.admin.String())
 	assert.True(t, isTrusted(c.api.Trusted, "[::1]:1"))
+	assert.True(t, isTrusted(c.api.Trusted, "127.0.0.1:1"))
+	assert.False(t, isTrusted(c.api.Trusted, "127.0.0.6:1"))
 	assert.False(t, isTrusted(c.api.Trusted, "10.0.0.1:1"))
 
 	c, err = parseLine("-policy p -http [::1]:0 -admin :1 -grpc :2 -trusted 10.1.2.3/8 -trusted 192.0.2.1", "secret")
@@ -85,9 +92,21 @@ func TestRedisFlagsPickTheFallback(t *testing.T) {
 	}
 }
 
+func TestVersion(t *testing.T) {
+	var out strings.Builder
+	_, err := parseFlags([]string{"-version"}, os.Getenv, &out)
+	require.ErrorIs(t, err, flag.ErrHelp)
+	assert.Regexp(t, `^weirserver \S+ \(go.*\)\n$`, out.String())
+}
+
+func TestAdminTokenMustDiffer(t *testing.T) {
+	_, err := parseFlags([]string{"-policy=p"}, func(string) string { return "same" }, io.Discard)
+	assert.ErrorContains(t, err, "must differ")
+}
+
 func TestHelp(t *testing.T) {
 	var help strings.Builder
-	_, err := parseFlags([]string{"-help"}, "", &help)
+	_, err := parseFlags([]string{"-help"}, os.Getenv, &help)
 	require.ErrorIs(t, err, flag.ErrHelp)
 	assert.Contains(t, help.String(), "Who is answered")
 	assert.Contains(t, help.String(), "(default 127.0.0.1:6070)")

@@ -35,7 +35,9 @@ func unbound(t *testing.T, line, token string) *server {
 func TestWhoIsAnswered(t *testing.T) {
 	policy := "-policy " + tempFile(t, "p.yaml", policyOf("calendar 100/day"))
 	rules := "-envoy-config " + filepath.Dir(tempFile(t, "d.yaml", envoyRules))
-	const bearer = "Authorization: Bearer secret"
+	const bearer, root = "Authorization: Bearer secret", "Authorization: Bearer root"
+	admin := policy + " -admin-token-file " + tempFile(t, "token", "root")
+	proxied := policy + " -trusted 192.0.2.1 -tenant-header x-tenant -subject-header X-Subject -label-header model=X-Model"
 	for _, tt := range []struct {
 		flags, token, route, headers string
 		want                         int
@@ -61,7 +63,24 @@ func TestWhoIsAnswered(t *testing.T) {
 		{policy, "secret", "POST /v1/take", "Authorization: Basic secret", 401, "token"},
 		{policy, "secret", "POST /v1/take", "Authorization: bearer secret", 200, ""},
 		{policy + " -admin :1", "secret", "GET /metrics", "", 401, "token"},
-		{policy + " -admin :1", "secret", "GET /v1/stats", "", 401, "token"},
+		{policy + " -admin :1", "secret", "GET /v1/stats", "", 403, "-admin-token-file"},
+		{policy, "secret", "GET /v1/stats", bearer, 403, "-admin-token-file"},
+		{policy, "secret", "GET /debug/pprof/", bearer, 403, "-admin-token-file"},
+		{admin, "secret", "GET /v1/stats", bearer, 401, "token"},
+		{admin, "secret", "GET /v1/stats", root, 200, ""},
+		{admin, "secret", "GET /metrics", root, 200, "weir_"},
+		{admin, "secret", "POST /v1/take", root, 401, "token"},
+		{admin, "", "GET /v1/stats", "", 401, "token"},
+		{admin, "", "GET /metrics", "Authorization: Bearer ", 401, "token"},
+		{proxied, "secret", "GET /v1/auth", "X-Tenant: acme", 401, "Weir-Token"},
+		{proxied, "secret", "GET /v1/auth", "X-Subject: bob|Weir-Token: guess", 401, "X-Subject"},
+		{proxied, "secret", "GET /v1/auth", "X-Model: large", 401, "X-Model"},
+		{proxied, "secret", "GET /v1/auth", "X-Tenant: acme|Weir-Token: secret|Authorization: Bearer other", 200, ""},
+		{proxied, "secret", "GET /v1/auth", "X-Tenant: acme|" + bearer, 200, ""},
+		{proxied, "secret", "GET /v1/auth", "X-Tenant: ", 200, ""},
+		{proxied, "", "GET /v1/auth", "X-Tenant: acme", 200, ""},
+		{policy, "secret", "OPTIONS /healthcheck", "", 200, "OK"},
+		{policy, "secret", "POST /v1/extend", "", 401, "token"},
 		{policy + " -admin :1", "secret", "GET /metrics", bearer + "|Host: weir.example", 200, "weir_"},
 
 		{policy + " -http :1", "", "POST /v1/take", "", 403, "-token-file"},
@@ -110,7 +129,7 @@ func TestExposedGRPCAnswersOnlyTrustedPeers(t *testing.T) {
 		g := unbound(t, "-policy "+policy+" -grpc :1 -trusted "+trusted, "secret").newGRPCServer()
 		l, err := net.Listen("tcp", "127.0.0.1:0")
 		require.NoError(t, err)
-		go func() { _ = g.Serve(l) }()
+		go func() { _ = g.Serve(newGate(l, "grpc", capacity{8, leastRequestBytes}, newGRPCMeter)) }()
 		t.Cleanup(g.Stop)
 		conn := dialGRPC(t, l.Addr().String(), nil)
 		_, err = rlsv3.NewRateLimitServiceClient(conn).ShouldRateLimit(t.Context(), tenantCall("acme"))

@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -66,8 +67,12 @@ func (c *child) logged() string {
 func spawnChild(t testing.TB, role string, args ...string) *child {
 	self, err := os.Executable()
 	require.NoError(t, err)
-	c := &child{t: t, exited: make(chan struct{})}
-	c.cmd = exec.Command(self, append([]string{"-http=127.0.0.1:0", "-grpc=127.0.0.1:0", "-admin=127.0.0.1:0"}, args...)...)
+	return spawnCommand(t, role, exec.Command(self), args...)
+}
+
+func spawnCommand(t testing.TB, role string, cmd *exec.Cmd, args ...string) *child {
+	c := &child{t: t, cmd: cmd, exited: make(chan struct{})}
+	cmd.Args = slices.Concat(cmd.Args, []string{"-http=127.0.0.1:0", "-grpc=127.0.0.1:0", "-admin=127.0.0.1:0"}, args)
 	c.cmd.Env = []string{roleVariable + "=" + role, "GORACE=atexit_sleep_ms=0"}
 	c.cmd.Stderr = c
 	require.NoError(t, c.cmd.Start())

@@ -19,10 +19,16 @@ const (
 	writeTimeout = 30 * time.Second
 )
 
-// newHTTPServer bounds all but the size of a body, which each route does for itself.
+// newHTTPServer bounds all but the size of a body, which each route does for itself. It needs a
+// gate with HTTP meters. It speaks only HTTP/1: HTTP/2 compresses headers, so that the bytes that
+// were read would say nothing about the memory that they take.
 func (s *server) newHTTPServer(h http.Handler) *http.Server {
+	var protocols http.Protocols
+	protocols.SetHTTP1(true)
 	return &http.Server{
-		Handler:        h,
+		Handler:        metered(h),
+		ConnState:      endRequest,
+		Protocols:      &protocols,
 		TLSConfig:      s.tls.Clone(),
 		MaxHeaderBytes: maxHeaderBytes,
 		ReadTimeout:    s.readTimeout,
@@ -35,15 +41,16 @@ func (s *server) newHTTPServer(h http.Handler) *http.Server {
 func (s *server) decisionRoutes() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthcheck", s.healthcheck)
+	mux.HandleFunc("OPTIONS /healthcheck", s.healthcheck) // HAProxy's default check
 	b := s.backend
 	if b.api == nil {
 		mux.Handle("/json", proxiesOnly(s.http, s.api.Trusted, envoy.JSON(b.envoy)))
 		return mux
 	}
-	mux.Handle("/v1/auth", b.timed(b.api.Auth()))
+	mux.Handle("/v1/auth", s.guardIdentity(b.timed(b.api.Auth())))
 	decisions := private(s.http, s.token, b.timed(b.api.Decisions()))
 	// Exact patterns are matched without allocating.
-	for _, route := range []string{"take", "peek", "charge", "settle", "cancel"} {
+	for _, route := range []string{"take", "peek", "charge", "settle", "cancel", "extend"} {
 		mux.Handle("/v1/"+route, decisions)
 	}
 	return mux
@@ -60,18 +67,22 @@ func (s *server) healthcheck(w http.ResponseWriter, _ *http.Request) {
 
 func (s *server) adminRoutes() http.Handler {
 	b := s.backend
-	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", b.metrics())
+	admin := http.NewServeMux()
 	// There is no cmdline: it would show the password in -redis.
-	mux.HandleFunc("GET /debug/pprof/", pprof.Index)
-	mux.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
-	mux.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
+	admin.HandleFunc("GET /debug/pprof/", pprof.Index)
+	admin.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
+	admin.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
+	mux := http.NewServeMux()
+	mux.Handle("/", s.adminOnly(admin))
+	mux.Handle("GET /metrics", s.eitherToken(b.metrics()))
 	if b.api != nil {
-		mux.Handle("/v1/", b.api.Admin())
-		mux.HandleFunc("GET /openapi.yaml", func(w http.ResponseWriter, _ *http.Request) {
-			w.Header().Set("Content-Type", "application/yaml")
-			_, _ = w.Write(api.OpenAPI)
-		})
+		admin.Handle("/v1/", b.api.Admin())
+		mux.Handle("GET /openapi.yaml", s.eitherToken(http.HandlerFunc(serveOpenAPI)))
 	}
-	return private(s.admin, s.token, mux)
+	return noWebPages(s.admin, mux)
+}
+
+func serveOpenAPI(w http.ResponseWriter, _ *http.Request) {
+	w.Header().Set("Content-Type", "application/yaml")
+	_, _ = w.Write(api.OpenAPI)
 }

@@ -20,7 +20,7 @@ import (
 )
 
 func main() {
-	c, err := parseFlags(os.Args[1:], os.Getenv(tokenVariable), os.Stdout)
+	c, err := parseFlags(os.Args[1:], os.Getenv, os.Stdout)
 	if errors.Is(err, flag.ErrHelp) {
 		return
 	}

@@ -13,7 +13,7 @@ func TestReadmeShowsGrantsAndThenADenial(t *testing.T) {
 	curl := quoted(t, "README.md", `(?m)^for i in ([\d ]+); do curl -so /dev/null -w '%\{http_code\}\\n' -d '(.*)' http://([^/]+)(\S+); done$`)
 	turns, body, host, path := strings.Fields(curl[0]), curl[1], curl[2], curl[3]
 
-	c, err := parseFlags(args, "", t.Output())
+	c, err := parseFlags(args, func(string) string { return "" }, t.Output())
 	require.NoError(t, err)
 	assert.Equal(t, c.http.String(), host)
 

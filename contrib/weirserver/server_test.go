@@ -19,6 +19,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -317,4 +318,18 @@ func TestTLSAndANewCertificate(t *testing.T) {
 		return err == nil && conn.Close() == nil
 	}, time.Minute, 50*time.Millisecond)
 	reach(second)
+}
+
+func TestSIGHUPReloads(t *testing.T) {
+	t.Parallel()
+	path := tempFile(t, "p.yaml", slowBucket(1))
+	c := startChild(t, "-policy", path)
+	require.Equal(t, 200, c.take())
+	require.NoError(t, os.WriteFile(path, []byte(slowBucket(2)), 0o600))
+	require.NoError(t, c.cmd.Process.Signal(syscall.SIGHUP))
+	c.awaitLog(`(?s)reloading on SIGHUP.*msg=reloaded`)
+	assert.Equal(t, 200, c.take())
+	assert.Equal(t, 429, c.take())
+	c.terminate()
+	assert.Zero(t, c.exitCode())
 }

@@ -18,13 +18,21 @@ type certificate struct {
 }
 
 func loadCertificate(certFile, keyFile string) (*certificate, error) {
-	pair, err := tls.LoadX509KeyPair(certFile, keyFile)
-	if err != nil {
-		return nil, fmt.Errorf("-tls-cert and -tls-key: %w", err)
-	}
 	c := &certificate{paths: []string{certFile, keyFile}}
-	c.current.Store(&pair)
+	if err := c.load(); err != nil {
+		return nil, err
+	}
 	return c, nil
+}
+
+// load reads the files now. After an error, the old pair stands.
+func (c *certificate) load() error {
+	pair, err := tls.LoadX509KeyPair(c.paths[0], c.paths[1])
+	if err != nil {
+		return fmt.Errorf("-tls-cert and -tls-key: %w", err)
+	}
+	c.current.Store(&pair)
+	return nil
 }
 
 func (c *certificate) get(*tls.ClientHelloInfo) (*tls.Certificate, error) {

@@ -48,6 +48,9 @@ func readRequest(r io.Reader) (*request, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := checkJSON(body); err != nil {
+		return nil, err
+	}
 	req := new(request)
 	if err := protojson.Unmarshal(body, req); err != nil {
 		return nil, err

@@ -119,7 +119,8 @@ func (e *Engine) carry(next *plan.Policy, listed map[string]*plan.Terms) (map[*p
 }
 
 // SetTenant replaces a tenant's settings. Its usage and lockouts are kept as in a Reload, also
-// under another plan. It takes the same time however many keys there are.
+// under another plan. It takes the same time however many keys there are. Settings that do not
+// suit the policy match weir.ErrInvalid.
 //
 // With a store, it returns once the store has the change, and other replicas apply it within a
 // second. If the store is down it returns an error, and changes nothing. If only the store's reply
@@ -198,13 +199,18 @@ func (e *Engine) swapTerms(id string, old *plan.Terms, t Tenant) (bool, error) {
 func (e *Engine) setTerms(id string, t Tenant, origin plan.Origin) error {
 	terms, err := e.checkedTerms(e.records.Policy(), id, t, origin, e.records.Terms(id).Listed())
 	if err != nil {
-		return fmt.Errorf("engine: %w", err)
+		return fmt.Errorf("engine: %w", settingsError{err})
 	}
 	e.records.SetTerms(id, terms)
 	delete(e.tenants.waiting, id)
 	e.queues.Changed(func(tenant string) bool { return tenant == id })
 	return nil
 }
+
+// settingsError is a mistake in a tenant's settings. It matches weir.ErrInvalid, which a store's failure does not.
+type settingsError struct{ error }
+
+func (s settingsError) Unwrap() []error { return []error{s.error, weir.ErrInvalid} }
 
 // checkedTerms returns the terms for t, if they suit p and the store. The caller holds e.changing.
 func (e *Engine) checkedTerms(p *plan.Policy, id string, t Tenant, origin plan.Origin, listing *plan.Terms) (*plan.Terms, error) {

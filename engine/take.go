@@ -53,6 +53,11 @@ func (e *Engine) Charge(ctx context.Context, r Request) (res Result, err error) 
 		return res, err
 	}
 	defer c.End()
+	return e.charge(ctx, &c, &r)
+}
+
+// charge carries out a Charge that has been prepared from r.
+func (e *Engine) charge(ctx context.Context, c *usage.Call, r *Request) (res Result, err error) {
 	checks := c.Checks()
 	for i := range checks {
 		if checks[i].Holds {
@@ -60,12 +65,12 @@ func (e *Engine) Charge(ctx context.Context, r Request) (res Result, err error) 
 		}
 	}
 	c.DropFree()
-	err = e.runOnce(ctx, &c)
+	err = e.runOnce(ctx, c)
 	if errors.Is(err, weir.ErrTableFull) {
 		return Result{reason: Full}, err
 	}
-	e.fill(&res, &c, &r)
-	if full := c.Full(); refused(&c) && !c.Owed {
+	e.fill(&res, c, r)
+	if full := c.Full(); refused(c) && !c.Owed {
 		return Result{Name: full.Name, reason: Full}, fmt.Errorf("engine: limit %q: %w", full.Name, weir.ErrTableFull)
 	}
 	return res, err

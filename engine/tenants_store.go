@@ -150,7 +150,7 @@ func (e *Engine) writeTenant(ctx context.Context, call *TenantCall, id string, t
 	terms, err := e.checkedTerms(e.records.Policy(), id, t, origin, e.records.Terms(id).Listed())
 	e.changing.Unlock()
 	if err != nil {
-		return false, fmt.Errorf("engine: %w", err)
+		return false, fmt.Errorf("engine: %w", settingsError{err})
 	}
 	entry, expected := entryOf(id, recordOf(terms)), call.Old
 	call.Entries = []TenantEntry{entry}

@@ -35,6 +35,8 @@ type Policy struct {
 	IDs *Step
 	// LeftOut has a Mistake for each route that never matches, in a rule that can apply all the same.
 	LeftOut []error
+	// UsesRoutes is set if some rule depends on the route.
+	UsesRoutes bool
 
 	catalog *Catalog
 	number  uint64
@@ -57,6 +59,7 @@ func (c *Catalog) Compile(src Source, previous *Policy) (p *Policy, err error) {
 	p.Alerted = c.timer("alerts", alertsName, maxLockout, c.group(groupID{scope: Subject, name: alertsName}))
 	p.IDs = c.timer("ids", idsName, IDLife, c.group(groupID{scope: Subject, name: idsName}))
 	p.kept = keptNames(src)
+	p.UsesRoutes = usesRoutes(src)
 	p.names, err = declare(src)
 	if err != nil {
 		return nil, err
@@ -183,4 +186,14 @@ func (p *Policy) newPlan(name string, path []string, entries []Entry, old *Plan)
 		}
 	}
 	return plan, nil
+}
+
+func usesRoutes(src Source) bool {
+	hasRoutes := func(e Entry) bool { return len(e.Routes)+len(e.ExceptRoutes) > 0 }
+	for _, entries := range src.Plans {
+		if slices.ContainsFunc(entries, hasRoutes) {
+			return true
+		}
+	}
+	return slices.ContainsFunc(src.Global, hasRoutes)
 }

@@ -105,7 +105,7 @@ func (r *Remote) takeBlocks(now clock.Reading, c *usage.Call, peek bool) (left i
 	r.undoBlocks(c)
 	for i := range checks {
 		if k := &checks[i]; !k.Local {
-			k.Answer(state.Outcome{Status: state.Granted})
+			k.Skip()
 		}
 	}
 	return 0

@@ -242,7 +242,7 @@ func (r *Remote) denyKnown(c *usage.Call) (denied bool) {
 	checks := c.Checks()
 	for i := range checks {
 		k := &checks[i]
-		k.Answer(state.Outcome{Status: state.Granted})
+		k.Skip()
 		b := r.balanceOf(c, k)
 		if wait := b.wait(k, now); wait > 0 {
 			b.deny(k, wait, now)

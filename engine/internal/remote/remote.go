@@ -12,7 +12,6 @@ import (
 	"github.com/weir/weir/engine/internal/usage"
 	"github.com/weir/weir/internal/clock"
 	"github.com/weir/weir/internal/spec"
-	"github.com/weir/weir/internal/state"
 )
 
 // Call is a usage.Call on its way to the store.
@@ -255,6 +254,6 @@ func leaveUnjudged(c *usage.Call, allowed bool) {
 func passAll(c *usage.Call) {
 	checks := c.Checks()
 	for i := range checks {
-		checks[i].Answer(state.Outcome{Status: state.Granted})
+		checks[i].Skip()
 	}
 }

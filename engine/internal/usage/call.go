@@ -278,6 +278,15 @@ func (k *Check) Answer(out state.Outcome) {
 	k.gated = false
 }
 
+// skipped is the Out of a check that was not judged. No decision gives a negative wait.
+var skipped = state.Outcome{Status: state.Granted, RetryAfter: -1}
+
+// Skip passes k without asking its limit, since the verdict comes from elsewhere.
+func (k *Check) Skip() { k.Answer(skipped) }
+
+// Skipped reports whether k's limit has not been asked.
+func (k *Check) Skipped() bool { return k.word.Meter == nil || k.Out == skipped && k.LockedFor == 0 }
+
 // ResetAfter completes Out, for the time of the call.
 func (k *Check) ResetAfter(now int64) int64 {
 	switch {

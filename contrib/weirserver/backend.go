@@ -95,7 +95,13 @@ func (b *backend) servePolicy(c *config, opts []engine.Option) error {
 	return nil
 }
 
-func (b *backend) applyPolicy(policy *engine.Policy) error { return b.engine.Reload(policy) }
+func (b *backend) applyPolicy(policy *engine.Policy) error {
+	if err := b.engine.Reload(policy); err != nil {
+		return err
+	}
+	b.api.WarnOfUnheld()
+	return nil
+}
 
 func (b *backend) serveEnvoyConfig(c *config, opts []engine.Option) error {
 	files, err := c.envoy.Read(c.envoyConfig)
@@ -158,11 +164,8 @@ func logAlert(a engine.Alert) {
 		"percent", a.Percent, "used", a.Used, "quota", a.Quota)
 }
 
-// close goes in order: held grants and advances are handed back through the Redis client.
+// close goes in order: advances are handed back through the Redis client.
 func (b *backend) close() error {
-	if b.api != nil {
-		b.api.Close()
-	}
 	err := b.engine.Close()
 	if b.redis != nil {
 		err = errors.Join(err, b.redis.Close())

@@ -82,9 +82,9 @@ type proxied struct {
 	reached atomic.Int64
 }
 
-func startProxy(t *testing.T, name string) *proxied {
-	program, proxy := testenv.Program(t, strings.ToLower(name)), proxies[name]
-	dir, p := t.TempDir(), &proxied{}
+// startProxy takes changes to the proxy's files, as old and new texts in turn.
+func startProxy(t *testing.T, name string, changes ...string) *proxied {
+	p := &proxied{}
 	backend := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		p.reached.Add(1)
 		body, _ := io.ReadAll(r.Body)
@@ -97,13 +97,24 @@ func startProxy(t *testing.T, name string) *proxied {
 
 	port := testenv.FreePort(t)
 	p.addr = "127.0.0.1:" + port
-	snippet := strings.NewReplacer(
+	snippet := quoted(t, "docs/server.md", "(?ms)^### "+name+"$.*?^```"+proxies[name].language+"\n(.*?)^```")[0]
+	addresses := strings.NewReplacer(
 		"127.0.0.1:8080", p.server.http, "127.0.0.1:3000", backend.Listener.Addr().String(),
-		"listen 8000", "listen "+p.addr, ":8000", ":"+port,
-	).Replace(quoted(t, "docs/server.md", "(?ms)^### "+name+"$.*?^```"+proxy.language+"\n(.*?)^```")[0])
+		"listen 8000", "listen "+p.addr, ":8000", ":"+port, "PORT", port,
+	)
+	runProxy(t, name, "http://"+p.addr+"/ready", func(text string) string {
+		text = strings.ReplaceAll(text, "SNIPPET", snippet)
+		return addresses.Replace(strings.NewReplacer(changes...).Replace(text))
+	})
+	return p
+}
+
+// runProxy runs a proxy on what fill makes of its files, and waits for a 200 from the URL ready.
+func runProxy(t *testing.T, name, ready string, fill func(string) string) {
+	program, proxy := testenv.Program(t, strings.ToLower(name)), proxies[name]
+	dir := t.TempDir()
 	for file, text := range proxy.files {
-		text = strings.NewReplacer("SNIPPET", snippet, "PORT", port).Replace(text)
-		require.NoError(t, os.WriteFile(filepath.Join(dir, file), []byte(text), 0o600))
+		require.NoError(t, os.WriteFile(filepath.Join(dir, file), []byte(fill(text)), 0o600))
 	}
 	cmd := exec.CommandContext(t.Context(), program, proxy.args...)
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = dir, []string{"HOME=" + dir}, t.Output(), t.Output()
@@ -113,10 +124,9 @@ func startProxy(t *testing.T, name string) *proxied {
 	// Traefik listens before its routes are in place.
 	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
 	require.Eventually(t, func() bool {
-		resp, err := client.Get("http://" + p.addr + "/ready")
+		resp, err := client.Get(ready)
 		return err == nil && resp.Body.Close() == nil && resp.StatusCode == http.StatusOK
 	}, patience, 20*time.Millisecond)
-	return p
 }
 
 // send writes a request by hand, so that its headers keep their spelling.
@@ -212,6 +222,43 @@ func TestRealProxiesEnforceLimits(t *testing.T) {
 			status, _ := p.send(t, client, "GET /free", "")
 			assert.GreaterOrEqual(t, status, http.StatusInternalServerError, "with the server down")
 			assert.Equal(t, before, p.reached.Load(), "with the server down")
+		})
+	}
+}
+
+func TestNginxChargesOnceThroughInternalRedirects(t *testing.T) {
+	t.Parallel()
+	const pass = "proxy_pass http://127.0.0.1:3000;"
+	p := startProxy(t, "nginx",
+		"    location / {\n", "", // the guard is the whole server's
+		pass, "location / { try_files /none /second; }\nlocation /second { try_files /none @app; }\nlocation @app { "+pass)
+	for _, want := range []int{200, 200, 429} {
+		status, _ := p.send(t, "127.0.0.1", "GET /search", "")
+		assert.Equal(t, want, status)
+	}
+}
+
+func TestCaddyBehindAProxyIgnoresAForgedAddress(t *testing.T) {
+	t.Parallel()
+	p := startProxy(t, "Caddy", "admin off", "admin off\nservers {\ntrusted_proxies static 127.0.0.1/32\n}")
+	// The test is the outer proxy, which appends its client's address.
+	p.grants(t, "127.0.0.1", "POST /login", "", "X-Forwarded-For: 198.51.100.7")
+	p.denies(t, "127.0.0.1", "POST /login", "X-Forwarded-For: 192.0.2.1, 198.51.100.7")
+	p.grants(t, "127.0.0.1", "POST /login", "", "X-Forwarded-For: 198.51.100.7, 198.51.100.8")
+}
+
+func TestTraefikLimitsTheRouteBeforeItIsStripped(t *testing.T) {
+	t.Parallel()
+	for name, changes := range map[string][]string{
+		"asks first":       {"[identity, weir]", "[identity, weir, strip]"},
+		"sends the prefix": {"[identity, weir]", "[identity, strip, weir]", "trustForwardHeader: false", "trustForwardHeader: true", "[X-Tenant, X-Subject]", "[X-Tenant, X-Subject, X-Forwarded-Prefix]"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := startProxy(t, "Traefik", append(changes, "    identity:", "    strip: {stripPrefix: {prefixes: [/search]}}\n    identity:")...)
+			for _, want := range []int{200, 200, 429} {
+				status, _ := p.send(t, "127.0.0.1", "GET /search/books", "")
+				assert.Equal(t, want, status)
+			}
 		})
 	}
 }

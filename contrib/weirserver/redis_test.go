@@ -83,7 +83,7 @@ func chargeInAStall(t *testing.T, fallback string) {
 	assert.Contains(t, peek(startChild(t, "-policy", policy, "-redis", "redis://"+addr)), `"remaining":499,`)
 }
 
-func TestSIGTERMFreesHeldSlotsInRedis(t *testing.T) {
+func TestHeldSlotsOutliveTheirServerInRedis(t *testing.T) {
 	t.Parallel()
 	if _, err := exec.LookPath("redis-server"); err != nil {
 		require.Empty(t, os.Getenv("CI"), "CI needs redis-server")
@@ -105,5 +105,8 @@ func TestSIGTERMFreesHeldSlotsInRedis(t *testing.T) {
 	assert.Equal(t, 200, apart.take())
 	holder.terminate()
 	require.Zero(t, holder.exitCode())
+	assert.Equal(t, 429, other.take())
+	code, text = ask(t, "POST", "http://"+other.http+"/v1/settle", `{"grant":"`+grantIn(t, text)+`"}`)
+	require.Equal(t, 204, code, text)
 	assert.Equal(t, 200, other.take())
 }

@@ -18,10 +18,12 @@ func (a *API) adminRoutes() routes {
 		{http.MethodGet, "/v1/tenants", a.listTenants},
 		{http.MethodGet, "/v1/tenants/{id}", a.getTenant},
 		{http.MethodPut, "/v1/tenants/{id}", a.putTenant},
+		{http.MethodPatch, "/v1/tenants/{id}", a.patchTenant},
 		{http.MethodDelete, "/v1/tenants/{id}", a.deleteTenant},
 		{http.MethodGet, "/v1/tenants/{id}/usage", a.usage},
 		{http.MethodPost, "/v1/tenants/{id}/reset", a.reset},
 		{http.MethodPost, "/v1/tenants/{id}/credit", a.credit},
+		{http.MethodGet, "/v1/usage", a.listUsage},
 		{http.MethodGet, "/v1/stats", a.stats},
 	}
 }
@@ -84,22 +86,6 @@ func (a *API) getTenant(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func (a *API) putTenant(w http.ResponseWriter, r *http.Request) {
-	var t engine.Tenant
-	if !readBody(w, r, &t) {
-		return
-	}
-	if err := a.engine.SetTenant(r.PathValue("id"), t); err != nil {
-		refuse(w, http.StatusBadRequest, err.Error())
-		return
-	}
-	w.WriteHeader(http.StatusNoContent)
-}
-
-func (a *API) deleteTenant(w http.ResponseWriter, r *http.Request) {
-	a.acknowledge(w, r, a.engine.DeleteTenant(r.PathValue("id")))
-}
-
 type usageReply struct {
 	Limits []usageEntry `json:"limits"`
 }
@@ -155,62 +141,16 @@ func keyInQuery(r *http.Request) (engine.Request, error) {
 	return req, err
 }
 
-type resetBody struct {
-	Limit   string            `json:"limit"`
-	Subject string            `json:"subject"`
-	Labels  map[string]string `json:"labels"`
-}
-
-type creditBody struct {
-	resetBody
-	Units *int64 `json:"units"`
-}
-
-func (b *resetBody) key(r *http.Request) engine.Request {
-	return (&requestBody{Tenant: r.PathValue("id"), Subject: b.Subject, Labels: b.Labels}).request()
-}
-
-// readAdjustment refuses a query, which usage takes: to ignore one would adjust the wrong key.
-func readAdjustment(w http.ResponseWriter, r *http.Request, into any) bool {
-	if r.URL.RawQuery != "" {
-		refuse(w, http.StatusBadRequest, "this route takes no query: put the subject and labels in the body")
-		return false
-	}
-	return readBody(w, r, into)
-}
-
-func (a *API) reset(w http.ResponseWriter, r *http.Request) {
-	var body resetBody
-	if readAdjustment(w, r, &body) {
-		a.acknowledge(w, r, a.engine.Reset(r.Context(), body.key(r), body.Limit))
-	}
-}
-
-func (a *API) credit(w http.ResponseWriter, r *http.Request) {
-	var body creditBody
-	switch {
-	case !readAdjustment(w, r, &body):
-	case body.Units == nil:
-		refuse(w, http.StatusBadRequest, `"units" is missing`)
-	default:
-		a.acknowledge(w, r, a.engine.Credit(r.Context(), body.key(r), body.Limit, *body.Units))
-	}
-}
-
-func (a *API) acknowledge(w http.ResponseWriter, r *http.Request, err error) {
-	if err != nil {
-		a.failFor(w, r, r.PathValue("id"), err)
-		return
-	}
-	w.WriteHeader(http.StatusNoContent)
-}
-
 // failFor is fail, with a 404 for a tenant that has no plan.
 func (a *API) failFor(w http.ResponseWriter, r *http.Request, tenant string, err error) {
-	res, invalid := a.engine.Peek(r.Context(), engine.Request{Tenant: tenant})
-	if invalid == nil && res.Reason() == engine.UnknownTenant {
+	if a.hasNoPlan(r, tenant) {
 		refuse(w, http.StatusNotFound, err.Error())
 		return
 	}
 	fail(w, err)
+}
+
+func (a *API) hasNoPlan(r *http.Request, tenant string) bool {
+	res, invalid := a.engine.Peek(r.Context(), engine.Request{Tenant: tenant})
+	return invalid == nil && res.Reason() == engine.UnknownTenant
 }

@@ -3,12 +3,12 @@
 package api
 
 import (
-	"cmp"
 	_ "embed" // for OpenAPI
 	"fmt"
 	"net/http"
 	"net/netip"
 	"strings"
+	"sync/atomic"
 
 	"github.com/weir/weir/engine"
 )
@@ -18,7 +18,7 @@ import (
 //go:embed openapi.yaml
 var OpenAPI []byte
 
-// Config says whom /v1/auth believes, and bounds the held grants.
+// Config says whom /v1/auth believes.
 type Config struct {
 	// Trusted are the peers whose headers /v1/auth believes. With none, it believes nobody.
 	Trusted                     []netip.Prefix
@@ -26,8 +26,6 @@ type Config struct {
 	LabelHeaders                map[string]string // label to header
 	// DenyStatus is that of a denial by /v1/auth. Anything but a 4xx means 429.
 	DenyStatus int
-	// MaxHeld and MaxHeldPerTenant bound the held grants. 0 means 65,536 and 4,096.
-	MaxHeld, MaxHeldPerTenant int
 }
 
 // API serves one engine. It is safe for concurrent use.
@@ -35,31 +33,34 @@ type API struct {
 	engine     *engine.Engine
 	identity   identity
 	denyStatus int
-	holds      *holds
+	grants     grantLocks
+	listings   chan struct{} // has an element for each list of usage that is being made
+
+	unheld     atomic.Int64
+	lastMisfit atomic.Int64 // when a proxy's mistake was last logged, in Unix seconds
 }
 
-// New returns the API of e. Close it before e.
+// New returns the API of e.
 func New(e *engine.Engine, c Config) *API {
 	if c.DenyStatus/100 != 4 {
 		c.DenyStatus = http.StatusTooManyRequests
 	}
-	return &API{
+	a := &API{
 		engine: e, identity: newIdentity(c), denyStatus: c.DenyStatus,
-		holds: newHolds(e, cmp.Or(c.MaxHeld, 1<<16), cmp.Or(c.MaxHeldPerTenant, 1<<12)),
+		listings: make(chan struct{}, maxListings),
 	}
+	a.WarnOfUnheld()
+	return a
 }
 
-// Decisions serves /v1/take, /v1/peek, /v1/charge, /v1/settle and /v1/cancel.
+// Decisions serves /v1/take, /v1/peek, /v1/charge, /v1/settle, /v1/cancel and /v1/extend.
 func (a *API) Decisions() http.Handler { return a.decisionRoutes() }
 
 // Auth serves /v1/auth, for any method.
 func (a *API) Auth() http.Handler { return http.HandlerFunc(a.auth) }
 
-// Admin serves /v1/tenants, what is under it, and /v1/stats.
+// Admin serves /v1/tenants, what is under it, /v1/usage and /v1/stats.
 func (a *API) Admin() http.Handler { return a.adminRoutes() }
-
-// Close lets every held grant lapse now, and refuses to hold more.
-func (a *API) Close() { a.holds.close() }
 
 type route struct {
 	method, pattern string

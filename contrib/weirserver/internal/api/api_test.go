@@ -11,6 +11,7 @@ import (
 	"net/netip"
 	"net/url"
 	"os"
+	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -53,9 +54,7 @@ type server struct {
 func start(t *testing.T, c Config) server { return startOn(t, policy, c) }
 
 func startOn(t *testing.T, policy string, c Config, opts ...engine.Option) server {
-	s := server{New(newEngine(t, policy, opts...), c), t}
-	t.Cleanup(s.Close)
-	return s
+	return server{New(newEngine(t, policy, opts...), c), t}
 }
 
 func newEngine(t testing.TB, policy string, opts ...engine.Option) *engine.Engine {
@@ -76,10 +75,10 @@ func (s server) serve(r *http.Request) answer {
 	h, a := s.Decisions(), answer{ResponseRecorder: httptest.NewRecorder()}
 	if r.URL.Path == "/v1/auth" {
 		h = s.Auth()
-	} else if strings.HasPrefix(r.URL.Path, "/v1/tenants") || r.URL.Path == "/v1/stats" {
+	} else if strings.HasPrefix(r.URL.Path, "/v1/tenants") || r.URL.Path == "/v1/stats" || r.URL.Path == "/v1/usage" {
 		h = s.Admin()
 	}
-	if h.ServeHTTP(a, r); a.Body.Len() > 0 {
+	if h.ServeHTTP(a, r); a.Body.Len() > 0 && !strings.HasPrefix(a.Header().Get("Content-Type"), "text/csv") {
 		assert.NoError(s.t, json.Unmarshal(a.Body.Bytes(), &a.json), a.Body)
 	}
 	return a
@@ -182,7 +181,6 @@ func TestBadRequests(t *testing.T) {
 		assert.Contains(t, s.post(400, "take", "%s", body)["detail"], cause, body)
 	}
 	assert.Equal(t, []float64{0}, s.used("", ""))
-	assert.Empty(t, s.holds.byTenant)
 
 	s.post(200, "peek", "{}%*s", maxBody-2, "")
 	s.post(413, "peek", "{}%*s", maxBody-1, "")
@@ -196,7 +194,7 @@ func TestBadRequests(t *testing.T) {
 	s.post(404, "took", "{}")
 	wrong := s.do("POST", "/v1/tenants/a", "")
 	assert.Equal(t, 405, wrong.Code)
-	assert.Equal(t, "GET, PUT, DELETE", wrong.Header().Get("Allow"))
+	assert.Equal(t, "GET, PUT, PATCH, DELETE", wrong.Header().Get("Allow"))
 }
 
 // Whatever decode accepts, encoding/json reads the same.
@@ -234,7 +232,7 @@ func TestHeldGrants(t *testing.T) {
 			return s.post(200, "take", `{"tenant":"acme","cost":10,"costs":{"tokens":100},"hold_seconds":30}`)["grant"]
 		}
 		id := hold()
-		assert.Regexp(t, "^[0-9a-f]{32}$", id)
+		assert.Regexp(t, `^[\w-]{22}$`, id)
 		assert.NotContains(t, s.post(429, "take", `{"tenant":"acme","hold_seconds":1}`), "grant")
 		s.post(400, "settle", `{"grant":%q,"cost":-1}`, id)
 		s.post(400, "settle", `{"grant":%q,"cost":0,"costs":{"tokens":-1}}`, id)
@@ -246,23 +244,23 @@ func TestHeldGrants(t *testing.T) {
 
 		s.post(204, "cancel", `{"grant":%q}`, hold())
 		assert.Equal(t, []float64{3, 250, 0}, s.used("acme", ""))
-		s.post(204, "settle", `{"grant":%q}`, hold())
+		id = hold()
+		s.post(204, "settle", `{"grant":%q}`, id)
+		s.post(404, "cancel", `{"grant":%q}`, id)
+		s.post(404, "extend", `{"grant":%q,"hold_seconds":1}`, id)
 		assert.Equal(t, []float64{13, 350, 0}, s.used("acme", ""), "the estimates stand")
 
 		id = hold()
+		time.Sleep(20 * time.Second)
+		s.post(400, "extend", `{"grant":%q}`, id)
+		s.post(400, "extend", `{"grant":%q,"hold_seconds":3601}`, id)
+		s.post(204, "extend", `{"grant":%q,"hold_seconds":30}`, id)
 		time.Sleep(30*time.Second - 1)
 		assert.Equal(t, []float64{23, 450, 1}, s.used("acme", ""))
 		time.Sleep(time.Nanosecond)
 		synctest.Wait()
 		s.post(404, "cancel", `{"grant":%q}`, id)
 		assert.Equal(t, []float64{23, 450, 0}, s.used("acme", ""), "a lapse refunds nothing")
-
-		hold()
-		s.Close()
-		assert.Contains(t, s.post(429, "take", `{"tenant":"acme","hold_seconds":1}`)["detail"], "shutting down")
-		assert.Equal(t, []float64{33, 550, 0}, s.used("acme", ""))
-		assert.Empty(t, s.holds.byTenant)
-		assert.Zero(t, s.holds.listed)
 	})
 }
 
@@ -277,37 +275,45 @@ func TestWhatIsNotHeldKeepsNoSlot(t *testing.T) {
 	})
 }
 
-func TestHoldsAreBounded(t *testing.T) {
+func TestATakeThatCannotBeHeldChargesNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := startOn(t, strings.Replace(policy, "default_plan: free", "default_plan: roomy", 1), Config{MaxHeld: 80, MaxHeldPerTenant: 20})
-		rush := func(tenant string) int64 {
-			var granted atomic.Int64
-			var wg sync.WaitGroup
-			for range 32 {
-				wg.Go(func() {
-					if a := s.do("POST", "/v1/take", `{"hold_seconds":5,"tenant":"`+tenant+`"}`); a.Code == 200 {
-						granted.Add(1)
-					} else {
-						assert.Equal(t, 429, a.Code)
-						assert.Equal(t, "1", a.Header().Get("Retry-After"))
-						assert.Contains(t, a.json["detail"], "too many grants")
-					}
-				})
+		s := startOn(t, strings.Replace(policy, "default_plan: free", "default_plan: roomy", 1), Config{}, engine.WithMaxKeys(64))
+		var held float64
+		for range 100 {
+			a := s.do("POST", "/v1/take", `{"hold_seconds":5,"tenant":"made-up"}`)
+			if a.Code == 200 {
+				held++
+				continue
 			}
-			wg.Wait()
-			return granted.Load()
+			assert.Equal(t, 429, a.Code)
+			assert.Equal(t, "1", a.Header().Get("Retry-After"))
+			assert.Contains(t, a.json["detail"], "too many grants")
 		}
-		// The unlisted share 40, of which the last 10 go to those that hold few.
-		for i, want := range []int64{20, 10, 4, 4, 2, 0} {
-			tenant := fmt.Sprint("made-up-", i)
-			assert.Equal(t, want, rush(tenant), tenant)
-			assert.Equal(t, []float64{float64(want)}, s.used(tenant, ""), "a refusal charges nothing")
-		}
-		assert.EqualValues(t, 20, rush("big"), "a listed tenant")
-		s.post(200, "take", `{"tenant":"made-up-5"}`)
+		assert.InDelta(t, 32, held, 31)
+		assert.Equal(t, []float64{held}, s.used("made-up", ""))
+		s.post(200, "take", `{"hold_seconds":5,"tenant":"big"}`)
+		s.post(200, "take", `{"tenant":"made-up"}`)
 		time.Sleep(6 * time.Second)
-		assert.EqualValues(t, 20, rush("made-up-5"))
+		s.post(200, "take", `{"hold_seconds":5,"tenant":"made-up"}`)
 	})
+}
+
+func TestAHeldGrantDoesNotKeepItsRoute(t *testing.T) {
+	const grants, routeBytes = 300, 16000
+	s := startOn(t, "default_plan: p\nplans: {p: [{name: slots, limit: in-flight 1000, routes: [/a]}]}", Config{})
+	heap := func() int64 {
+		var m runtime.MemStats
+		runtime.GC()
+		runtime.GC() // the second empties the pools
+		runtime.ReadMemStats(&m)
+		return int64(m.HeapAlloc)
+	}
+	before := heap()
+	for range grants {
+		s.post(200, "take", `{"hold_seconds":600,"route":"/a/%0*d"}`, routeBytes, 0)
+	}
+	assert.Less(t, (heap()-before)/grants, int64(routeBytes/4))
+	assert.Equal(t, []float64{grants}, s.used("", ""))
 }
 
 func TestAGrantEndsOnce(t *testing.T) {
@@ -342,8 +348,11 @@ func TestWhoAuthBelieves(t *testing.T) {
 		err           string
 	}{
 		{headers: all, want: engine.Request{Tenant: "t", Subject: "u", Method: "PUT", Route: "/a"}.With("model", "m")},
-		{peer: "192.0.2.1:1", headers: all, want: engine.Request{Tenant: "192.0.2.1"}},
-		{peer: "@", headers: all, want: engine.Request{Tenant: "@"}},
+		{peer: "192.0.2.1:1", headers: "Accept: */*", want: engine.Request{Tenant: "192.0.2.1"}},
+		{peer: "192.0.2.1:1", headers: "X-Forwarded-For: 198.51.100.1", err: "X-Forwarded-For comes from a peer that is not among weirserver's -trusted"},
+		{peer: "192.0.2.1:1", headers: "X-Tenant: t", err: "-trusted"},
+		{peer: "192.0.2.1:1", headers: "X-Model: m", err: "-trusted"},
+		{peer: "@", headers: all, err: "-trusted"},
 		{headers: "X-Tenant: |X-Forwarded-For: 192.0.2.9|X-Forwarded-For: 192.0.2.8, 192.0.2.7, 10.0.0.2", want: engine.Request{Tenant: "192.0.2.7"}},
 		{headers: all + "|X-Tenant: other", err: "X-Tenant is given more than once"},
 		{headers: all + "|X-User: other", err: "X-User"},
@@ -405,7 +414,6 @@ func (s brokenStore) Do(_ context.Context, call *engine.Call) error {
 func TestFailedStore(t *testing.T) {
 	s := startOn(t, policy, Config{}, engine.WithStore(brokenStore{engine.FallbackDeny}))
 	assert.Contains(t, s.post(503, "take", `{"hold_seconds":1}`)["store_error"], "is down")
-	assert.Empty(t, s.holds.byTenant)
 	s.post(503, "peek", `{}`)
 	s.post(503, "charge", `{}`)
 	s.want(503, "GET", "/v1/tenants/a/usage", "")
@@ -492,7 +500,8 @@ func (d *discard) WriteHeader(status int)    { d.status = status }
 func (*discard) Write(b []byte) (int, error) { return len(b), nil }
 
 func BenchmarkTake(b *testing.B) {
-	h, w := New(newEngine(b, policy), Config{}).Decisions(), &discard{header: http.Header{}}
+	a := New(newEngine(b, policy), Config{})
+	h, w := a.Decisions(), &discard{header: http.Header{}}
 	body := new(strings.Reader)
 	r := httptest.NewRequest("POST", "/v1/take", body)
 	b.ReportAllocs()

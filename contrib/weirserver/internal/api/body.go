@@ -9,7 +9,6 @@ import (
 	"sync"
 )
 
-// maxBody also bounds what a held grant keeps alive.
 const maxBody = 16 << 10
 
 var buffers = sync.Pool{New: func() any { return new([maxBody + 1]byte) }}

@@ -73,6 +73,8 @@ func explain(err error, body reflect.Type) error {
 		return fmt.Errorf("%s must be a string", where)
 	case reflect.Int, reflect.Int64:
 		return fmt.Errorf("%s must be an integer of %d bits", where, want.Bits())
+	case reflect.Bool:
+		return fmt.Errorf("%s must be true or false", where)
 	case reflect.Map:
 		return fmt.Errorf("%s must be an object", where)
 	}

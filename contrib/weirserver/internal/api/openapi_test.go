@@ -40,6 +40,12 @@ func (d description) at(node object, keys ...string) object {
 }
 
 func (d description) assertSchema(t *testing.T, schema object, typ reflect.Type, where string) {
+	if types, ok := schema["type"].([]any); ok && strings.HasPrefix(where, "PATCH ") {
+		// A part of a merge patch may be null.
+		assert.Equal(t, []any{"null"}, types[1:], where)
+		schema = maps.Clone(schema)
+		schema["type"] = types[0]
+	}
 	switch kind := typ.Kind(); {
 	case typ == reflect.TypeFor[seconds]():
 		assert.Equal(t, []any{"number", "null"}, schema["type"], where)
@@ -71,26 +77,27 @@ func fieldNames(t reflect.Type) (names []string) {
 
 // decision is what sendDecision writes.
 type decision struct {
-	Allowed    bool    `json:"allowed"`
-	Reason     string  `json:"reason"`
-	Available  int64   `json:"available"`
-	Name       string  `json:"name"`
-	Algorithm  string  `json:"algorithm"`
-	Quota      int64   `json:"quota"`
-	Remaining  int64   `json:"remaining"`
-	Window     seconds `json:"window_seconds"`
-	RetryAfter seconds `json:"retry_after_seconds"`
-	ResetAfter seconds `json:"reset_after_seconds"`
-	Shadow     string  `json:"shadow"`
-	StoreError string  `json:"store_error"`
-	Grant      string  `json:"grant"`
-	Detail     string  `json:"detail"`
+	Allowed    bool           `json:"allowed"`
+	Reason     string         `json:"reason"`
+	Available  int64          `json:"available"`
+	Name       string         `json:"name"`
+	Algorithm  string         `json:"algorithm"`
+	Quota      int64          `json:"quota"`
+	Remaining  int64          `json:"remaining"`
+	Window     seconds        `json:"window_seconds"`
+	RetryAfter seconds        `json:"retry_after_seconds"`
+	ResetAfter seconds        `json:"reset_after_seconds"`
+	Shadow     string         `json:"shadow"`
+	StoreError string         `json:"store_error"`
+	Grant      string         `json:"grant"`
+	Detail     string         `json:"detail"`
+	Limits     []appliedLimit `json:"limits"`
 }
 
 func TestDecisionHasEveryField(t *testing.T) {
 	const odd = "a\"\\\n<é"
 	w := httptest.NewRecorder()
-	sendDecision(w, &engine.Result{Name: odd, Shadow: "s", StoreErr: errors.New("e")}, &verdict.Verdict{Algorithm: "a"}, "g", "d")
+	sendDecision(w, &engine.Result{Name: odd, Shadow: "s", StoreErr: errors.New("e")}, &verdict.Verdict{Algorithm: "a"}, additions{"g", "d", []appliedLimit{}})
 	var got object
 	require.NoError(t, json.Unmarshal(w.Body.Bytes(), &got))
 	assert.ElementsMatch(t, fieldNames(reflect.TypeFor[decision]()), slices.Collect(maps.Keys(got)))
@@ -110,12 +117,19 @@ func TestOpenAPI(t *testing.T) {
 	type tenants struct {
 		Tenants []tenantEntry `json:"tenants"`
 	}
+	type usagePage struct {
+		Usage []listedUsage `json:"usage"`
+		Next  string        `json:"next_cursor"`
+	}
 	bodies := map[string]struct{ in, out any }{
 		"POST /v1/take":                {takeBody{}, decision{}},
 		"POST /v1/peek":                {requestBody{}, decision{}},
 		"POST /v1/charge":              {requestBody{}, decision{}},
 		"POST /v1/settle":              {in: settleBody{}},
 		"POST /v1/cancel":              {in: cancelBody{}},
+		"POST /v1/extend":              {in: extendBody{}},
+		"PATCH /v1/tenants/{id}":       {in: tenantPatch{}},
+		"GET /v1/usage":                {out: usagePage{}},
 		"GET /v1/tenants":              {out: tenants{}},
 		"GET /v1/tenants/{id}":         {out: engine.Tenant{}},
 		"PUT /v1/tenants/{id}":         {in: engine.Tenant{}},
@@ -137,6 +151,9 @@ func TestOpenAPI(t *testing.T) {
 			}
 			op, name := d.at(d.root, "paths", path, method), strings.ToUpper(method)+" "+path
 			described = append(described, name)
+			if d.at(d.root, "paths", path)["servers"] != nil {
+				assert.Contains(t, op["security"], object{"adminToken": []any{}}, name)
+			}
 			check := func(body any, keys ...string) {
 				if schema := d.at(op, append(keys, "schema")...); body == nil {
 					assert.Nil(t, schema, name)

@@ -61,8 +61,39 @@ func describe(h http.Header, v *verdict.Verdict) {
 // jsonType is shared by responses. It has no room for an append to write to.
 var jsonType = []string{"application/json"}
 
-// sendDecision writes its JSON by hand, since it is the hot path. grant and detail may be empty.
-func sendDecision(w http.ResponseWriter, res *engine.Result, v *verdict.Verdict, grant, detail string) {
+// additions are the parts of a decision that are not in its Result. Each may be empty.
+type additions struct {
+	grant, detail string
+	limits        []appliedLimit
+}
+
+type appliedLimit struct {
+	Name       string  `json:"name"`
+	Algorithm  string  `json:"algorithm"`
+	Shadow     bool    `json:"shadow"`
+	Skipped    bool    `json:"skipped,omitempty"`
+	Allowed    bool    `json:"allowed"`
+	Reason     string  `json:"reason"`
+	Quota      int64   `json:"quota"`
+	Remaining  int64   `json:"remaining"`
+	RetryAfter seconds `json:"retry_after_seconds"`
+}
+
+// appliedLimits never returns nil.
+func appliedLimits(applied []engine.Applied) []appliedLimit {
+	limits := make([]appliedLimit, len(applied))
+	for i, l := range applied {
+		limits[i] = appliedLimit{
+			Name: l.Name, Algorithm: l.Algorithm, Shadow: l.Shadow, Skipped: l.Skipped,
+			Allowed: l.Reason == engine.Granted, Reason: l.Reason.String(),
+			Quota: l.Quota, Remaining: l.Remaining, RetryAfter: seconds(l.RetryAfter),
+		}
+	}
+	return limits
+}
+
+// sendDecision writes its JSON by hand, since it is the hot path.
+func sendDecision(w http.ResponseWriter, res *engine.Result, v *verdict.Verdict, more additions) {
 	buf := buffers.Get().(*[maxBody + 1]byte)
 	defer buffers.Put(buf)
 	b := strconv.AppendBool(append(buf[:0], `{"allowed":`...), res.Allowed)
@@ -79,8 +110,12 @@ func sendDecision(w http.ResponseWriter, res *engine.Result, v *verdict.Verdict,
 	if res.StoreErr != nil {
 		b = appendText(b, `,"store_error":`, res.StoreErr.Error())
 	}
-	b = appendText(b, `,"grant":`, grant)
-	b = appendText(b, `,"detail":`, detail)
+	b = appendText(b, `,"grant":`, more.grant)
+	b = appendText(b, `,"detail":`, more.detail)
+	if more.limits != nil {
+		list, _ := json.Marshal(more.limits) // this package's types always encode
+		b = append(append(b, `,"limits":`...), list...)
+	}
 
 	h := w.Header()
 	describe(h, v)

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/weir/weir"
-	"github.com/weir/weir/engine/internal/plan"
 	"github.com/weir/weir/engine/internal/usage"
 )
 
@@ -114,4 +113,4 @@ func (e *Engine) InFlightLimits() (names []string) {
 }
 
 // HoldsSlots reports whether a Result of Take or Wait has in-flight slots for Finish to free.
-func (res Result) HoldsSlots() bool { return res.grant.open&plan.Slots != 0 }
+func (res Result) HoldsSlots() bool { return res.grant.ticket != nil }

@@ -176,7 +176,7 @@ func TestFloodsAreRefusedWithinTheBudget(t *testing.T) {
 	})
 	t.Run("held grants", func(t *testing.T) {
 		f := startFlooded(t, binary, policy, "-snapshot-every=2s")
-		rest := `","hold_seconds":3600,"route":"/` + strings.Repeat("x", 16000) + `"}`
+		rest := `","hold_seconds":3600,"subject":"` + strings.Repeat("x", 4000) + `","route":"/` + strings.Repeat("x", 12000) + `"}`
 		code, text := f.fill(func(i int) string { return `{"tenant":"` + strconv.Itoa(i/8) + rest })
 		assert.Contains(t, []int{429, 503}, code, text)
 		code, text = ask(t, "POST", "http://"+f.http+"/v1/take", `{"tenant":"acme","hold_seconds":60}`)

@@ -6,6 +6,7 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"flag"
 	"fmt"
 	"io"
 	"net"
@@ -37,22 +38,26 @@ const (
 	decide      = rlsv3.RateLimitService_ShouldRateLimit_FullMethodName
 )
 
-// A flooded server is the real program, under 512 MiB and 256 descriptors. Its read timeout is
-// out of reach, so only the budget can end a stalled request.
+// Filling the engine's share takes time in proportion to the budget.
+var fillMiB = flag.Int("fill-mib", 256, "memory budget of the flood tests that fill the engine")
+
+// A flooded server is the real program, under a memory budget and 256 descriptors. Its read
+// timeout is out of reach, so only the budget can end a stalled request.
 type flooded struct {
 	*child
-	t        *testing.T
-	snapshot string
+	t         *testing.T
+	snapshot  string
+	budgetMiB int
 }
 
-func startFlooded(t *testing.T, binary string, args ...string) flooded {
+func startFlooded(t *testing.T, binary string, budgetMiB int, args ...string) flooded {
 	t.Parallel()
 	snapshot := filepath.Join(t.TempDir(), "usage")
-	common := []string{fmt.Sprintf("-max-memory=%dMiB", floodMiB), "-read-timeout=1h", "-snapshot", snapshot, "-snapshot-every=200ms"}
+	common := []string{fmt.Sprintf("-max-memory=%dMiB", budgetMiB), "-read-timeout=1h", "-snapshot", snapshot, "-snapshot-every=200ms"}
 	args = slices.Concat(common, args)
 	c := spawnCommand(t, "", exec.Command("/bin/sh", "-c", `ulimit -n 256 && exec "$0" "$@"`, binary), args...)
 	c.http, c.grpc, c.admin = c.address("http"), c.address("grpc"), c.address("admin")
-	return flooded{c, t, snapshot}
+	return flooded{c, t, snapshot, budgetMiB}
 }
 
 // requireWell checks that new connections are served on every port, that a save is made, and
@@ -77,7 +82,7 @@ func (f flooded) requireWell() {
 	peakKiB, err := strconv.Atoi(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(text)[1]))
 	require.NoError(f.t, err)
 	f.t.Logf("peak: %d MiB", peakKiB>>10)
-	require.Less(f.t, peakKiB>>10, floodMiB)
+	require.Less(f.t, peakKiB>>10, f.budgetMiB)
 }
 
 // stall opens n connections that send text and no more, and returns the first.
@@ -136,19 +141,20 @@ func (f flooded) refuseAll(n int, method string, message []byte, why string) {
 	}
 }
 
-// fill posts takes until one is refused, and returns that answer.
-func (f flooded) fill(body func(i int) string) (int, string) {
+// fill posts takes until one is refused, and returns that answer. Each has a new number in place
+// of the body's ########.
+func (f flooded) fill(body string) (int, string) {
 	const batch = 64
+	request := takeHead(len(body), "") + body
+	at := strings.Index(request, "########")
+	requests := bytes.Repeat([]byte(request), batch)
 	conn := sendRaw(f.t, f.http, "")
 	answers := bufio.NewReader(conn)
 	for i := 0; i < 1<<20; i += batch {
-		var requests bytes.Buffer
 		for j := range batch {
-			text := body(i + j)
-			requests.WriteString(takeHead(len(text), ""))
-			requests.WriteString(text)
+			copy(requests[j*len(request)+at:], fmt.Sprintf("%08d", i+j))
 		}
-		_, err := requests.WriteTo(conn)
+		_, err := conn.Write(requests)
 		require.NoError(f.t, err)
 		for range batch {
 			if code, text := readAnswer(f.t, answers); code != 200 {
@@ -160,6 +166,32 @@ func (f flooded) fill(body func(i int) string) (int, string) {
 	return 200, ""
 }
 
+// fillByEnvoy makes up tenants until one is denied. It is quicker than fill, with 200 to a call.
+func (f flooded) fillByEnvoy(pad string) {
+	client := rlsv3.NewRateLimitServiceClient(dialGRPC(f.t, f.grpc, nil))
+	for i := range 1000 {
+		req := &rlsv3.RateLimitRequest{Domain: "d"}
+		for j := range 200 {
+			req.Descriptors = append(req.Descriptors, tenantCall(fmt.Sprint(i, "-", j, pad)).GetDescriptors()...)
+		}
+		res, err := client.ShouldRateLimit(f.t.Context(), req)
+		require.NoError(f.t, err)
+		if res.GetOverallCode() != rlsv3.RateLimitResponse_OK {
+			return
+		}
+	}
+	f.t.Fatal("no tenant was denied")
+}
+
+// denseHeaders returns 64 KB of the headers that take the most memory, and promises a body.
+func denseHeaders() string {
+	var headers strings.Builder
+	for i := int64(0); headers.Len() < 64000; i++ {
+		headers.WriteString("_" + strconv.FormatInt(i, 36) + ":\n")
+	}
+	return takeHead(100, headers.String())
+}
+
 func TestFloodsAreRefusedWithinTheBudget(t *testing.T) {
 	binary := filepath.Join(t.TempDir(), "weirserver")
 	out, err := exec.Command("go", "build", "-race=false", "-buildvcs=false", "-ldflags=-s -w", "-o", binary, ".").CombinedOutput()
@@ -167,17 +199,21 @@ func TestFloodsAreRefusedWithinTheBudget(t *testing.T) {
 	policy := "-policy=" + tempFile(t, "p.yaml", floodPolicy)
 
 	t.Run("made-up tenants", func(t *testing.T) {
-		f := startFlooded(t, binary, policy, "-snapshot-every=2s")
+		f := startFlooded(t, binary, *fillMiB, policy, "-snapshot-every=1s")
 		pad := strings.Repeat("x", 4000)
-		code, text := f.fill(func(i int) string { return `{"tenant":"` + strconv.Itoa(i) + pad + `"}` })
+		f.fillByEnvoy(pad)
+		code, text := f.fill(`{"tenant":"########` + pad + `"}`)
 		assert.Equal(t, 503, code)
 		assert.Contains(t, text, "full")
+		// The shares of the budget must also fit together.
+		f.requireRefused(f.stall(f.http, 96, denseHeaders()), "no memory|too many connections")
+		f.refuseAll(32, decide, bytes.Repeat(field(2, nil), maxMessageBytes/2), "the most is 256|no memory")
 		f.requireWell()
 	})
 	t.Run("held grants", func(t *testing.T) {
-		f := startFlooded(t, binary, policy, "-snapshot-every=2s")
-		rest := `","hold_seconds":3600,"subject":"` + strings.Repeat("x", 4000) + `","route":"/` + strings.Repeat("x", 12000) + `"}`
-		code, text := f.fill(func(i int) string { return `{"tenant":"` + strconv.Itoa(i/8) + rest })
+		f := startFlooded(t, binary, *fillMiB, policy, "-snapshot-every=1s")
+		pad := strings.Repeat("x", 4000)
+		code, text := f.fill(`{"tenant":"########` + pad + `","hold_seconds":3600,"route":"/` + pad + pad + pad + `"}`)
 		assert.Contains(t, []int{429, 503}, code, text)
 		code, text = ask(t, "POST", "http://"+f.http+"/v1/take", `{"tenant":"acme","hold_seconds":60}`)
 		assert.Equal(t, 200, code)
@@ -185,14 +221,14 @@ func TestFloodsAreRefusedWithinTheBudget(t *testing.T) {
 		f.requireWell()
 	})
 	t.Run("large health and reflection requests", func(t *testing.T) {
-		f := startFlooded(t, binary, policy)
+		f := startFlooded(t, binary, floodMiB, policy)
 		name := field(1, bytes.Repeat([]byte("x"), maxMessageBytes-8))
 		f.refuseAll(373, grpc_health_v1.Health_Watch_FullMethodName, name, "health (and|or) reflection")
 		f.refuseAll(64, "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", name, "health (and|or) reflection")
 		f.requireWell()
 	})
 	t.Run("calls with no message", func(t *testing.T) {
-		f := startFlooded(t, binary, policy)
+		f := startFlooded(t, binary, floodMiB, policy)
 		var calls []grpc.ClientStream
 		for range 4 {
 			conn := dialGRPC(t, f.grpc, nil)
@@ -206,7 +242,7 @@ func TestFloodsAreRefusedWithinTheBudget(t *testing.T) {
 		f.requireWell()
 	})
 	t.Run("empty descriptors", func(t *testing.T) {
-		f := startFlooded(t, binary, "-envoy-config", filepath.Dir(tempFile(t, "d.yaml", envoyRules)))
+		f := startFlooded(t, binary, floodMiB, "-envoy-config", filepath.Dir(tempFile(t, "d.yaml", envoyRules)))
 		const why = "the most is (256|64)|no memory"
 		f.refuseAll(32, decide, bytes.Repeat(field(2, nil), maxMessageBytes/2), why)
 		f.refuseAll(8, decide, field(2, bytes.Repeat(field(1, nil), maxMessageBytes/2-8)), why)
@@ -223,19 +259,15 @@ func TestFloodsAreRefusedWithinTheBudget(t *testing.T) {
 		f.requireWell()
 	})
 	t.Run("tiny headers and no body", func(t *testing.T) {
-		f := startFlooded(t, binary, policy)
-		var headers strings.Builder
-		for i := int64(0); headers.Len() < 64000; i++ {
-			headers.WriteString("_" + strconv.FormatInt(i, 36) + ":\n")
-		}
-		request := takeHead(100, headers.String())
+		f := startFlooded(t, binary, floodMiB, policy)
+		request := denseHeaders()
 		f.requireRefused(f.stall(f.http, 500, request), "no memory|too many connections")
 		put := strings.Replace(request, "POST /v1/take", "PUT /v1/tenants/a", 1)
 		f.requireRefused(f.stall(f.admin, 40, put), "no memory|too many connections")
 		f.requireWell()
 	})
 	t.Run("idle connections", func(t *testing.T) {
-		f := startFlooded(t, binary, policy)
+		f := startFlooded(t, binary, floodMiB, policy)
 		take := takeHead(len(acmeBody), "") + acmeBody
 		resting := sendRaw(t, f.http, take)
 		answers := bufio.NewReader(resting)
@@ -255,7 +287,7 @@ func TestFloodsAreRefusedWithinTheBudget(t *testing.T) {
 	t.Run("a new certificate among idle connections", func(t *testing.T) {
 		cert, key, _ := selfSigned(t, "first.example")
 		certFile, keyFile := tempFile(t, "cert", cert), tempFile(t, "key", key)
-		f := startFlooded(t, binary, policy, "-tls-cert", certFile, "-tls-key", keyFile)
+		f := startFlooded(t, binary, floodMiB, policy, "-tls-cert", certFile, "-tls-key", keyFile)
 		f.stall(f.http, 300, "")
 		cert, key, client := selfSigned(t, "second.example")
 		replaceFile(t, certFile, cert)

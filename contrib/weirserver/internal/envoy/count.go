@@ -43,13 +43,19 @@ func Policy() *engine.Policy {
 
 // counter is what one descriptor has matched.
 type counter struct {
-	rule *rule // or nil
-	key  string
-	cost int64
-	over bool // others were spared on its account, so it denies even if its window has ended since
+	rule     *rule // or nil
+	key      string
+	cost     int64
+	negative bool // the cost is given back
+	over     bool // others were spared on its account, so it denies even if its window has ended since
 }
 
 func (c *counter) counts() bool { return c.rule != nil && !c.rule.unlimited }
+
+// refund takes c's cost off it, down to 0. If that fails the count stays, which errs on the safe side.
+func (s *Service) refund(ctx context.Context, c *counter) {
+	_ = s.engine.Credit(ctx, engine.Request{Tenant: c.key}, routes[c.rule.unit][1:], c.cost)
+}
 
 // charge adds cost, which may be 0, to c. It returns what is left of the limit, which is
 // negative past it, and the time until the window ends.

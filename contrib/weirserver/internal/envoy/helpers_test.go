@@ -92,7 +92,7 @@ func newService(t *testing.T, text string, env map[string]string, opts ...engine
 }
 
 // call makes a request in the domain d from text such as "a=1 b=2 +5; c=3 @9". A semicolon
-// divides descriptors, + gives one a cost, and @ an override for each day.
+// divides descriptors, + gives one a cost, - a refund, and @ an override for each day.
 func call(text string) *request {
 	req := &request{Domain: "d"}
 	for part := range strings.SplitSeq(text, ";") {
@@ -103,6 +103,9 @@ func call(text string) *request {
 			switch key, value, _ := strings.Cut(word, "="); word[0] {
 			case '+':
 				d.HitsAddend = wrapperspb.UInt64(n)
+			case '-':
+				d.HitsAddend = wrapperspb.UInt64(n)
+				d.IsNegativeHits = true
 			case '@':
 				d.Limit = &commonv3.RateLimitDescriptor_RateLimitOverride{RequestsPerUnit: uint32(n), Unit: typev3.RateLimitUnit_DAY}
 			default:

@@ -49,9 +49,12 @@ func OptionsFromEnv(getenv func(string) string) Options {
 }
 
 func (o *Options) headers(st *descriptorStatus) []*corev3.HeaderValue {
-	return []*corev3.HeaderValue{
+	all := []*corev3.HeaderValue{
 		header(cmp.Or(o.LimitHeader, "RateLimit-Limit"), int64(st.GetCurrentLimit().GetRequestsPerUnit())),
 		header(cmp.Or(o.RemainingHeader, "RateLimit-Remaining"), int64(st.GetLimitRemaining())),
-		header(cmp.Or(o.ResetHeader, "RateLimit-Reset"), st.GetDurationUntilReset().GetSeconds()),
 	}
+	if reset := st.GetDurationUntilReset(); reset != nil {
+		all = append(all, header(cmp.Or(o.ResetHeader, "RateLimit-Reset"), reset.GetSeconds()))
+	}
+	return all
 }

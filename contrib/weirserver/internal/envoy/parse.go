@@ -100,6 +100,8 @@ func document(data []byte) (*yaml.Node, error) {
 		case err != nil:
 			return nil, err
 		case doc.Content[0].ShortTag() == "!!null":
+		case kubernetesKind(doc.Content[0]) != "":
+			return doc.Content[0], nil // the caller names this cause, whatever follows
 		case root != nil:
 			return nil, errorAt(&doc, "a second YAML document needs a file of its own")
 		default:
@@ -108,10 +110,23 @@ func document(data []byte) (*yaml.Node, error) {
 	}
 }
 
+// kubernetesKind returns the kind of a Kubernetes manifest, or "" if y is none.
+func kubernetesKind(y *yaml.Node) string {
+	for i := 0; y.Kind == yaml.MappingNode && i < len(y.Content); i += 2 {
+		if y.Content[i].Value == "kind" {
+			return y.Content[i+1].Value
+		}
+	}
+	return ""
+}
+
 func (p *parser) file(f watch.File) error {
 	root, err := document(f.Data)
 	if err != nil {
 		return err
+	}
+	if kind := kubernetesKind(root); kind != "" {
+		return errorAt(root, "this is a whole Kubernetes %.40s: mount the ConfigMap as a volume, or put each entry under its data in a file of its own", kind)
 	}
 	if err := p.check(root, 0, false); err != nil {
 		return err

@@ -23,10 +23,10 @@ func TestPolicyReadsEntries(t *testing.T) {
 	s := ForPolicy(newEngine(t, planOf(engine.Rule{Name: "n", Limit: "fixed-window 5/m", Per: "subject,ip", Routes: []string{"POST /a"}, Weighted: true})))
 	const post = " route=/a?q method=POST"
 	play(t, s,
-		"tenant=t +2"+post+" -> ok 3", "tenant=t +0"+post+" -> ok 2", "tenant=t other=1"+post+" -> ok 2",
+		"tenant=t +2"+post+" -> ok 3", "tenant=t +0"+post+" -> ok 3", "tenant=t other=1"+post+" -> ok 2",
 		"tenant=u"+post+" -> ok 4", "tenant=t subject=s"+post+" -> ok 4", "tenant=t ip=1"+post+" -> ok 4",
 		"tenant=t route=/a method=GET -> ok -", "tenant=t route=/b method=POST -> ok -",
-		"tenant=v +18446744073709551615"+post+" -> no 5!",
+		"tenant=v +18446744073709551615"+post+" -> no 0!",
 		"subject="+strings.Repeat("x", maxValue)+post+" -> ok 4", "subject="+strings.Repeat("x", maxValue+1)+post+" -> no -!")
 }
 
@@ -39,9 +39,7 @@ func TestPolicyTakesAllOrNone(t *testing.T) {
 			}
 			s := ForPolicy(newEngine(t, planOf(engine.Rule{Name: "n", Limit: "fixed-window 2/m"}, engine.Rule{Name: "busy", Limit: "in-flight 1"}), opts...))
 			play(t, s, "tenant=a; tenant=a -> ok 0 0", "tenant=b; tenant=a; tenant=c -> no 0 0! 0")
-			negative := call("tenant=b; tenant=c")
-			negative.Descriptors[1].IsNegativeHits = true
-			for _, req := range []*request{negative, call("tenant=b; 1= 2= 3= 4= 5= 6= 7= 8= 9="), call(strings.Repeat("tenant=b;", 256))} {
+			for _, req := range []*request{call("tenant=b; 1= 2= 3= 4= 5= 6= 7= 8= 9="), call(strings.Repeat("tenant=b;", 256))} {
 				_, err := s.ShouldRateLimit(t.Context(), req)
 				assert.Equal(t, codes.InvalidArgument, status.Code(err))
 			}

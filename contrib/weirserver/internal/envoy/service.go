@@ -33,6 +33,12 @@ func New(e *engine.Engine, c *Config, o Options) *Service {
 
 // ShouldRateLimit decides a request. One that is an error has been charged nothing.
 func (s *Service) ShouldRateLimit(ctx context.Context, req *request) (*response, error) {
+	if req.GetDomain() == unreadable {
+		if s.options.Shadow {
+			return &response{OverallCode: codeOK}, nil
+		}
+		return &response{OverallCode: codeOver}, nil
+	}
 	counters, err := s.match(req)
 	if err != nil {
 		return nil, err
@@ -48,7 +54,8 @@ func (s *Service) ShouldRateLimit(ctx context.Context, req *request) (*response,
 		st := s.status(ctx, c)
 		resp.Statuses[i] = st
 		quota := c.rule == nil && s.options.Quota || c.counts() && (s.options.Quota || c.rule.quota)
-		if quota {
+		// Negative hits always pass, so they must not stand for a quota that has room.
+		if quota && !req.Descriptors[i].GetIsNegativeHits() {
 			quotas++
 		}
 		if st.Code == codeOver && quota {
@@ -99,7 +106,7 @@ func (s *Service) match(req *request) ([]counter, error) {
 			return nil, status.Errorf(codes.InvalidArgument, "the limit of descriptor %d has no known unit", i+1)
 		}
 		if r, key := root.match(req.Domain, d); r != nil {
-			counters[i] = counter{rule: r, key: key, cost: int64(min(hits(req, i), tooMany))}
+			counters[i] = counter{rule: r, key: key, cost: int64(min(hits(req, i), tooMany)), negative: d.GetIsNegativeHits()}
 			for _, name := range r.replaces {
 				replaced[name] = true
 			}
@@ -115,12 +122,13 @@ func (s *Service) match(req *request) ([]counter, error) {
 
 // spare sets the cost of the counters that have room to 0, if any other has none. A shadow or
 // quota rule is no cause, since the request may pass it, and would then pass the rest for free.
+// Negative hits are spared too, since what they give back may not have been charged.
 func (s *Service) spare(ctx context.Context, counters []counter) {
 	var roomy []*counter
 	denied := false
 	for i := range counters {
 		if c := &counters[i]; c.counts() {
-			if left, _ := s.charge(ctx, c, 0); left >= c.cost {
+			if left, _ := s.charge(ctx, c, 0); left >= c.cost || c.negative {
 				roomy = append(roomy, c)
 			} else if !c.rule.shadow && !c.rule.quota && !s.options.Quota {
 				denied = true
@@ -142,11 +150,16 @@ func (s *Service) status(ctx context.Context, c *counter) *descriptorStatus {
 		}
 		return st
 	}
-	left, reset := s.charge(ctx, c, c.cost)
+	cost := c.cost
+	if c.negative {
+		s.refund(ctx, c)
+		cost = 0
+	}
+	left, reset := s.charge(ctx, c, cost)
 	if c.over {
 		left = -1
 	}
-	if left < 0 && !c.rule.shadow {
+	if left < 0 && !c.rule.shadow && !c.negative {
 		st.Code = codeOver
 	}
 	st.CurrentLimit = &limit{Name: c.rule.name, RequestsPerUnit: c.rule.perUnit, Unit: c.rule.unit}

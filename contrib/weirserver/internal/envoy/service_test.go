@@ -236,7 +236,7 @@ func TestErrors(t *testing.T) {
 	negative.Descriptors[0].IsNegativeHits = true
 	_, err := s.ShouldRateLimit(t.Context(), negative)
 	require.NoError(t, err)
-	play(t, s, "a=1 +0 -> ok 4") // only the last was charged
+	play(t, s, "a=1 +0 -> ok 5") // none was charged
 }
 
 func TestJSON(t *testing.T) {

@@ -67,7 +67,7 @@ func (h *heartbeat) count(ctx context.Context) error {
 	case err == nil:
 		return errRetired
 	case h.lane == h.all.whole:
-		return errClusterNode
+		return ErrClusterNode
 	}
 	return nil // the node is up, and calls follow its redirects
 }

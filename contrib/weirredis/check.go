@@ -16,6 +16,9 @@ import (
 // ErrEvicts is in the error for a server whose maxmemory-policy lets it drop keys, and so forget usage.
 var ErrEvicts = errors.New("the server may evict keys, which forgets usage: set its maxmemory-policy to noeviction")
 
+// ErrClusterNode is in the error for a plain client whose server is a node of a Cluster.
+var ErrClusterNode = errors.New("the address is one node of a Cluster: use redis.NewClusterClient")
+
 // surveyTags is how many hash tags a server must have, all together, to be taken for a single Redis.
 const surveyTags = 32
 
@@ -121,7 +124,7 @@ func (h *heartbeat) survey(ctx context.Context) (wrong, err error) {
 			return nil, cmd.Err()
 		}
 		if moved(cmd.Err()) && looks != nil {
-			wrong = errClusterNode
+			wrong = ErrClusterNode
 		}
 	}
 	h.all.single.Store(looks != nil && !slices.ContainsFunc(looks, func(look *redis.Cmd) bool { return look.Err() != nil }))

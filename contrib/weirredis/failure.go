@@ -13,12 +13,11 @@ import (
 )
 
 var (
-	errLate        = fmt.Errorf("no answer in time: %w", context.DeadlineExceeded)
-	errUnsent      = fmt.Errorf("not sent in time: %w", context.DeadlineExceeded)
-	errCutShort    = errors.New("the caller stopped reading the reply, to look for an outage")
-	errSilent      = fmt.Errorf("the server has stopped sending anything: %w", context.DeadlineExceeded)
-	errClusterNode = errors.New("the address is one node of a Cluster: use redis.NewClusterClient")
-	errDropped     = errors.New("the Ring has dropped a shard that did not answer its PING")
+	errLate     = fmt.Errorf("no answer in time: %w", context.DeadlineExceeded)
+	errUnsent   = fmt.Errorf("not sent in time: %w", context.DeadlineExceeded)
+	errCutShort = errors.New("the caller stopped reading the reply, to look for an outage")
+	errSilent   = fmt.Errorf("the server has stopped sending anything: %w", context.DeadlineExceeded)
+	errDropped  = errors.New("the Ring has dropped a shard that did not answer its PING")
 )
 
 // outage is the error of a call whose server is out.

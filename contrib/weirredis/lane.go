@@ -57,8 +57,8 @@ func (l *lane) send(ctx context.Context, t trip, cmds []once) error {
 	switch {
 	case err == nil, errors.Is(err, errUnsent), isOutage(err), exhausted(err):
 	case moved(err) && l == l.all.whole && l.node != nil:
-		l.all.engines.Value().tell(misconfigured, errClusterNode)
-		return &outage{cause: errClusterNode, lane: l}
+		l.all.engines.Value().tell(misconfigured, ErrClusterNode)
+		return &outage{cause: ErrClusterNode, lane: l}
 	case !answered(err):
 		if ctx.Err() == nil {
 			l.awaitBeat(ctx) // its connection has failed

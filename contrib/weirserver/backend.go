@@ -1,19 +1,20 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/url"
+	"sync/atomic"
 
 	rlsv3 "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
+	"github.com/gofrs/flock"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/redis/go-redis/v9"
 
 	"github.com/weir/weir/contrib/weirredis"
 	"github.com/weir/weir/contrib/weirserver/internal/api"
 	"github.com/weir/weir/contrib/weirserver/internal/envoy"
+	"github.com/weir/weir/contrib/weirserver/internal/webhook"
 	"github.com/weir/weir/engine"
 	"github.com/weir/weir/internal/watch"
 )
@@ -23,34 +24,45 @@ type backend struct {
 	engine *engine.Engine
 	api    *api.API // nil for an Envoy configuration
 	envoy  rlsv3.RateLimitServiceServer
-	redis  *redis.Client // or nil
 	source source
 
+	// Each of these may be nil.
+	redis   redis.UniversalClient
+	store   *weirredis.Store
+	webhook *webhook.Sender
+	claim   *flock.Flock // on one of several default snapshots
+
 	failedReloads prometheus.Counter
+	latency       *prometheus.HistogramVec
+	globalLimits  atomic.Pointer[map[string]bool] // by name
 }
 
-func openBackend(c *config) (_ *backend, err error) {
-	b := &backend{failedReloads: prometheus.NewCounter(prometheus.CounterOpts{
+func openBackend(c *config) (*backend, error) {
+	b := &backend{latency: newLatency(), failedReloads: prometheus.NewCounter(prometheus.CounterOpts{
 		Name: "weirserver_failed_reloads_total",
 		Help: "Changes to the policy, the Envoy configuration or the certificate that were refused.",
 	})}
-	defer func() {
-		if err != nil && b.redis != nil {
-			_ = b.redis.Close()
-		}
-	}()
+	if err := b.open(c); err != nil {
+		return nil, errors.Join(err, b.close())
+	}
+	b.envoy = timedEnvoy{b.envoy, b.latency.WithLabelValues("envoy")}
+	return b, nil
+}
+
+func (b *backend) open(c *config) error {
 	opts := []engine.Option{engine.WithErrorHandler(func(err error) {
-		slog.Error("usage could not be stored", "error", err)
+		if !c.redisAllowEviction || !errors.Is(err, weirredis.ErrEvicts) {
+			slog.Error("usage could not be stored", "error", err)
+		}
 	})}
-	if c.snapshot != "" {
-		opts = append(opts, engine.WithSnapshot(c.snapshot, c.snapshotEvery))
+	if path := b.snapshotPath(c); path != "" {
+		opts = append(opts, engine.WithSnapshot(path, c.snapshotEvery))
 	}
 	if c.redis != "" {
-		store, err := b.openStore(c)
-		if err != nil {
-			return nil, fmt.Errorf("-redis: %w", err)
+		if err := b.openStore(c); err != nil {
+			return fmt.Errorf("-redis: %w", err)
 		}
-		opts = append(opts, engine.WithStore(store))
+		opts = append(opts, engine.WithStore(b.store))
 	}
 	if c.engineMemory > 0 {
 		opts = append(opts, engine.WithMaxMemory(c.engineMemory))
@@ -58,10 +70,13 @@ func openBackend(c *config) (_ *backend, err error) {
 	if c.advance != 0 {
 		opts = append(opts, engine.WithAdvance(c.advance))
 	}
-	if c.policy != "" {
-		return b, b.servePolicy(c, opts)
+	if c.webhook != "" {
+		b.webhook = webhook.New(c.webhook, c.webhookKeys)
 	}
-	return b, b.serveEnvoyConfig(c, opts)
+	if c.policy != "" {
+		return b.servePolicy(c, opts)
+	}
+	return b.serveEnvoyConfig(c, opts)
 }
 
 // maxPolicyBytes is the most that engine.ParsePolicy takes.
@@ -85,12 +100,15 @@ func (b *backend) servePolicy(c *config, opts []engine.Option) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", c.policy, err)
 	}
-	b.engine, err = engine.New(policy, append(opts, engine.WithAlerts(logAlert))...)
+	b.engine, err = engine.New(policy, append(opts, engine.WithAlerts(b.alert))...)
 	if err != nil {
 		return err
 	}
+	b.noteGlobalLimits(policy)
 	b.api = api.New(b.engine, c.api)
-	b.envoy = envoy.ForPolicy(b.engine)
+	forEnvoy := envoy.ForPolicy(b.engine)
+	forEnvoy.OnTake = func(res engine.Result) { b.api.CountUnheld(&res) }
+	b.envoy = forEnvoy
 	b.loaded(files)
 	return nil
 }
@@ -100,7 +118,16 @@ func (b *backend) applyPolicy(policy *engine.Policy) error {
 		return err
 	}
 	b.api.WarnOfUnheld()
+	b.noteGlobalLimits(policy)
 	return nil
+}
+
+func (b *backend) noteGlobalLimits(policy *engine.Policy) {
+	names := map[string]bool{}
+	for _, rule := range policy.Global {
+		names[rule.Name] = true
+	}
+	b.globalLimits.Store(&names)
 }
 
 func (b *backend) serveEnvoyConfig(c *config, opts []engine.Option) error {
@@ -129,46 +156,20 @@ func (b *backend) loaded(files []watch.File) {
 	slog.Info("loaded", "path", b.source.path, "hash", b.source.hashInForce())
 }
 
-func (b *backend) openStore(c *config) (*weirredis.Store, error) {
-	o, err := redis.ParseURL(c.redis)
-	if _, ok := errors.AsType[*url.Error](err); ok {
-		// That error quotes the URL, with its password.
-		return nil, errors.New("want a URL such as redis://USER:PASSWORD@HOST:6379/0")
+// close goes in order: the engine sends what it owes through the Redis client, and may raise
+// alerts until it has closed.
+func (b *backend) close() (err error) {
+	if b.engine != nil {
+		err = b.engine.Close()
 	}
-	if err != nil {
-		return nil, err
+	if b.claim != nil {
+		err = errors.Join(err, b.claim.Unlock())
 	}
-	o.ContextTimeoutEnabled = true
-	b.redis = redis.NewClient(o)
-	var fallback weirredis.Option // nil leaves the store's own, which is the share
-	switch c.redisFallback {
-	case "local":
-		fallback = weirredis.WithLocalFallback(c.redisReplicas)
-	case "open":
-		fallback = weirredis.WithFailOpen()
-	case "closed":
-		fallback = weirredis.WithFailClosed()
-	}
-	return weirredis.NewStore(b.redis, fallback, weirredis.WithPrefix(c.redisPrefix), weirredis.WithTimeout(c.redisTimeout))
-}
-
-// redisLog sends go-redis's own messages to slog.
-type redisLog struct{}
-
-func (redisLog) Printf(ctx context.Context, format string, args ...any) {
-	slog.WarnContext(ctx, "redis client", "message", fmt.Sprintf(format, args...))
-}
-
-func logAlert(a engine.Alert) {
-	slog.Warn("usage alert", "limit", a.Name, "tenant", a.Tenant, "subject", a.Subject, "labels", a.Labels,
-		"percent", a.Percent, "used", a.Used, "quota", a.Quota)
-}
-
-// close goes in order: advances are handed back through the Redis client.
-func (b *backend) close() error {
-	err := b.engine.Close()
 	if b.redis != nil {
 		err = errors.Join(err, b.redis.Close())
+	}
+	if b.webhook != nil {
+		b.webhook.Close(webhookPatience)
 	}
 	return err
 }

@@ -34,9 +34,3 @@ require (
 	golang.org/x/text v0.44.0 // indirect
 	google.golang.org/genproto/googleapis/rpc v0.0.0-20260817212433-ac3dfec99bb1 // indirect
 )
-
-replace (
-	github.com/weir/weir => ../..
-	github.com/weir/weir/contrib/weirprom => ../weirprom
-	github.com/weir/weir/contrib/weirredis => ../weirredis
-)

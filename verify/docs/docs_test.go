@@ -119,9 +119,14 @@ func TestSnippetsCompile(t *testing.T) {
 		}
 	}
 	require.Positive(t, count)
+	workspace, err := os.ReadFile(filepath.Join(root, "contrib", "go.work"))
+	require.NoError(t, err)
+	pinned := regexp.MustCompile(`(v\S+) => \.\.`).FindSubmatch(workspace)
+	require.NotNil(t, pinned)
 	for _, args := range [][]string{
 		{"mod", "init", "snippets"},
 		{"work", "init", ".", root, filepath.Join(root, "contrib", "weirgrpc"), filepath.Join(root, "contrib", "weirredis")},
+		{"work", "edit", "-replace", fmt.Sprintf("%s@%s=%s", module, pinned[1], root)},
 		{"build", "."},
 	} {
 		cmd := exec.Command("go", args...)

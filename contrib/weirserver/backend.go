@@ -52,7 +52,7 @@ func openBackend(c *config) (*backend, error) {
 func (b *backend) open(c *config) error {
 	opts := []engine.Option{engine.WithErrorHandler(func(err error) {
 		if !c.redisAllowEviction || !errors.Is(err, weirredis.ErrEvicts) {
-			slog.Error("usage could not be stored", "error", err)
+			slog.Error("the engine reports a fault", "error", err)
 		}
 	})}
 	if path := b.snapshotPath(c); path != "" {

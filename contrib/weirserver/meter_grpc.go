@@ -182,7 +182,7 @@ func (k *call) receive(recv func(any) error, into any) error {
 }
 
 func decodeMessage(wire []byte, into proto.Message) error {
-	if err := proto.Unmarshal(wire, into); err != nil {
+	if err := envoy.Unmarshal(wire, into); err != nil {
 		return status.Errorf(codes.InvalidArgument, "the message is malformed: %v", err)
 	}
 	return nil

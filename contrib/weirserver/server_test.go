@@ -4,6 +4,7 @@ package main
 
 import (
 	"bufio"
+	"bytes"
 	"crypto/ed25519"
 	"crypto/rand"
 	"crypto/tls"
@@ -29,9 +30,12 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/reflection/grpc_reflection_v1"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/emptypb"
 )
 
 // slowBucket gets no unit back while a test runs, at any time of day.
@@ -175,7 +179,7 @@ func TestFailedSaveIsNoFailedReloadAndFailsTheExit(t *testing.T) {
 	dir := t.TempDir()
 	c := startChild(t, "-policy", tempFile(t, "p.yaml", slowBucket(1)), "-snapshot", filepath.Join(dir, "usage"), "-snapshot-every=20ms")
 	require.NoError(t, os.Rename(dir, filepath.Join(t.TempDir(), "gone")))
-	c.awaitLog("usage could not be stored")
+	c.awaitLog("saving the snapshot")
 	assert.Contains(t, c.metrics(), "weirserver_failed_reloads_total 0\n")
 	c.terminate()
 	assert.Equal(t, 1, c.exitCode())
@@ -332,4 +336,18 @@ func TestSIGHUPReloads(t *testing.T) {
 	assert.Equal(t, 429, c.take())
 	c.terminate()
 	assert.Zero(t, c.exitCode())
+}
+
+func TestTextThatIsNotUTF8IsDeniedOnTheWire(t *testing.T) {
+	t.Parallel()
+	c := startChild(t, "-policy", tempFile(t, "p.yaml", slowBucket(1)))
+	wire, err := proto.Marshal(tenantCall("alice"))
+	require.NoError(t, err)
+	// A message of unknown fields is sent as it is.
+	var call emptypb.Empty
+	call.ProtoReflect().SetUnknown(bytes.Replace(wire, []byte("alice"), []byte("al\xffce"), 1))
+	var answer rlsv3.RateLimitResponse
+	conn := dialGRPC(t, c.address("grpc"), insecure.NewCredentials())
+	require.NoError(t, conn.Invoke(t.Context(), rlsv3.RateLimitService_ShouldRateLimit_FullMethodName, &call, &answer))
+	assert.Equal(t, rlsv3.RateLimitResponse_OVER_LIMIT, answer.GetOverallCode())
 }

@@ -79,7 +79,7 @@ paths:
         client's address. A repeated one is a 400, as is a repeated URI or method, any of these
         headers from a peer that is not trusted, and a missing URI under a policy with routes.
         With a token set, a tenant header needs the callers' token. In-flight slots are freed at once.
-      security: [{}, {token: []}]
+      security: [{}, {token: []}, {proxyToken: []}]
       parameters:
         - {name: deny, in: query, description: Answer a denial with 403. Other values are ignored., schema: {const: "403"}}
         - {name: X-Forwarded-For, in: header, description: Read from its end to the first untrusted address., schema: {type: string}}
@@ -223,10 +223,11 @@ paths:
 components:
   securitySchemes:
     token: {type: http, scheme: bearer, description: "The callers' token, for decisions. It cannot administer."}
+    proxyToken: {type: apiKey, in: header, name: Weir-Token, description: "The callers' token, for a proxy that leaves Authorization to its client."}
     adminToken: {type: http, scheme: bearer, description: The token for administration.}
   responses:
     Decision:
-      description: 200 is a grant, 429 a denial, and 503 a denial for the reason full or unavailable.
+      description: 200 is a grant, 429 a denial, and 503 a denial for the reason full, unavailable or overloaded.
       headers: *fields
       content: {application/json: {schema: {$ref: "#/components/schemas/Decision"}}}
     Problem:

@@ -12,8 +12,6 @@ import (
 
 const maxBody = 1 << 20
 
-var errNegative = errors.New("is_negative_hits is not supported")
-
 // JSON serves s in protobuf's JSON form, for any method: 200 for OK, 429 for OVER_LIMIT, and
 // 400 or 413, with the cause as plain text, for a bad request.
 func JSON(s rlsv3.RateLimitServiceServer) http.Handler {
@@ -54,11 +52,6 @@ func readRequest(r io.Reader) (*request, error) {
 	req := new(request)
 	if err := protojson.Unmarshal(body, req); err != nil {
 		return nil, err
-	}
-	for _, d := range req.GetDescriptors() {
-		if d.GetIsNegativeHits() {
-			return nil, errNegative
-		}
 	}
 	return req, nil
 }

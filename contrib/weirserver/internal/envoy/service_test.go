@@ -249,7 +249,6 @@ func TestJSON(t *testing.T) {
 		{`{`, "Bad Request: ", 400},
 		{`{"domian":"d"}`, "domian", 400},
 		{`{}`, "Bad Request: rate limit domain must not be empty", 400},
-		{`{"domain":"d","descriptors":[{"isNegativeHits":true}]}`, "is_negative_hits", 400},
 		{`{"domain":"d","descriptors":[{"limit":{"unit":"WEEK"}}]}`, "WEEK", 400},
 		{strings.Repeat(" ", maxBody+1), "too large", 413},
 	} {

@@ -118,14 +118,16 @@ func WithStore(s Store) Option {
 }
 
 // WithAdvance lets the Engine draw blocks of a busy key's units from its store, and grant from
-// them with no lock and no network. If the store fails closed, no limit is exceeded. The price is a few
-// early denials,
-// while units sit in another replica's block, and that Remaining is an estimate. A block lapses
-// after hold, which is from 1 ms to a minute; 0 means 100 ms. A bucket's hold is at most half of
-// burst/rate, and takes that much from its burst. Call Close to hand back the last ones.
+// them with no lock and no network. If the store fails closed, no limit is exceeded. The price
+// is a few early denials, while units sit in another replica's block, and that Remaining is an
+// estimate. A block lapses after hold, which is from 1 ms to a minute; 0 means 100 ms. A bucket's
+// hold is at most half of burst/rate, and takes that much from its burst. Call Close to hand back
+// the last ones.
 //
-// Quiet keys go straight to the store. So do sliding logs, leaky buckets, in-flight, paced
-// and shadow limits, and those with a lockout or an alert.
+// Quiet keys go straight to the store. So do sliding logs, leaky buckets, in-flight, paced,
+// total and shadow limits, and those with a lockout or an alert.
+//
+// It also lets PeekBatch answer from what the store has said lately, for quiet keys and those limits too.
 func WithAdvance(hold time.Duration) Option {
 	return func(o *options) error {
 		o.hold = cmp.Or(hold, 100*time.Millisecond)

@@ -108,6 +108,9 @@ const batchSize = 32
 // requests' cache misses overlap, and a store is asked in one round trip. If the store fails,
 // ok holds its fallback's verdicts, and the error is returned. A bad request, or an ok that
 // is shorter than rs, is an error that matches weir.ErrInvalid.
+//
+// Under WithAdvance it answers from what the store has said lately, and asks only about the other
+// keys. A "no" may then be a second old. A "yes" may be 10 seconds old, so let Take decide.
 func (e *Engine) PeekBatch(ctx context.Context, rs []Request, ok []bool) error {
 	if len(ok) < len(rs) {
 		return fmt.Errorf("engine: there is room for %d answers to %d requests: %w", len(ok), len(rs), weir.ErrInvalid)

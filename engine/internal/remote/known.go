@@ -13,6 +13,7 @@ import (
 )
 
 const (
+	// maxKnown has room for 20,000 tenants with three limits each.
 	maxKnown = 1 << 16
 	// slotMemory is how long a full in-flight limit is taken to stay so.
 	slotMemory = int64(time.Second)
@@ -20,9 +21,10 @@ const (
 
 // known is the one memory of what the store has said of keys. It denies those that are spent when
 // the store gives no verdict, or should be spared a flood, and it sets the fallback's shares.
+// With advances it also answers batches of Peeks: see recall.go.
 type known struct {
 	keys    *xsync.MapOf[uint64, *knownKey] // by usage.Records.Hash
-	heard   atomic.Uint64                   // counts the balances
+	heard   atomic.Uint64                   // counts the balances, refills and denials, to put them in order
 	pruning atomic.Bool
 }
 
@@ -34,6 +36,10 @@ type knownKey struct {
 	// pausedUntil holds back a window that was granted more than its share, since a window
 	// forgets its debt when it ends.
 	pausedUntil atomic.Int64
+	// These are by known.heard. An answer that was asked for before lastRefill gives a batch no "no",
+	// and one from before lastDenial no "yes". They are not in balance, since a reply that is still
+	// on its way would replace them.
+	lastRefill, lastDenial atomic.Uint64
 
 	mu     sync.Mutex
 	seeded *balance // what the fallback's count started from
@@ -49,6 +55,10 @@ type balance struct {
 	// No more than what is left is there until nextAt, and less than cost until retryAt.
 	nextAt, cost, retryAt int64
 	resetAt, lockedUntil  int64
+
+	asked             uint64 // known.heard when the store was asked
+	yesUntil, noUntil int64  // how long it may answer a batch; a correction does not move these
+	paused            bool   // a paced limit had no room for any cost
 }
 
 func after(now, wait int64) int64 { return now + min(wait, state.Horizon+1) }
@@ -61,6 +71,8 @@ func newBalance(k *usage.Check, now int64) *balance {
 		left += k.Cost // the answer is for after a charge that was not made
 	}
 	b := &balance{meter: k.Meter, at: now, used: k.Meter.Quota + k.Credit - left, credit: k.Credit, resetAt: after(now, k.Out.ResetAfter), lockedUntil: after(now, k.LockedFor)}
+	b.yesUntil, b.noUntil = now+yesLasts, now+noLasts
+	b.paused = k.Paused && !uncharged
 	if left == 0 {
 		b.used = max(b.used, k.Used)
 	}
@@ -123,10 +135,16 @@ func (b *balance) deny(k *usage.Check, wait, now int64) {
 
 // balanceOf returns what is known of k's key, or nil.
 func (r *Remote) balanceOf(c *usage.Call, k *usage.Check) *balance {
-	if key, ok := r.known.keys.Load(r.Records.Hash(k.Ledger, &c.Caller)); ok {
+	if key := r.findKey(c, k); key != nil {
 		return key.balance.Load()
 	}
 	return nil
+}
+
+// findKey returns k's key, or nil if it is not known.
+func (r *Remote) findKey(c *usage.Call, k *usage.Check) *knownKey {
+	key, _ := r.known.keys.Load(r.Records.Hash(k.Ledger, &c.Caller))
+	return key
 }
 
 func (r *Remote) keyOf(c *usage.Call, k *usage.Check) *knownKey {
@@ -169,6 +187,9 @@ func (r *Remote) learn(c *usage.Call, heard uint64) {
 			continue
 		}
 		key := r.keyOf(c, k)
+		if k.Cost < 0 || c.Op == usage.Credit || c.Op == usage.Reset {
+			key.lastRefill.Store(r.known.heard.Add(1))
+		}
 		for {
 			old := key.balance.Load()
 			next := revise(old, c.Op, k, heard, now)
@@ -190,6 +211,7 @@ func revise(old *balance, op usage.Op, k *usage.Check, heard uint64, now int64) 
 		return &balance{meter: k.Meter}
 	case op <= usage.Charge:
 		next := newBalance(k, now)
+		next.asked = heard
 		// Replies can be read out of order, so room disproves only what was known before the call.
 		if old != nil && old.number > heard && old.usedAt(now)-old.credit > next.used-next.credit && old.credit >= next.credit {
 			return old

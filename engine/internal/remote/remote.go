@@ -130,7 +130,9 @@ func (r *Remote) decide(ctx context.Context, c *usage.Call) {
 		return
 	}
 	if c.Batched {
-		c.Unsent = c.Rest()
+		if r.stocks == nil || r.recall(c) > 0 {
+			c.Unsent = c.Rest()
+		}
 		return
 	}
 	rest := c.RestIn(spareCalls.Get().(*usage.Call))
@@ -144,6 +146,9 @@ func (r *Remote) decide(ctx context.Context, c *usage.Call) {
 	r.fallBack(sent)
 	if !rest.Allowed {
 		r.undoBlocks(c)
+	}
+	if !rest.Allowed && c.Op == usage.Take && r.stocks != nil {
+		r.endYes(rest)
 	}
 	c.Join(rest)
 	c.Guessed = rest.Guessed

@@ -146,7 +146,7 @@ func TestPeekBatchUnderAdvances(t *testing.T) {
 		b.hears(false, 5)
 		b.recalls(false, 1)
 	})
-	run("a lockout is a no", []string{"calendar 100/day, lockout: 1h"}, func(t *testing.T, b, other bidder, _ *clock) {
+	run("a lockout is a no", []string{"calendar 100/day, lockout: 1h"}, func(_ *testing.T, b, other bidder, _ *clock) {
 		other.take(costing(70))
 		other.take(costing(70))
 		b.hears(false, 1)

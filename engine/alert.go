@@ -57,6 +57,9 @@ func (e *Engine) observeMarks(ctx context.Context, c *usage.Call, k *usage.Check
 		if !alert.End.IsZero() {
 			lasts = alert.End.Sub(e.wallTime())
 		}
+		if k.Meter.Limit.PerFlight() { // its usage outlasts its end, which may also be years away
+			lasts = min(max(lasts, totalAlertMemory), longestAlertMemory)
+		}
 		timer, ok := e.aside(ctx, &who, usage.Take, e.records.Policy().Alerted, lasts.Milliseconds()+alertMargin)
 		if !ok || timer.Passed() || timer.Out.Status == state.Full {
 			e.events.Send(func() { e.onAlert(alert) })
@@ -70,6 +73,9 @@ const alertMargin = 60_000
 // totalAlertMemory stands in for the period of a total. Afterwards, only usage that a refund has
 // taken back under a mark can cross it again.
 const totalAlertMemory = 31 * 24 * time.Hour
+
+// longestAlertMemory is a little less than the timer of an Alert can run.
+const longestAlertMemory = 3655 * 24 * time.Hour
 
 // rearm forgets the Alerts of k's key in this period. For a Reset that left out a label, those are
 // of each key that has a record in this process.

@@ -54,14 +54,14 @@ func (e *Engine) reload(p *Policy) error {
 	return nil
 }
 
-// allSteps returns the steps of p's plans, and those that tenants override.
+// allSteps returns the steps of p's plans, and those that tenants override or schedule.
 func allSteps(p *plan.Policy, tenants ...iter.Seq[*plan.Terms]) (steps []plan.Step) {
 	for _, plan := range p.Plans {
 		steps = append(steps, plan.Steps...)
 	}
 	for _, some := range tenants {
 		for terms := range some {
-			steps = append(steps, terms.Overridden()...)
+			steps = append(steps, terms.Particular()...)
 		}
 	}
 	return steps
@@ -218,7 +218,7 @@ func (e *Engine) checkedTerms(p *plan.Policy, id string, t Tenant, origin plan.O
 	if err != nil || e.translator == nil {
 		return terms, err
 	}
-	if err := e.translator.validate(terms.Overridden()); err != nil {
+	if err := e.translator.validate(terms.Particular()); err != nil {
 		return nil, unfitError{err}
 	}
 	return terms, nil

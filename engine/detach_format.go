@@ -266,7 +266,10 @@ func (e *Engine) stepOf(d *detached, limit savedLimit) (*plan.Step, error) {
 	}
 	e.changing.Lock()
 	defer e.changing.Unlock()
-	meter, err := e.catalog.Meter(limit.text, d.cycle, limit.keep)
+	// A correction needs the period of its grant, which no flight or hours change. So the present ones serve.
+	cycle := d.cycle
+	cycle.Schedule = d.who.Terms.Schedule()
+	meter, err := e.catalog.Meter(limit.text, cycle, limit.keep)
 	if err != nil {
 		return nil, err
 	}

@@ -220,8 +220,19 @@ func readTenant(v policyfile.Value) (t Tenant, err error) {
 		policyfile.Into("zone", &t.Zone, policyfile.Text),
 		policyfile.Into("billing_day", &t.BillingDay, readBillingDay),
 		policyfile.Into("overrides", &t.Overrides, policyfile.MapOf(policyfile.Text)),
+		policyfile.Into("start", &t.Start, readWord),
+		policyfile.Into("end", &t.End, readWord),
+		policyfile.Into("hours", &t.Hours, readHours),
 	)
 	return t, err
+}
+
+func readHours(v policyfile.Value) ([]string, error) {
+	hours, err := readValues(v)
+	if err == nil && len(hours) == 0 {
+		err = v.Mistake("the list is empty: name a span such as 09:00-17:00, or leave hours out for all hours")
+	}
+	return hours, err
 }
 
 // readBillingDay refuses a written 0, which later could not be told from no day at all.

@@ -21,8 +21,8 @@ type Rule struct {
 	Name string `json:"name" yaml:"name"`
 	// Limit is the text form of a weir.Limit other than a warm-up,
 	// "calendar n/day", "calendar n/week", "calendar n/month", the same with "paced" and an
-	// optional "ahead=15m", "total n", "in-flight n", or for a global limit "in-flight auto"
-	// with an optional "min=4" and "max=1000".
+	// optional "ahead=15m", "paced n/flight", "total n", "in-flight n", or for a global limit
+	// "in-flight auto" with an optional "min=4" and "max=1000".
 	Limit string `json:"limit" yaml:"limit"`
 	// Per is "tenant", which is the default, "subject", a label, or several of them joined
 	// by commas. A global limit may only be per labels.
@@ -70,4 +70,12 @@ type Tenant struct {
 	BillingDay int `json:"billing_day,omitempty" yaml:"billing_day,omitempty"`
 	// Overrides replace the Limit of some of the plan's rules, by name.
 	Overrides map[string]string `json:"overrides,omitempty" yaml:"overrides,omitempty"`
+	// Start and End bound the flight, outside which its paced limits deny. Each is a date such as
+	// "2027-03-01", with an optional time such as "12:00", in Zone unless an offset follows. An End
+	// that is a bare date includes that day. "paced n/flight" needs both.
+	Start string `json:"start,omitempty" yaml:"start,omitempty"`
+	End   string `json:"end,omitempty" yaml:"end,omitempty"`
+	// Hours, such as "mon-fri 09:00-17:00" or "22:00-02:00 weight=2", are when its paced limits grant,
+	// by the wall clock of Zone. They spend in proportion to the weight. The default is all hours.
+	Hours []string `json:"hours,omitempty" yaml:"hours,omitempty"`
 }

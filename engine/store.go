@@ -3,6 +3,8 @@ package engine
 import (
 	"context"
 	"time"
+
+	"github.com/weir/weir/internal/schedule"
 )
 
 // Store keeps usage outside the process. Package weirredis has one; these types
@@ -68,23 +70,24 @@ type Feature uint32
 
 // The features.
 const (
-	FeatureLabels  Feature = 1 << iota // Check.Labels
-	FeatureProbe                       // Check.Probe
-	FeatureUsed                        // Check.Used
-	FeatureCharge                      // OpCharge
-	FeatureAdmin                       // OpReset and OpCredit
-	FeatureBatch                       // OpPeekBatch
-	FeatureDraw                        // OpDraw
-	FeaturePaced                       // the algorithm "paced"
-	FeatureFormer                      // Check.Former
-	FeatureOnce                        // Call.Pending, Check.At, OpOpen, OpClose and OpVoid
-	FeatureTotal                       // the algorithm "total", and Check.Credit
-	FeatureKeep                        // Check.Keep
-	FeatureList                        // OpList and Check.AnyValue
-	FeatureID                          // Call.ID
-	FeatureGrants                      // OpGrants
-	FeatureTenants                     // OpTenants
-	FeatureFair                        // Check.Share
+	FeatureLabels   Feature = 1 << iota // Check.Labels
+	FeatureProbe                        // Check.Probe
+	FeatureUsed                         // Check.Used
+	FeatureCharge                       // OpCharge
+	FeatureAdmin                        // OpReset and OpCredit
+	FeatureBatch                        // OpPeekBatch
+	FeatureDraw                         // OpDraw
+	FeaturePaced                        // the algorithm "paced"
+	FeatureFormer                       // Check.Former
+	FeatureOnce                         // Call.Pending, Check.At, OpOpen, OpClose and OpVoid
+	FeatureTotal                        // the algorithm "total", and Check.Credit
+	FeatureKeep                         // Check.Keep
+	FeatureList                         // OpList and Check.AnyValue
+	FeatureID                           // Call.ID
+	FeatureGrants                       // OpGrants
+	FeatureTenants                      // OpTenants
+	FeatureFair                         // Check.Share
+	FeatureSchedule                     // Check.Schedule
 )
 
 // Scope says who shares an allowance.
@@ -182,6 +185,10 @@ type Check struct {
 	TenantsVersion int64
 	// Ahead is a paced limit's. It is negative for a hundredth of the period.
 	Ahead time.Duration
+	// Schedule is set for a paced limit that has a flight or hours. The limit then grants only while
+	// that is open, and is paced by its positions in place of times. Ahead counts at weight 1. For
+	// "paced n/flight", Calendar gives one period that outlasts every flight.
+	Schedule *Schedule
 	// Keep makes a calendar or paced limit keep its last closed period, until the next one ends. An
 	// OpSettle then corrects the period of its Receipt, and a late charge that of At. OpReset and OpCredit
 	// leave the closed period alone.
@@ -219,6 +226,10 @@ type Check struct {
 	// Receipt is set by the store in OpTake, and handed back in OpSettle and OpFinish.
 	Receipt string
 }
+
+// Schedule is a tenant's flight and hours. Its times are Unix microseconds. Its method Position maps
+// a time to weighted time, Time maps that back, and Opening and OpenUntil say when it is open.
+type Schedule = schedule.Schedule
 
 // Share is how a Call's Tenant ranks on a global token bucket or in-flight limit that is fair. Charges,
 // refunds and finishes count towards what the tenant has had.

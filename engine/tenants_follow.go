@@ -285,20 +285,27 @@ func (e *Engine) enforceRecord(id, text string, unlisted map[string]*plan.Terms)
 	e.records.SetTerms(id, terms)
 }
 
-// withStoredPeriods returns a tenant's earlier terms, with the zone and billing day of a record that does not
-// suit the policy. With others, this replica would end the tenant's periods at the wrong time.
+// withStoredPeriods returns a tenant's earlier terms, with the zone, billing day, flight and hours of a record that
+// does not suit the policy. With others, this replica would end the tenant's periods at the wrong time.
 func (e *Engine) withStoredPeriods(id, text string, earlier *plan.Terms) *plan.Terms {
 	r, _ := parseRecord(text)
 	t, _ := tenantOf(earlier)
-	if r.Set == nil || r.Set.Zone == t.Zone && r.Set.BillingDay == t.BillingDay {
+	if r.Set == nil {
 		return earlier
 	}
-	t.Zone, t.BillingDay = r.Set.Zone, r.Set.BillingDay
-	terms, err := e.checkedTerms(e.records.Policy(), id, t, plan.BySetTenant, earlier.Listed())
-	if err != nil {
-		return earlier
+	withAll := *r.Set
+	withAll.Plan, withAll.Overrides = t.Plan, t.Overrides
+	withZone := t // for when the flight or the hours are what does not suit
+	withZone.Zone, withZone.BillingDay = r.Set.Zone, r.Set.BillingDay
+	for _, next := range [...]Tenant{withAll, withZone} {
+		if plan.Settings(next).Equal(plan.Settings(t)) {
+			break
+		}
+		if terms, err := e.checkedTerms(e.records.Policy(), id, next, plan.BySetTenant, earlier.Listed()); err == nil {
+			return terms
+		}
 	}
-	return terms
+	return earlier
 }
 
 // carryStored puts in listed the terms under next of each waiting tenant whose record now holds.

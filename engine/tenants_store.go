@@ -12,6 +12,7 @@ import (
 
 	"github.com/weir/weir/engine/internal/plan"
 	"github.com/weir/weir/engine/internal/usage"
+	"github.com/weir/weir/internal/spec"
 )
 
 // TenantCall is what OpTenants asks for. The store keeps one record for each tenant, which it need
@@ -167,11 +168,12 @@ func (e *Engine) writeTenant(ctx context.Context, call *TenantCall, id string, t
 }
 
 // storeQuotas brings a tenant's new quotas to its kept periods. If it made no more calls, those would
-// close with the earlier ones.
+// close with the earlier ones. It also brings a new schedule to its pace, which a Peek would not.
 func (e *Engine) storeQuotas(ctx context.Context, id string, earlier *plan.Terms) {
 	who := usage.Caller{Tenant: id, Terms: e.records.Terms(id)}
 	for _, s := range who.Terms.Steps() {
-		if s.Meter.Limit.Keep && s.Own && who.Terms != earlier {
+		rescheduled := s.Meter.Limit.Algorithm == spec.Paced && !who.Terms.Schedule().Equal(earlier.Schedule())
+		if (s.Meter.Limit.Keep || rescheduled) && s.Own && who.Terms != earlier {
 			call := who.Aside(usage.Take, s, usage.Require, 1)
 			e.apply(ctx, &call) // if it fails, the next request brings them
 		}

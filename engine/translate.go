@@ -42,6 +42,7 @@ var needs = [...]need{
 	{feature: FeatureProbe, what: "named costs", step: func(s *plan.Step) bool { return s.CostOf(1, new(plan.Extras)) == 0 }},
 	{feature: FeatureUsed, what: "alerts", step: func(s *plan.Step) bool { return len(s.AlertAt) > 0 }},
 	{feature: FeaturePaced, what: "paced limits", step: func(s *plan.Step) bool { return s.Meter.Limit.Algorithm == spec.Paced }},
+	{feature: FeatureSchedule, what: "flights and hours", step: func(s *plan.Step) bool { return s.Meter.Schedule != nil }},
 	{feature: FeatureTotal, what: "total limits", step: func(s *plan.Step) bool { return s.Meter.Limit.Algorithm == spec.Total }},
 	{feature: FeatureKeep, what: "keep", step: func(s *plan.Step) bool { return s.Meter.Limit.Keep }},
 	{feature: FeatureFair, what: "fair", step: func(s *plan.Step) bool { return s.Guard.Fair() }},
@@ -97,6 +98,7 @@ func checkOf(s *plan.Step) Check {
 	}
 	if cal := s.Meter.Calendar; cal != nil {
 		c.Calendar, c.Ahead = cal.Bounds, limit.Ahead
+		c.Schedule = s.Meter.Schedule
 	}
 	return c
 }
@@ -118,7 +120,7 @@ func sendsLock(c *usage.Call, k *usage.Check) bool {
 
 // addFormer gives sent the IDs that older releases kept s's usage under.
 func (t *translator) addFormer(sent *Check, p *plan.Plan, s *plan.Step) {
-	if !s.Ledger.Group.Many && s.Meter.Limit.Unit == 0 || s.Meter.Limit.Algorithm == spec.Total {
+	if !s.Ledger.Group.Many && s.Meter.Limit.Unit == 0 || s.Meter.Limit.Algorithm == spec.Total || s.Meter.Limit.PerFlight() {
 		return // its ID has always been the same
 	}
 	former := p.Former(s)
@@ -255,6 +257,9 @@ func onlyShare(c *usage.Call) *Share {
 func (t *translator) conclude(c *remote.Call, call *Call, err error) {
 	c.StoreErr = err
 	c.Fallback = remote.Fallback(call.Fallback)
+	if call.Fallback == FallbackAllow && t.outsideHours(c.Call) {
+		c.Fallback = remote.Deny
+	}
 	c.Replicas = int64(call.Replicas)
 	if call.Fallback == FallbackLocal {
 		c.Replicas = t.replicas
@@ -263,6 +268,18 @@ func (t *translator) conclude(c *remote.Call, call *Call, err error) {
 	if call.Pending != nil {
 		c.Pending = call
 	}
+}
+
+// outsideHours reports whether an enforced limit of c is outside its flight or hours. It takes no store to know that.
+func (t *translator) outsideHours(c *usage.Call) bool {
+	return slices.ContainsFunc(c.Checks(), func(k usage.Check) bool {
+		if k.Shadow || k.Meter.Schedule == nil {
+			return false
+		}
+		clock := t.records.Clock()
+		_, open := k.Meter.Schedule.Position(clock.Wall().Time(clock.Exact()).UnixMicro())
+		return !open
+	})
 }
 
 // Do implements remote.Store.

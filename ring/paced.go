@@ -22,14 +22,25 @@ const (
 // Each grant moves next on by its share of the time that is left. So what is left, over the
 // time from next to the end, never falls below the even rate, and usage is never above the
 // even line at next.
+//
+// With a line, next and the other times of a pace are positions in weighted time.
 type paced struct {
 	count *fixed
 	ahead int64 // negative for a hundredth of the period
+	line  *line // nil without a flight and hours
 }
 
 // Paced returns the algorithm that grants n units in each window, no further than ahead before
 // an even spending of what is left would. A negative ahead is a hundredth of the window.
 func Paced(n int64, windows state.Windows, ahead time.Duration) (state.Algorithm, error) {
+	p, err := newPaced(n, windows, ahead)
+	if err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+func newPaced(n int64, windows state.Windows, ahead time.Duration) (*paced, error) {
 	count, err := newPeriodic(n, windows)
 	if err != nil {
 		return nil, err
@@ -37,22 +48,29 @@ func Paced(n int64, windows state.Windows, ahead time.Duration) (state.Algorithm
 	if ahead > maxAhead || ahead > 0 && ahead%time.Microsecond != 0 {
 		return nil, fmt.Errorf("ahead must be whole microseconds, up to 31 days, got %v", ahead)
 	}
-	return &paced{count, int64(ahead)}, nil
+	return &paced{count: count, ahead: int64(ahead)}, nil
 }
 
 // pace is a key's state in the present window.
 type pace struct {
-	start, end, next int64
-	used, n          uint64
+	start, end, next, now int64
+	used, n               uint64
+	closed                bool // now is outside the flight or its hours
 }
 
-func (p *paced) read(cells []uint64, now int64) pace {
+func (p *paced) read(cells []uint64, now int64) (k pace) {
 	var head, next uint64
 	if len(cells) > 0 {
 		head, next = cells[0], cells[1]
 	}
 	window, used := p.count.read(head, now)
-	k := pace{start: p.count.start(window), end: p.count.start(window + 1), used: used, n: p.count.gate.Span}
+	k.used, k.n = used, p.count.gate.Span
+	if p.line != nil {
+		p.line.place(&k, p.count, window, now)
+	} else {
+		k.start, k.end = p.count.start(window), p.count.start(window+1)
+		k.now = now
+	}
 	k.next = k.start
 	if used > 0 {
 		k.next = min(max(int64(next), k.start), k.end)
@@ -63,11 +81,11 @@ func (p *paced) read(cells []uint64, now int64) pace {
 func (k *pace) room() uint64 { return ratio.Sub(k.n, k.used) }
 
 // nextAfterGrant returns next after a grant.
-func (k *pace) nextAfterGrant(cost uint64, now int64) int64 {
+func (k *pace) nextAfterGrant(cost uint64) int64 {
 	if cost >= k.room() {
 		return k.end
 	}
-	from := max(k.next, now)
+	from := max(k.next, k.now)
 	return min(from+int64(ratio.Ceil(cost, uint64((k.end-from+micro-1)/micro), k.room()))*micro, k.end)
 }
 
@@ -98,7 +116,8 @@ func (k *pace) nextAfterRefund(before uint64) int64 {
 // nextAfterChange returns next once a new n or a credit has changed the room from before. The units
 // that were granted ahead of now stay so, at the new rate. Changing n and changing it back
 // therefore gains nothing.
-func (k *pace) nextAfterChange(before uint64, now int64) int64 {
+func (k *pace) nextAfterChange(before uint64) int64 {
+	now := k.now
 	if k.room() == before || k.room() == 0 || k.next <= now {
 		return k.next
 	}
@@ -122,16 +141,41 @@ func countState(s state.State) (state.State, uint64) {
 	return state.State{Head: &s.Cells[0]}, s.Cells[0]
 }
 
-// delay returns for how long k is too far ahead of its line for any of its room to be granted.
+// aheadOf returns how far k may run ahead of its line.
+func (p *paced) aheadOf(k *pace) int64 {
+	if p.ahead >= 0 {
+		return p.ahead
+	}
+	if p.line != nil {
+		return k.hundredth()
+	}
+	return (k.end - k.start) / 100
+}
+
+// hundredth returns that of the period, in whole microseconds.
+func (k *pace) hundredth() int64 { return (k.end - k.start) / (100 * micro) * micro }
+
+// delay returns for how long none of k's room can be granted: k is closed, or too far ahead of its line.
 func (p *paced) delay(k *pace, now int64) int64 {
 	if k.room() == 0 {
 		return 0
 	}
-	ahead := p.ahead
-	if ahead < 0 {
-		ahead = (k.end - k.start) / 100
+	due := k.next - p.aheadOf(k)
+	switch {
+	case due <= k.now && !k.closed:
+		return 0
+	case p.line == nil:
+		return due - now
 	}
-	return max(k.next-ahead-now, 0)
+	return max(p.line.untilPosition(due, now), 1)
+}
+
+// periodEnd returns when the window that holds now ends.
+func (p *paced) periodEnd(k *pace, now int64) int64 {
+	if p.line == nil {
+		return k.end
+	}
+	return p.count.start(p.count.index(now) + 1)
 }
 
 func (p *paced) Take(s state.State, _ uint64, now int64, op state.Op) (state.Outcome, state.Receipt) {
@@ -139,13 +183,19 @@ func (p *paced) Take(s state.State, _ uint64, now int64, op state.Op) (state.Out
 	cost := uint64(op.Cost)
 	delay := p.delay(&k, now)
 	if delay > 0 && op.Mode != state.Charge && cost > 0 && cost <= k.room() {
-		out := state.Outcome{Status: state.Limited, Remaining: int64(k.room()), RetryAfter: delay, ResetAfter: state.Until(k.end, now)}
+		out := state.Outcome{Status: state.Limited, Remaining: int64(k.room()), RetryAfter: delay}
+		if k.used > 0 {
+			out.ResetAfter = state.Until(p.periodEnd(&k, now), now)
+		}
 		return out, state.Receipt{At: now, Delay: delay}
 	}
 	count, seen := countState(s)
 	out, receipt := p.count.Take(count, seen, now, op)
+	if p.line != nil && out.Status == state.Limited && out.RetryAfter != state.Never {
+		out.RetryAfter = p.line.untilOpen(p.periodEnd(&k, now), now)
+	}
 	if out.Status == state.Granted && cost > 0 {
-		k.next = k.nextAfterGrant(cost, now)
+		k.next = k.nextAfterGrant(cost)
 		k.used = ratio.Add(k.used, cost)
 		delay = p.delay(&k, now)
 		if op.Writes() {
@@ -174,7 +224,11 @@ func (p *paced) Export(s state.State, _ uint64, now int64, to []state.Entry) []s
 	if k.used == 0 {
 		return to
 	}
-	return append(to, state.Entry{At: now, Num: k.used, Den: 1, Pace: &state.Pace{Lead: max(k.next-now, 0), Room: k.room()}})
+	lead := max(k.next-k.now, 0)
+	if p.line != nil && lead > 0 {
+		lead = min(p.line.wait(p.line.dateOf(k.next), now), state.Horizon)
+	}
+	return append(to, state.Entry{At: now, Num: k.used, Den: 1, Pace: &state.Pace{Lead: lead, Room: k.room(), Schedule: p.line.id()}})
 }
 
 func (p *paced) Import(cells []uint64, now int64, usage []state.Entry) uint64 {
@@ -185,8 +239,16 @@ func (p *paced) Import(cells []uint64, now int64, usage []state.Entry) uint64 {
 	for _, e := range usage {
 		if e.Pace != nil {
 			paid := e.At + min(e.Pace.Lead, state.Horizon)
+			if p.line != nil {
+				paid = p.line.position(p.line.date(paid, now))
+			}
 			k.next = min(max(paid, k.start), k.end)
-			next = max(next, k.nextAfterChange(e.Pace.Room, now))
+			if e.Pace.Schedule != p.line.id() {
+				// A lead that reached over closed hours has not paid for them, should they now be open. The
+				// hundredth leaves room for one grant, so that changing back and forth releases nothing.
+				k.next = min(k.next, k.now+p.aheadOf(&k)+k.hundredth())
+			}
+			next = max(next, k.nextAfterChange(e.Pace.Room))
 		}
 		// No one pace has paid for a calendar's units, or for a sum. They must wait for the even line.
 		if e.Pace == nil || len(usage) > 1 {

@@ -57,11 +57,15 @@ func checkCommand(args []string, stdout io.Writer) error {
 // describePolicy returns lines whose cells are set apart by tabs.
 func describePolicy(p *engine.Policy) string {
 	listed, overriding := map[string]int{}, map[string]int{}
+	scheduled := map[string]int{}
 	for _, t := range p.Tenants {
 		plan := cmp.Or(t.Plan, p.DefaultPlan)
 		listed[plan]++
 		if len(t.Overrides) > 0 {
 			overriding[plan]++
+		}
+		if hasSchedule(t) {
+			scheduled[plan]++
 		}
 	}
 	kept := map[string]bool{} // keep holds for a name in every plan
@@ -89,6 +93,9 @@ func describePolicy(p *engine.Policy) string {
 		if overriding[name] > 0 {
 			fmt.Fprintf(&b, ", with overrides: %d", overriding[name])
 		}
+		if scheduled[name] > 0 {
+			fmt.Fprintf(&b, ", with a flight or hours: %d", scheduled[name])
+		}
 		b.WriteString(")\n")
 		describeRules(&b, p.Plans[name], "per tenant", p.DefaultPlan, kept)
 	}
@@ -97,7 +104,32 @@ func describePolicy(p *engine.Policy) string {
 		unlisted = "get the plan " + safe.Text(p.DefaultPlan)
 	}
 	fmt.Fprintf(&b, "The policy is valid. Tenants that are not listed %s.\n", unlisted)
+	for _, id := range unpacedTenants(p) {
+		fmt.Fprintf(&b, "Warning: the tenant %s has no paced limit, so its start, end and hours do nothing.\n", safe.Text(id))
+	}
 	return b.String()
+}
+
+func hasSchedule(t engine.Tenant) bool { return t.Start != "" || t.End != "" || len(t.Hours) > 0 }
+
+// unpacedTenants returns, in order, those that have a flight or hours and no limit that follows them.
+func unpacedTenants(p *engine.Policy) (ids []string) {
+	for id, t := range p.Tenants {
+		isPaced := func(r engine.Rule) bool {
+			for name, limit := range t.Overrides {
+				if strings.EqualFold(name, r.Name) {
+					r.Limit = limit
+				}
+			}
+			parsed, _ := spec.Parse(r.Limit, spec.InPolicy) // the policy is valid
+			return parsed.Algorithm == spec.Paced
+		}
+		if hasSchedule(t) && !slices.ContainsFunc(p.Plans[cmp.Or(t.Plan, p.DefaultPlan)], isPaced) {
+			ids = append(ids, id)
+		}
+	}
+	slices.Sort(ids)
+	return ids
 }
 
 func describeRules(b *strings.Builder, rules []engine.Rule, scope, defaultPlan string, kept map[string]bool) {
@@ -112,6 +144,8 @@ func describeRules(b *strings.Builder, rules []engine.Rule, scope, defaultPlan s
 			notes = append(notes, fmt.Sprintf("moves between %d and %d in each process", parsed.Least, parsed.N))
 		case parsed.Algorithm == spec.Total:
 			notes = append(notes, "never starts again")
+		case parsed.PerFlight():
+			notes = append(notes, "from each tenant's start to its end")
 		case parsed.Unit != 0 && kept[strings.ToLower(r.Name)]:
 			notes = append(notes, "keeps the last closed "+parsed.Unit.String())
 		}

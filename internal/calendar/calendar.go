@@ -2,6 +2,7 @@
 package calendar
 
 import (
+	"math"
 	"sort"
 	"sync/atomic"
 	"time"
@@ -18,13 +19,17 @@ const (
 	Day Unit = iota + 1
 	Week
 	Month
+	// Flight has one period, which never ends. So usage outlasts any change of a flight's dates.
+	Flight
 )
 
-func (u Unit) String() string { return [...]string{Day: "day", Week: "week", Month: "month"}[u] }
+func (u Unit) String() string {
+	return [...]string{Day: "day", Week: "week", Month: "month", Flight: "flight"}[u]
+}
 
 // ParseUnit returns the unit with this name, or 0.
 func ParseUnit(name string) Unit {
-	for u := Day; u <= Month; u++ {
+	for u := Day; u <= Flight; u++ {
 		if name == u.String() {
 			return u
 		}
@@ -36,6 +41,8 @@ const (
 	secondsPerDay = 24 * 60 * 60
 	// first is the number of the period that holds the origin.
 	first = 2
+	// The period of a Flight, in Unix seconds. It ends more than the Horizon after the year 2200.
+	flightFrom, flightTo = 1, 8_600_000_000
 )
 
 // Calendar divides time into periods that start when the wall clock first shows
@@ -61,6 +68,10 @@ type period struct {
 // billingDay, or on their last day if they are shorter.
 func New(unit Unit, zone *time.Location, billingDay int, wall *clock.Wall) *Calendar {
 	c := &Calendar{unit: unit, zone: zone, billingDay: billingDay, wall: wall}
+	if unit == Flight {
+		c.latest.Store(&period{from: math.MinInt64, to: math.MaxInt64, number: first})
+		return c
+	}
 	c.latest.Store(c.newPeriod(first, 0, plainNumbering(c.ordinalAt(0), first)))
 	return c
 }
@@ -72,11 +83,17 @@ func (c *Calendar) newPeriod(number, ahead int64, n numbering) *period {
 // Zone returns the name of the time zone.
 func (c *Calendar) Zone() string { return c.zone.String() }
 
+// Location returns the time zone.
+func (c *Calendar) Location() *time.Location { return c.zone }
+
 // BillingDay returns the day on which months start.
 func (c *Calendar) BillingDay() int { return c.billingDay }
 
 // Bounds returns the period that holds t.
 func (c *Calendar) Bounds(t time.Time) (start, end time.Time) {
+	if c.unit == Flight {
+		return time.Unix(flightFrom, 0), time.Unix(flightTo, 0)
+	}
 	i := c.ordinal(t)
 	return time.Unix(c.start(i), 0), time.Unix(c.start(i+1), 0)
 }
@@ -99,6 +116,9 @@ func (c *Calendar) Cached(t, span int64) uint64 {
 func (c *Calendar) Index(t int64) uint64 {
 	if number := c.Cached(t, 0); number != 0 {
 		return number
+	}
+	if c.unit == Flight {
+		return first
 	}
 	for {
 		// Load the period first. An Ahead that is older than it would look like a step.
@@ -131,6 +151,12 @@ func (c *Calendar) Length(t int64) time.Duration {
 
 // Start returns the first instant of a period.
 func (c *Calendar) Start(number uint64) int64 {
+	if c.unit == Flight {
+		if number > first {
+			return state.Never
+		}
+		return -state.Horizon
+	}
 	p := c.latest.Load()
 	ahead, _ := c.wall.Cached(0)
 	switch int64(number) {
@@ -194,12 +220,14 @@ func (c *Calendar) start(ordinal int64) int64 {
 	return c.reach(ordinal * secondsPerDay)
 }
 
-// reach returns the first Unix time at which the wall clock shows wall or later.
+func (c *Calendar) reach(wall int64) int64 { return Reach(c.zone, wall) }
+
+// Reach returns the first Unix time at which the wall clock of zone shows wall or later.
 // time.Date will not do: a day may have two midnights, or none, and it does not
 // say which instant it picks.
-func (c *Calendar) reach(wall int64) int64 {
+func Reach(zone *time.Location, wall int64) int64 {
 	offset := func(t int64) int64 {
-		_, seconds := time.Unix(t, 0).In(c.zone).Zone()
+		_, seconds := time.Unix(t, 0).In(zone).Zone()
 		return int64(seconds)
 	}
 	before, after := offset(wall-secondsPerDay), offset(wall+secondsPerDay)

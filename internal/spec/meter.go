@@ -11,6 +11,7 @@ import (
 	"github.com/weir/weir/internal/calendar"
 	"github.com/weir/weir/internal/clock"
 	"github.com/weir/weir/internal/ratio"
+	"github.com/weir/weir/internal/schedule"
 	"github.com/weir/weir/internal/state"
 	"github.com/weir/weir/ring"
 )
@@ -26,10 +27,14 @@ type Meter struct {
 	Quota  int64 // the Limit's
 	// Calendar is set for the kinds that follow one.
 	Calendar *calendar.Calendar
+	// Schedule is set for a paced limit that has a flight or hours.
+	Schedule *schedule.Schedule
 }
 
 // Same reports whether two meters of one Builder give a state the same meaning.
-func (r *Meter) Same(o *Meter) bool { return r == o || r.Limit == o.Limit && r.Calendar == o.Calendar }
+func (r *Meter) Same(o *Meter) bool {
+	return r == o || r.Limit == o.Limit && r.Calendar == o.Calendar && r.Schedule.Equal(o.Schedule)
+}
 
 // Window returns the time that the quota is for.
 func (r *Meter) Window(now int64) time.Duration {
@@ -40,12 +45,19 @@ func (r *Meter) Window(now int64) time.Duration {
 		return time.Duration(min(ratio.Ceil(uint64(s.Burst), uint64(s.Period), uint64(s.N)), math.MaxInt64))
 	case r.Calendar == nil:
 		return s.Period
+	case s.PerFlight():
+		start, end := r.Schedule.Flight()
+		return time.Duration(end-start) * time.Microsecond
 	}
 	return r.Calendar.Length(now)
 }
 
 // Period returns, in UTC, the period of a calendar or fixed window that holds t. Other limits have none.
 func (r *Meter) Period(t time.Time) (start, end time.Time) {
+	if r.Limit.PerFlight() {
+		from, to := r.Schedule.Flight()
+		return time.UnixMicro(from).UTC(), time.UnixMicro(to).UTC()
+	}
 	if r.Calendar != nil {
 		start, end = r.Calendar.Bounds(t)
 		return start.UTC(), end.UTC()
@@ -113,10 +125,11 @@ func (r *Meter) Credited(usage []state.Entry, units uint64) []state.Entry {
 	return state.Less(usage, units)
 }
 
-// Cycle is where calendar periods start.
+// Cycle is where calendar periods start, and when paced limits are open.
 type Cycle struct {
 	Zone       string
 	BillingDay int
+	Schedule   *schedule.Schedule // nil for always
 }
 
 // Builder makes meters. It is not safe for concurrent use.
@@ -139,7 +152,7 @@ func (b *Builder) Meter(s Limit, c Cycle) (r *Meter, err error) {
 	if s.Algorithm == 0 {
 		return nil, errors.New("the zero Limit is invalid: use ParseLimit, TokenBucket or another constructor")
 	}
-	s.Keep = s.Keep && s.Unit != 0
+	s.Keep = s.Keep && s.Unit != 0 && !s.PerFlight()
 	r = &Meter{Limit: s, Quota: s.Quota()}
 	if s.Unit != 0 {
 		r.Calendar, err = b.Calendar(s.Unit, c)
@@ -147,7 +160,13 @@ func (b *Builder) Meter(s Limit, c Cycle) (r *Meter, err error) {
 			return nil, err
 		}
 	}
-	in := setting{origin: b.wall().Origin(), calendar: r.Calendar, ceiling: b.Ceiling}
+	if s.Algorithm == Paced {
+		r.Schedule = c.Schedule
+	}
+	if s.PerFlight() && r.Schedule == nil {
+		r.Schedule = schedule.Closed() // a plan's own meter, which each tenant replaces
+	}
+	in := setting{origin: b.wall().Origin(), calendar: r.Calendar, schedule: r.Schedule, wall: b.wall(), ceiling: b.Ceiling}
 	r.Algorithm, err = s.kind().meter(s, in)
 	if err != nil {
 		return nil, fmt.Errorf("limit %q: %w", s, err)
@@ -169,6 +188,7 @@ func (b *Builder) Meter(s Limit, c Cycle) (r *Meter, err error) {
 
 // Calendar returns the one Calendar that b has for these settings.
 func (b *Builder) Calendar(unit calendar.Unit, c Cycle) (*calendar.Calendar, error) {
+	c.Schedule = nil
 	if unit != calendar.Month {
 		c.BillingDay = 1
 	}

@@ -7,6 +7,8 @@ import (
 
 	"github.com/weir/weir/atomicbucket"
 	"github.com/weir/weir/internal/calendar"
+	"github.com/weir/weir/internal/clock"
+	"github.com/weir/weir/internal/schedule"
 	"github.com/weir/weir/internal/state"
 	"github.com/weir/weir/ring"
 )
@@ -85,6 +87,8 @@ type kind struct {
 type setting struct {
 	origin   time.Time
 	calendar *calendar.Calendar
+	schedule *schedule.Schedule
+	wall     *clock.Wall
 	ceiling  int64 // see Builder.Ceiling
 }
 
@@ -123,6 +127,9 @@ var kinds = [...]kind{
 		}},
 	Paced: {name: "paced", use: InPolicy, per: perUnit, option: aheadOption(),
 		meter: func(s Limit, in setting) (state.Algorithm, error) {
+			if in.schedule != nil {
+				return ring.Scheduled(s.N, in.calendar, s.Ahead, in.schedule, in.wall)
+			}
 			return ring.Paced(s.N, in.calendar, s.Ahead)
 		}},
 	Total: {name: "total", use: InPolicy, per: perNothing, tallies: true,
@@ -151,7 +158,10 @@ func (s *Limit) Tallies() bool { return s.kind().tallies }
 func (s *Limit) Advances() bool { return s.kind().advances && !s.Keep }
 
 // Billed reports whether usage is an account, which must not be dropped to make room.
-func (s *Limit) Billed() bool { return s.Keep || s.Algorithm == Total }
+func (s *Limit) Billed() bool { return s.Keep || s.Algorithm == Total || s.PerFlight() }
+
+// PerFlight reports whether its one period is a tenant's flight.
+func (s *Limit) PerFlight() bool { return s.Unit == calendar.Flight }
 
 // Holds reports whether units are held until they are handed back, not for a time.
 func (s *Limit) Holds() bool { return s.Algorithm == InFlight }

@@ -209,8 +209,8 @@ func parseFields(fields []string, use Use) (s Limit, err error) {
 		s.Period, err = ParseDuration("period", per)
 	case perUnit:
 		s.Unit = calendar.ParseUnit(per)
-		if s.Unit == 0 {
-			err = fmt.Errorf("want %s n/day, n/week or n/month", s.Algorithm)
+		if s.Unit == 0 || s.PerFlight() && s.Algorithm != Paced {
+			err = fmt.Errorf("want %s n/day, n/week or n/month, or paced n/flight", s.Algorithm)
 		}
 	}
 	if err == nil {

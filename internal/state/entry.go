@@ -28,6 +28,8 @@ type Closed struct {
 type Pace struct {
 	Lead int64  // the grants had paid for this much time after At
 	Room uint64 // the units that were left of the period's budget
+	// Schedule is the ID of the flight and hours that it was under, or 0.
+	Schedule uint32
 }
 
 // Merge returns the usage of a and b together, oldest first, in a new slice. Both must

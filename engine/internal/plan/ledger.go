@@ -8,6 +8,7 @@ import (
 	"strings"
 	"weak"
 
+	"github.com/weir/weir/internal/schedule"
 	"github.com/weir/weir/internal/spec"
 	"github.com/weir/weir/internal/table"
 )
@@ -72,6 +73,8 @@ type Catalog struct {
 
 	ledgers weakMap[string, Ledger]
 	groups  weakMap[groupID, Group]
+	hours   weakMap[hoursID, schedule.Hours]
+	zones   weakMap[string, schedule.Zone]
 	made    uint64 // ledgers, groups and policies
 }
 

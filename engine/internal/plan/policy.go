@@ -94,6 +94,11 @@ func (c *Catalog) Compile(src Source, previous *Policy) (p *Policy, err error) {
 	if src.DefaultPlan != "" && p.Plans[src.DefaultPlan] == nil {
 		return nil, p.missingPlan([]string{"default_plan"}, src.DefaultPlan)
 	}
+	if plan := p.Plans[src.DefaultPlan]; plan != nil {
+		if s := flightStep(plan.Steps); s != nil {
+			return nil, Mistaken([]string{"default_plan"}, "the limit %q of the plan %q is per flight, and tenants that are not listed have no start and end", s.Name, plan.Name)
+		}
+	}
 	p.Default = p.newTerms(termsID{plan: p.Plans[src.DefaultPlan], cycle: defaultCycle(), followsDefault: true}, nil)
 	return p, nil
 }

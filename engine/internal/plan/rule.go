@@ -108,6 +108,9 @@ func (p *Policy) newRule(plan *Plan, path []string, e *Entry) (r *Rule, c Column
 	if err != nil {
 		return nil, c, mistake("limit", err)
 	}
+	if group.scope == Global && c.Meter.Limit.PerFlight() {
+		return nil, c, mistake("limit", errors.New("a global limit cannot be per flight, since only a tenant has a start and an end"))
+	}
 	if err := r.checkKeep(c.Meter); err != nil {
 		return nil, c, mistake("keep", err)
 	}
@@ -246,6 +249,9 @@ func (r *Rule) checkLockout(meter *spec.Meter) error {
 }
 
 func (r *Rule) checkKeep(meter *spec.Meter) error {
+	if r.keep && meter.Limit.PerFlight() {
+		return errors.New("a limit per flight needs no keep: its one period never closes, and its usage stays until a Reset")
+	}
 	if r.keep && !meter.Limit.Keep {
 		return fmt.Errorf("keep needs the periods of a calendar or paced limit, and this is a %s limit", meter.Limit.Algorithm)
 	}

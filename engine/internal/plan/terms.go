@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/weir/weir/internal/calendar"
+	"github.com/weir/weir/internal/schedule"
 	"github.com/weir/weir/internal/spec"
 	"github.com/weir/weir/internal/table"
 )
@@ -20,6 +21,8 @@ type Settings struct {
 	Plan, Zone string
 	BillingDay int
 	Overrides  map[string]string
+	Start, End string
+	Hours      []string
 }
 
 // Origin says where a tenant's terms come from.
@@ -40,10 +43,11 @@ type Terms struct {
 	Own     Layout // of the tenant's own record
 
 	// steps are those of every request, and then the others that are not the plan's. Each part is in order.
-	steps   []Step
-	layouts *[]*Layout // of the other groups that have changes, by Prefix; mostly nil
-	zone    string
-	policy  uint32 // its number
+	steps    []Step
+	layouts  *[]*Layout // of the other groups that have changes, by Prefix; mostly nil
+	zone     string
+	schedule *schedule.Schedule
+	policy   uint32 // its number
 
 	Origin         Origin
 	billingDay     uint8
@@ -55,6 +59,7 @@ type termsID struct {
 	listing        *Terms
 	cycle          spec.Cycle
 	overrides      string
+	schedule       string // its text; the cycle has no Schedule while this is a key
 	origin         Origin
 	followsDefault bool
 }
@@ -75,6 +80,9 @@ func (p *Policy) Terms(tenant string, s Settings, origin Origin, listing *Terms)
 	}
 	if len(s.Overrides) > 0 {
 		id.overrides = fmt.Sprintf("%q", s.Overrides)
+	}
+	if text := s.Schedule(); !text.IsZero() {
+		id.schedule = fmt.Sprintf("%q", text)
 	}
 	if t := p.terms.get(id); t != nil {
 		return t, nil
@@ -98,8 +106,15 @@ func (p *Policy) Terms(tenant string, s Settings, origin Origin, listing *Terms)
 		return nil, &Mistake{At(path, "zone"), err}
 	}
 	id.cycle.Zone = days.Zone() // the caller's string is not kept
+	id.cycle.Schedule, err = p.catalog.Schedule(id.cycle.Zone, s.Schedule())
+	if err != nil {
+		return nil, scheduleMistake(path, err)
+	}
 	changed, err := p.changedSteps(path, id, s.Overrides)
 	if err != nil {
+		return nil, err
+	}
+	if err := checkFlight(path, s, changed); err != nil {
 		return nil, err
 	}
 	return p.share(id, changed), nil
@@ -107,13 +122,15 @@ func (p *Policy) Terms(tenant string, s Settings, origin Origin, listing *Terms)
 
 func (p *Policy) share(id termsID, changed []Step) *Terms {
 	t := p.newTerms(id, changed)
-	if id.overrides == "" || len(p.terms.m) < maxSharedTerms {
+	id.cycle.Schedule = nil
+	if id.overrides == "" && id.schedule == "" || len(p.terms.m) < maxSharedTerms {
 		p.terms.put(id, t)
 	}
 	return t
 }
 
-// changedSteps returns the steps that overrides, a zone or a billing day make.
+// changedSteps returns the steps that overrides, a zone, a billing day or a schedule make. Those include
+// every step that is per flight.
 func (p *Policy) changedSteps(path []string, id termsID, overrides map[string]string) ([]Step, error) {
 	changed := map[int]Step{}
 	for _, name := range slices.Sorted(maps.Keys(overrides)) {
@@ -142,7 +159,7 @@ func (p *Policy) changedSteps(path []string, id termsID, overrides map[string]st
 		step.overridden = true
 		changed[usual.Index] = step
 	}
-	if id.cycle != defaultCycle() {
+	if id.cycle != defaultCycle() || flightStep(id.plan.Steps) != nil {
 		for _, usual := range id.plan.Steps[len(p.Global.Steps):] {
 			if usual.Meter.Calendar == nil || changed[usual.Index].Rule != nil {
 				continue
@@ -161,6 +178,7 @@ func (p *Policy) newTerms(id termsID, changed []Step) *Terms {
 	t := &Terms{
 		Plan: id.plan, Listing: id.listing, Origin: id.origin, policy: uint32(p.number),
 		zone: id.cycle.Zone, billingDay: uint8(id.cycle.BillingDay), followsDefault: id.followsDefault,
+		schedule: id.cycle.Schedule,
 	}
 	t.Own = *t.Plan.Layout(p.tenants)
 	if t.Plan != nil {
@@ -262,6 +280,11 @@ func (t *Terms) Overridden() []Step {
 	return slices.DeleteFunc(slices.Clone(t.steps), func(s Step) bool { return !s.overridden })
 }
 
+// Particular returns the steps that may ask more of a store than the plan's do.
+func (t *Terms) Particular() []Step {
+	return slices.DeleteFunc(slices.Clone(t.steps), func(s Step) bool { return !s.overridden && s.Meter.Schedule == nil })
+}
+
 func (t *Terms) otherLayouts() []*Layout {
 	if t.layouts == nil {
 		return nil
@@ -288,7 +311,8 @@ func (t *Terms) SameApart(o *Terms) bool {
 
 // Settings returns what t was made from, in canonical form.
 func (t *Terms) Settings() Settings {
-	s := Settings{Zone: t.zone, BillingDay: int(t.billingDay)}
+	text := t.schedule.Text()
+	s := Settings{Zone: t.zone, BillingDay: int(t.billingDay), Start: text.Start, End: text.End, Hours: text.Hours}
 	if !t.followsDefault {
 		s.Plan = t.Plan.Name
 	}
@@ -329,5 +353,6 @@ func (s Settings) Equal(o Settings) bool {
 		}
 		return m
 	}
-	return s.Plan == o.Plan && s.Zone == o.Zone && s.BillingDay == o.BillingDay && maps.Equal(lower(s.Overrides), lower(o.Overrides))
+	sameSchedule := s.Start == o.Start && s.End == o.End && slices.Equal(s.Hours, o.Hours)
+	return sameSchedule && s.Plan == o.Plan && s.Zone == o.Zone && s.BillingDay == o.BillingDay && maps.Equal(lower(s.Overrides), lower(o.Overrides))
 }

@@ -2,7 +2,10 @@
 // docs/snapshots.md gives the format.
 package snapshot
 
-import "github.com/weir/weir/internal/frame"
+import (
+	"github.com/weir/weir/internal/frame"
+	"github.com/weir/weir/internal/schedule"
+)
 
 const maxEntries = 100_000 // the longest sliding log
 
@@ -23,6 +26,7 @@ const (
 	tagClosedKey     = 'C'
 	tagDetached      = 'D'
 	tagSection       = 'J'
+	tagSchedule      = 'H'
 	tagRemovedKey    = 'X'
 
 	// Only in a journal.
@@ -35,4 +39,5 @@ type Allowance struct {
 	Limit, Zone string
 	BillingDay  int
 	Keep        bool
+	Schedule    schedule.Text
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/weir/weir/engine/internal/plan"
 	"github.com/weir/weir/engine/internal/usage"
 	"github.com/weir/weir/internal/frame"
+	"github.com/weir/weir/internal/schedule"
 	"github.com/weir/weir/internal/state"
 )
 
@@ -77,6 +78,15 @@ func (r *reader) readBase() time.Time {
 
 func (r *reader) readRecord(tag byte) {
 	format2 := r.to.format1 == nil
+	var text schedule.Text
+	if tag == tagSchedule && format2 {
+		text = r.readSchedule()
+		tag = r.Tag()
+		if tag != tagSettings && tag != tagAllowance && tag != tagKeptAllowance {
+			r.Fail(frame.Damaged("a flight or hours belong to no settings or allowance"))
+			return
+		}
+	}
 	switch {
 	case tag == tagSection && format2:
 		r.inLedger = false
@@ -86,13 +96,13 @@ func (r *reader) readRecord(tag byte) {
 	case tag == tagRemovedKey && r.inLedger && r.to.inSection:
 		r.readKey(func() {})
 	case tag == tagSettings && !r.inLedger:
-		r.readSettings()
+		r.readSettings(text)
 	case tag == tagTenant && !r.inLedger:
 		r.readTenant()
 	case tag == tagLedger:
 		r.readLedger()
 	case (tag == tagAllowance || tag == tagKeptAllowance && format2) && r.inLedger:
-		a := Allowance{Limit: r.Text(), Zone: r.Text(), BillingDay: r.billingDay(), Keep: tag == tagKeptAllowance}
+		a := Allowance{Limit: r.Text(), Zone: r.Text(), BillingDay: r.billingDay(), Keep: tag == tagKeptAllowance, Schedule: text}
 		r.to.allowances = append(r.to.allowances, savedAllowance{Allowance: a})
 	case tag == tagKey && r.inLedger:
 		r.readKey(r.readEntries)
@@ -135,8 +145,16 @@ func (r *reader) readLedger() {
 
 func (r *reader) billingDay() int { return r.Number("a billing day", 0, 31) }
 
-func (r *reader) readSettings() {
-	s := plan.Settings{Plan: r.Text(), Zone: r.Text(), BillingDay: r.billingDay()}
+func (r *reader) readSchedule() schedule.Text {
+	t := schedule.Text{Start: r.Text(), End: r.Text()}
+	for range r.Number("a count of hours", 0, schedule.MaxHours) {
+		t.Hours = append(t.Hours, r.Text())
+	}
+	return t
+}
+
+func (r *reader) readSettings(text schedule.Text) {
+	s := plan.Settings{Plan: r.Text(), Zone: r.Text(), BillingDay: r.billingDay(), Start: text.Start, End: text.End, Hours: text.Hours}
 	for n := r.Number("a count of overrides", 0, math.MaxInt32); n > 0 && r.Err() == nil; n-- {
 		if s.Overrides == nil {
 			s.Overrides = map[string]string{}

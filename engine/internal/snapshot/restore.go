@@ -209,7 +209,11 @@ func (r *restorer) importKey(key []byte, c plan.Column, entries []state.Entry) e
 // resolve finds a's meter and the present ledger, and checks that they go together.
 func (r *restorer) resolve(a *savedAllowance) error {
 	if a.meter == nil {
-		meter, err := r.catalog.Meter(a.Limit, spec.Cycle{Zone: a.Zone, BillingDay: max(a.BillingDay, 1)}, a.Keep)
+		schedule, err := r.catalog.Schedule(a.Zone, a.Schedule)
+		if err != nil {
+			return err
+		}
+		meter, err := r.catalog.Meter(a.Limit, spec.Cycle{Zone: a.Zone, BillingDay: max(a.BillingDay, 1), Schedule: schedule}, a.Keep)
 		if err != nil {
 			return err
 		}
@@ -237,6 +241,9 @@ func (r *restorer) age(meter *spec.Meter, usage []state.Entry) []state.Entry {
 	}
 	for i := range usage {
 		usage[i].At = min(usage[i].At+shift, r.now)
+		if pace := usage[i].Pace; pace != nil {
+			pace.Schedule = meter.Schedule.ID() // the file has it in the allowance
+		}
 	}
 	return meter.AgeIn(&r.room, usage, r.now)
 }

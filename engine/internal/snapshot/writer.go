@@ -9,6 +9,7 @@ import (
 
 	"github.com/weir/weir/engine/internal/plan"
 	"github.com/weir/weir/internal/frame"
+	"github.com/weir/weir/internal/schedule"
 	"github.com/weir/weir/internal/state"
 )
 
@@ -40,8 +41,23 @@ func (w *Writer) Detached(id, grant string) {
 	}
 }
 
+// schedule adds the flight and hours of the settings or the allowance that comes next, if it has any.
+func (w *Writer) schedule(t schedule.Text) {
+	if t.IsZero() {
+		return
+	}
+	w.Tag(tagSchedule)
+	w.Text(t.Start)
+	w.Text(t.End)
+	w.Number(len(t.Hours))
+	for _, span := range t.Hours {
+		w.Text(span)
+	}
+}
+
 // Settings adds s and returns its number.
 func (w *Writer) Settings(s plan.Settings) int {
+	w.schedule(s.Schedule())
 	w.Tag(tagSettings)
 	w.Text(s.Plan)
 	w.Text(s.Zone)
@@ -72,6 +88,7 @@ func (w *Writer) Ledger(id string) {
 
 // Allowance adds a and returns its number.
 func (w *Writer) Allowance(a Allowance) int {
+	w.schedule(a.Schedule)
 	if a.Keep {
 		w.Tag(tagKeptAllowance)
 	} else {

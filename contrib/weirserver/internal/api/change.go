@@ -62,17 +62,23 @@ type tenantPatch struct {
 	Zone       string             `json:"zone"`
 	BillingDay int                `json:"billing_day"`
 	Overrides  map[string]*string `json:"overrides"`
+	Start      string             `json:"start"`
+	End        string             `json:"end"`
+	Hours      []string           `json:"hours"`
 }
 
 func mergePatch(t *engine.Tenant, body []byte) error {
 	// Decoding leaves an absent field as it is, and makes a null one zero.
-	patch := tenantPatch{Plan: t.Plan, Zone: t.Zone, BillingDay: t.BillingDay, Overrides: map[string]*string{}}
+	patch := tenantPatch{Plan: t.Plan, Zone: t.Zone, BillingDay: t.BillingDay, Overrides: map[string]*string{}, Start: t.Start, End: t.End, Hours: t.Hours}
 	if err := decode(body, &patch); err != nil {
 		return err
 	}
 	t.Plan = patch.Plan
 	t.Zone = patch.Zone
 	t.BillingDay = patch.BillingDay
+	t.Start = patch.Start
+	t.End = patch.End
+	t.Hours = patch.Hours
 	// A limit's name means the same in any letter case.
 	maps.DeleteFunc(t.Overrides, func(old, _ string) bool {
 		for name := range patch.Overrides {

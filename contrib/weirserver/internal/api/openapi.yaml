@@ -334,6 +334,9 @@ components:
         zone: {type: string, description: An IANA time zone. The default is UTC.}
         billing_day: {type: integer, minimum: 0, maximum: 31}
         overrides: {type: object, additionalProperties: {type: string}}
+        start: {type: string, description: "When its paced limits open, such as 2027-03-01 or 2027-03-01 12:00. It is in the zone unless it has an offset."}
+        end: {type: string, description: When its paced limits close. A bare date includes that day.}
+        hours: {type: array, items: {type: string}, description: "When its paced limits grant, such as mon-fri 09:00-17:00 weight=2."}
     TenantPatch:
       type: object
       description: An absent field or override stays, and a null one is removed.
@@ -343,6 +346,9 @@ components:
         zone: {type: [string, "null"]}
         billing_day: {type: [integer, "null"], minimum: 0, maximum: 31}
         overrides: {type: [object, "null"], additionalProperties: {type: [string, "null"]}}
+        start: {type: [string, "null"]}
+        end: {type: [string, "null"]}
+        hours: {type: [array, "null"], items: {type: string}, description: It replaces the whole list.}
     UsageList:
       type: object
       required: [usage]

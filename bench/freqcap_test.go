@@ -205,3 +205,47 @@ func saveAndLoad(b *testing.B, c *freqcap.Capper[uint64]) {
 	b.ReportMetric(longest.Seconds()*1e3, "longest-filter-ms")
 	b.ReportMetric(float64(file.Len())/float64(c.Len()), "file-B/user")
 }
+
+// BenchmarkFreqcapPut changes catalogues of two sizes. The times include the rebuilds that Put does now and then.
+func BenchmarkFreqcapPut(b *testing.B) {
+	const advertiser, agencies = 3, 2
+	daily := []freqcap.Cap{{N: 3, Per: 24 * time.Hour}}
+	changes := []struct {
+		name  string
+		apply func(c *freqcap.Capper[uint64], size, i int) error
+	}{
+		{"replace-creative", func(c *freqcap.Capper[uint64], size, i int) error {
+			if err := c.Put(freqcap.Item{ID: adID(size + i), Parent: advertiser, Caps: daily}); err != nil {
+				return err
+			}
+			return c.Retire(adID(i))
+		}},
+		{"caps-above-all", func(c *freqcap.Capper[uint64], _, i int) error {
+			return c.Put(freqcap.Item{ID: advertiser, Caps: daily[:i%2]})
+		}},
+		{"move-all", func(c *freqcap.Capper[uint64], _, i int) error {
+			return c.Put(freqcap.Item{ID: advertiser, Parent: uint64(1 + i%agencies)})
+		}},
+	}
+	for _, change := range changes {
+		for _, size := range []int{2000, 200_000} {
+			b.Run(fmt.Sprintf("change=%s/items=%d", change.name, size), func(b *testing.B) {
+				items := []freqcap.Item{{ID: 1}, {ID: 2}, {ID: advertiser}}
+				for i := range size {
+					items = append(items, freqcap.Item{ID: adID(i), Parent: advertiser, Caps: daily})
+				}
+				c, err := freqcap.New[uint64](items)
+				require.NoError(b, err)
+				var longest time.Duration
+				for i := 0; b.Loop(); i++ {
+					start := time.Now()
+					if err := change.apply(c, size, i); err != nil {
+						b.Fatal(err)
+					}
+					longest = max(longest, time.Since(start))
+				}
+				b.ReportMetric(longest.Seconds()*1e3, "longest-ms")
+			})
+		}
+	}
+}

@@ -1,176 +1,172 @@
 package freqcap
 
 import (
-	"fmt"
 	"math"
+	"sync/atomic"
 	"time"
 )
 
-const (
-	maxN      = 1000
-	maxPer    = 366 * 24 * time.Hour
-	maxCaps   = 4
-	maxLevels = 8
-	maxItems  = 1 << 24
-)
+// How the catalogue changes under readers that take no lock
+//
+// Items live in a store, which one writer at a time changes in place. Each Put or Retire has the
+// next version, and writes it into all that it changes. It takes effect at one step: when it
+// publishes a catalogue, which is the store and that version. A reader loads a catalogue once. If
+// it meets something with a later version, it goes back through the item's earlier states to its
+// own. So it never sees a part of a change, and never waits for a writer that has stalled.
+//
+// Earlier states pile up. After a number of changes in proportion to the store's size, the writer
+// builds a new store, and never writes the old one again. Update always builds a new one.
 
-// number stands for an item's id in records, at half the size. It lasts from catalogue to
-// catalogue. 0 is no item.
+// number stands for an item's id in records, at half the size. It lasts from store to store.
+// 0 is no item.
 type number uint32
 
-// catalogue is the checked items. It is immutable.
-type catalogue struct {
+// version counts the changes to one store.
+type version uint32
+
+const (
+	versionBits = 22
+	leastBits   = 10
+	// lifetimeGrace is how long a lifetime cap holds impressions for an item that is not listed.
+	// Without an end, they would stay for good.
+	lifetimeGrace = 30 * 24 * 60 * 60
+)
+
+// store has the items by number. Counting reads only links, which are small so that they stay in
+// the cache.
+type store struct {
 	index
-	// By number. Counting reads only links, which are small so that they stay in the cache.
-	links  []link
-	items  []item
-	levels int // the most
+	links []atomic.Uint64
+	items []atomic.Pointer[item]
+	begun atomic.Uint32 // the latest version that the writer has begun to write
 }
 
-type link struct {
-	parent number
-	least  uint16 // the lowest N of its caps, or 0 with none
+// catalogue is a store as it was at one version. What its methods return never changes.
+type catalogue struct {
+	*store
+	version version
+	levels  int // no listed item is deeper
 }
 
+// item is one state of an item. It never changes once it is in a store.
+//
+// An item is listed or absent. An absent one was retired, or is known only from a file. It has no
+// caps, and never passes. All that is above a listed item is listed.
 type item struct {
-	id   uint64  // 0 if the number is of no item now
-	keep seconds // how long an impression counts, here or above
-	n    [maxCaps]uint16
-	per  [maxCaps]seconds
+	id      uint64 // 0 if the number is of no item
+	n       [maxCaps]uint16
+	per     [maxCaps]seconds
+	longest seconds // the longest per, which an absent item keeps
+	left    seconds // when it became absent, or 0 while it is listed
+	parent  number
+	version version
+	tags    tagSet
+	movedIn *tagBits // the tags of items that were moved below it
+	before  *item    // its state before this version
+}
+
+func (it *item) listed() bool { return it.id != 0 && it.left == 0 }
+func (it *item) absent() bool { return it.left != 0 }
+
+// newItem takes a checked Item.
+func newItem(from Item, parent number) item {
+	it := item{id: from.ID, parent: parent}
+	for i, limit := range from.Caps {
+		it.n[i] = uint16(limit.N)
+		it.per[i] = seconds(limit.Per / time.Second)
+		if limit.Per == 0 {
+			it.per[i] = forever
+		}
+		it.longest = max(it.longest, it.per[i])
+	}
+	return it
+}
+
+func (it *item) retired(now seconds) item {
+	return item{id: it.id, parent: it.parent, longest: it.longest, left: now}
+}
+
+// link is what counting needs of an item:
+//
+//	| version: 22 bits | the lowest N of its caps, or 0: 10 bits | parent: 32 bits |
+type link uint64
+
+func (l link) parent() number { return number(l) }
+func (l link) least() uint16  { return uint16(l>>32) & (1<<leastBits - 1) }
+
+func (it *item) link() link {
+	least := it.n[0]
+	for _, n := range it.n {
+		if n != 0 {
+			least = min(least, n)
+		}
+	}
+	return link(it.version)<<(64-versionBits) | link(least)<<32 | link(it.parent)
+}
+
+// versionOf returns that of a link or a label.
+func versionOf(word uint64) version { return version(word >> (64 - versionBits)) }
+
+// item returns the state of n at c's version. Every number's first state has version 0.
+func (c *catalogue) item(n number) *item {
+	it := c.items[n].Load()
+	for it.version > c.version {
+		it = it.before
+	}
+	return it
+}
+
+// link returns the link of n at c's version. The version is in the same word as the parent: read
+// apart, an old version could vouch for a new parent, and old and new parents could form a cycle.
+func (c *catalogue) link(n number) link {
+	word := c.links[n].Load()
+	if versionOf(word) > c.version {
+		return c.item(n).link()
+	}
+	return link(word)
+}
+
+// find returns the number and the state of id, or 0 and a state with no id.
+func (c *catalogue) find(id uint64) (number, *item) {
+	n := c.number(id)
+	it := c.item(n)
+	if it.id == 0 {
+		return 0, it // it may be in the index for a later version
+	}
+	return n, it
 }
 
 // counts reports whether an impression still does, for any cap.
 func (c *catalogue) counts(s stamp, now seconds) bool {
-	keep := c.items[s.item()].keep
-	return keep > 0 && within(s.at(), keep, now)
+	for n := s.item(); n != 0; {
+		it := c.item(n)
+		ended := it.absent() && it.longest == forever && !within(it.left, lifetimeGrace, now)
+		if it.longest > 0 && !ended && within(s.at(), it.longest, now) {
+			return true
+		}
+		n = it.parent
+	}
+	return false
 }
 
-// checkItems returns each item's place, by id.
-func checkItems(items []Item) (map[uint64]int, error) {
-	if len(items) > maxItems {
-		return nil, fmt.Errorf("there are %d items: the most is %d", len(items), maxItems)
-	}
-	places := make(map[uint64]int, len(items))
-	for i, it := range items {
-		if it.ID == 0 {
-			return nil, fmt.Errorf("items[%d] has the id 0", i)
-		}
-		if _, repeated := places[it.ID]; repeated {
-			return nil, fmt.Errorf("item %d is repeated", it.ID)
-		}
-		if err := checkCaps(it.Caps); err != nil {
-			return nil, fmt.Errorf("item %d: %w", it.ID, err)
-		}
-		places[it.ID] = i
-	}
-	for _, it := range items {
-		if err := checkAncestors(it, items, places); err != nil {
-			return nil, err
+// hasCaps reports whether n or an item above it has any.
+func (c *catalogue) hasCaps(n number) bool {
+	for ; n != 0; n = c.link(n).parent() {
+		if c.link(n).least() > 0 {
+			return true
 		}
 	}
-	return places, nil
+	return false
 }
 
-func checkCaps(caps []Cap) error {
-	if len(caps) > maxCaps {
-		return fmt.Errorf("it has %d caps: the most is %d", len(caps), maxCaps)
-	}
-	for _, c := range caps {
-		if c.N < 1 || c.N > maxN {
-			return fmt.Errorf("a cap's N must be from 1 to %d, got %d", maxN, c.N)
-		}
-		if c.Per < 0 || c.Per > maxPer || c.Per%time.Second != 0 {
-			return fmt.Errorf("a cap's Per must be whole seconds up to 366 days, or 0 for a lifetime, got %v", c.Per)
+// isUnder reports whether n is top or below it.
+func (c *catalogue) isUnder(n, top number) bool {
+	for ; n != 0; n = c.link(n).parent() {
+		if n == top {
+			return true
 		}
 	}
-	return nil
-}
-
-func checkAncestors(it Item, items []Item, places map[uint64]int) error {
-	// A walk that is longer than the catalogue has met some item twice.
-	levels, above := 1, it
-	for ; above.Parent != 0 && levels <= len(items); levels++ {
-		i, ok := places[above.Parent]
-		if !ok {
-			return fmt.Errorf("item %d has the parent %d, which is missing", above.ID, above.Parent)
-		}
-		above = items[i]
-	}
-	switch {
-	case levels > len(items):
-		return fmt.Errorf("item %d is in a cycle of parents", above.ID)
-	case levels > maxLevels:
-		return fmt.Errorf("item %d is at level %d: the most is %d", it.ID, levels, maxLevels)
-	}
-	return nil
-}
-
-// numbering gives ids their numbers.
-type numbering struct {
-	byID map[uint64]number
-	gone []number // of removed items: records may still have them
-	free []number
-	last number
-}
-
-// keepOnly takes the numbers from the ids that are not listed. One that comes back gets
-// another, or its history would depend on which users had been swept meanwhile.
-func (n *numbering) keepOnly(listed map[uint64]int) {
-	for id, own := range n.byID {
-		if _, ok := listed[id]; !ok {
-			delete(n.byID, id)
-			n.gone = append(n.gone, own)
-		}
-	}
-}
-
-func (n *numbering) of(id uint64) number {
-	if n.byID[id] != 0 {
-		return n.byID[id]
-	}
-	if len(n.free) == 0 {
-		n.last++
-		n.free = append(n.free, n.last)
-	}
-	n.byID[id], n.free = n.free[len(n.free)-1], n.free[:len(n.free)-1]
-	return n.byID[id]
-}
-
-// newCatalogue takes checked items.
-func newCatalogue(items []Item, numbers *numbering) *catalogue {
-	all := make([]number, len(items))
-	for i, it := range items {
-		all[i] = numbers.of(it.ID)
-	}
-	c := &catalogue{links: make([]link, numbers.last+1), items: make([]item, numbers.last+1)}
-	for i, it := range items {
-		l, own := &c.links[all[i]], &c.items[all[i]]
-		own.id, l.parent = it.ID, numbers.byID[it.Parent]
-		for j, limit := range it.Caps {
-			own.n[j] = uint16(limit.N)
-			own.per[j] = seconds(limit.Per / time.Second)
-			if limit.Per == 0 {
-				own.per[j] = forever
-			}
-			if j == 0 || own.n[j] < l.least {
-				l.least = own.n[j]
-			}
-		}
-	}
-	entries := make([]entry, len(items))
-	for i, own := range all {
-		levels := 0
-		for n := own; n != 0; n, levels = c.links[n].parent, levels+1 {
-			per := &c.items[n].per
-			c.items[own].keep = max(c.items[own].keep, per[0], per[1], per[2], per[3])
-			if c.links[n].least > 0 {
-				entries[i].addTag(n)
-			}
-		}
-		entries[i].id, c.levels = items[i].ID, max(c.levels, levels)
-	}
-	c.index = newIndex(entries, all)
-	return c
+	return false
 }
 
 // seconds is a time or a span. Times count from 34 years before the Capper's origin.
@@ -180,3 +176,6 @@ const forever = math.MaxUint32
 
 // within reports whether now is less than span after at, or before it.
 func within(at, span, now seconds) bool { return uint64(at)+uint64(span) > uint64(now) }
+
+// wholeSeconds rounds a positive span up.
+func wholeSeconds(d time.Duration) seconds { return seconds(min((d-1)/time.Second+1, forever)) }

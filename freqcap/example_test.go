@@ -114,3 +114,25 @@ func ExampleCapper_WriteTo() {
 	fmt.Println(after.Len(), after.Capped("user-7", nil))
 	// Output: 1 [1]
 }
+
+func ExampleCapper_Put() {
+	const advertiser, spring, summer = 1, 10, 11
+	caps, err := freqcap.New[string]([]freqcap.Item{
+		{ID: advertiser, Caps: []freqcap.Cap{{N: 3, Per: 24 * time.Hour}}},
+		{ID: spring, Parent: advertiser},
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	caps.Take("user-7", spring)
+
+	if err := caps.Put(freqcap.Item{ID: summer, Parent: advertiser}); err != nil {
+		log.Fatal(err)
+	}
+	if err := caps.Retire(spring); err != nil {
+		log.Fatal(err)
+	}
+	caps.Take("user-7", summer)
+	fmt.Println(caps.Count("user-7", advertiser, time.Hour))
+	// Output: 2
+}

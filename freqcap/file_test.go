@@ -36,13 +36,8 @@ func sealed(body string) []byte {
 
 func TestFormat1(t *testing.T) {
 	now := new(clock)
-	c := build[string](t, now, fileItems())
-	require.NoError(t, c.Record("ann", freqcap.Impression{ID: 7, At: start.Add(-time.Minute)}))
-	require.NoError(t, c.Record("ann", freqcap.Impression{ID: 300, At: start.Add(-time.Hour)}))
-	require.Equal(t, []byte(format1), save(t, c))
-
 	now.add(59*time.Minute - 1)
-	c = build[string](t, now, fileItems())
+	c := build[string](t, now, fileItems())
 	n, err := c.ReadFrom(iotest.OneByteReader(strings.NewReader(format1)))
 	require.NoError(t, err)
 	require.EqualValues(t, len(format1), n)
@@ -53,7 +48,9 @@ func TestFormat1(t *testing.T) {
 	c = build[string](t, now, fileItems()[1:])
 	_, err = c.ReadFrom(strings.NewReader(format1))
 	require.NoError(t, err)
-	require.Zero(t, c.Len(), "one impression is too old, and the other's item is unknown")
+	require.Empty(t, c.Capped("ann", nil), "one impression is too old, and the other's item has not come")
+	require.NoError(t, c.Put(fileItems()...))
+	require.Equal(t, []uint64{300}, c.Capped("ann", nil))
 }
 
 func refused[K weir.Key](t *testing.T, c *freqcap.Capper[K], file []byte) error {
@@ -77,7 +74,7 @@ func TestBadFilesLoadNothing(t *testing.T) {
 		}
 	}
 	require.ErrorContains(t, refused(t, c, []byte(format1+"\n")), "checksum")
-	require.ErrorContains(t, refused(t, c, []byte("weircaps\x02\x00\x00\x00")), "format 2, which is newer")
+	require.ErrorContains(t, refused(t, c, []byte("weircaps\x03\x00\x00\x00")), "format 3, which is newer")
 	for want, end := range map[string]string{
 		"cut short":             "",
 		"after the end":         "EE",

@@ -22,7 +22,7 @@ func (u *users) filter(user string, candidates []uint64, ok []bool) {
 	if a := u.table.Array(k); a != nil && a.Large() {
 		a.Prefetch(k)
 	}
-	var found [batchSize]tagSet
+	var found [batchSize]label
 	first := candidates[:min(len(candidates), batchSize)]
 	half, early := len(first)/2, u.catalogue.Load()
 	early.lookUp(first[:half], ok, found[:])
@@ -48,29 +48,48 @@ func (u *users) filter(user string, candidates []uint64, ok []bool) {
 		if t.capped > 0 {
 			t.exclude(c, ids, ok[from:], found[:len(ids)])
 		}
+		// This load comes after those of the labels. Before them, it could miss a change that
+		// began in between.
+		if version(c.begun.Load()) > c.version {
+			t.correct(c, ids, ok[from:], found[:len(ids)])
+		}
 	}
 	if u.lacksRoom(r, held, c, now) {
 		for i, id := range candidates {
-			ok[i] = ok[i] && c.items[c.number(id)].keep == 0
+			ok[i] = ok[i] && !c.hasCaps(c.number(id))
 		}
 	}
 }
 
-// lookUp finds whether each id is known, and its tags.
-func (x *index) lookUp(ids []uint64, ok []bool, found []tagSet) {
+// lookUp finds each id's latest label, and whether that says it is listed.
+func (x *index) lookUp(ids []uint64, ok []bool, found []label) {
 	ok, found = ok[:len(ids)], found[:len(ids)]
+	// With copies, the compiler need not read these fields again after each atomic load.
+	seed, shifts, entries := x.seed, x.shifts, x.entries
 	for i, id := range ids {
-		e := &x.entries[x.place(id)]
-		// An empty place has the id 0.
-		ok[i], found[i] = min(id, 1) > e.id^id, e.tags
+		hash := mix(id, seed)
+		e := &entries[shifted(hash, shifts[scale(hash, len(shifts))].Load(), len(entries))]
+		l := e.label.Load()          // before the id: see occupy
+		ok[i] = l&1 > e.id.Load()^id // listed, and the same id
+		found[i] = label(l)
 	}
 }
 
 // exclude clears ok for the ids that are blocked.
-func (t *tally) exclude(c *catalogue, ids []uint64, ok []bool, found []tagSet) {
-	for i := range found {
-		if tags := &found[i]; t.suspect(tags[0])|t.suspect(tags[1])|t.suspect(tags[2])|t.suspect(tags[3]) != 0 && t.blocks(c, c.number(ids[i])) {
+func (t *tally) exclude(c *catalogue, ids []uint64, ok []bool, found []label) {
+	for i, l := range found {
+		if t.suspect(l) && t.blocks(c, c.number(ids[i])) {
 			ok[i] = false
+		}
+	}
+}
+
+// correct judges again the ids whose labels are of a later version than c.
+func (t *tally) correct(c *catalogue, ids []uint64, ok []bool, found []label) {
+	for i, l := range found {
+		if versionOf(uint64(l)) > c.version {
+			n, it := c.find(ids[i])
+			ok[i] = it.listed() && !t.blocks(c, n)
 		}
 	}
 }

@@ -19,7 +19,7 @@ import (
 // Cap allows N impressions in any span of Per.
 type Cap struct {
 	N   int           // 1 to 1,000
-	Per time.Duration // whole seconds, up to 366 days; 0 is for as long as the item exists
+	Per time.Duration // whole seconds, up to 366 days; 0 is for the item's lifetime
 }
 
 // Item is something that can be shown, or that others belong to. An impression counts for its
@@ -39,7 +39,7 @@ type Impression struct {
 // whole, and are never evicted while they count; the price is that a new user is refused when
 // it is full. A user holds at most 65,536 impressions, and a string may have 4,096 bytes.
 //
-// Filter and Capped take no lock and allocate nothing. The calls that change a user briefly
+// Filter, Capped and Count take no lock and allocate nothing. The calls that change a user briefly
 // lock its shard, which is one of 128.
 type Capper[K weir.Key] struct {
 	users users
@@ -75,18 +75,27 @@ func (c *Capper[K]) Capped(user K, dst []uint64) []uint64 {
 	return c.users.capped(view.Key(&user, c.text), dst)
 }
 
-// Take counts an impression on id and all above it, if none of them is capped. An unknown id
-// never passes.
+// Count returns the user's impressions on id and the items below it in the last per, or at any
+// time if per is 0. It sees only those that are kept: an impression is kept for the longest Per
+// on its item or above it.
+func (c *Capper[K]) Count(user K, id uint64, per time.Duration) int {
+	return c.users.count(view.Key(&user, c.text), id, per)
+}
+
+// Take counts an impression on id and all above it, if none of them is capped. An unknown or
+// retired id never passes.
 func (c *Capper[K]) Take(user K, id uint64) (Impression, bool) {
 	return c.users.take(view.Key(&user, c.text), id)
 }
 
 // Undo takes back an impression from Take or Record, when its bid was lost. Call it once: it
-// cannot tell apart a user's impressions on one item within one second.
+// cannot tell apart a user's impressions on one item within one second. i.At may be cut to
+// whole seconds, as by time.Unix(i.At.Unix(), 0).
 func (c *Capper[K]) Undo(user K, i Impression) { c.users.undo(view.Key(&user, c.text), i) }
 
 // Record counts an impression that was shown already, here or elsewhere, even past a cap and in
-// any order. An unknown id, a time that is zero or over a day ahead, or too long a user matches
+// any order, and on a retired item too.
+// An unknown id, a time that is zero or over a day ahead, or too long a user matches
 // weir.ErrInvalid, and a Capper or user with no room weir.ErrTableFull.
 func (c *Capper[K]) Record(user K, i Impression) error {
 	if err := c.users.record(view.Key(&user, c.text), i); err != nil {
@@ -96,11 +105,31 @@ func (c *Capper[K]) Record(user K, i Impression) error {
 }
 
 // Update replaces the catalogue, under traffic. The new caps apply to the impressions still
-// held, which count for their items' present ancestors. Those on an item that is gone count for
-// nothing, not even for its ancestors or if it comes back: to pause an item, leave it listed.
-// After an error nothing has changed.
+// held, which count for their items' present ancestors. An item that is left out is retired,
+// as by Retire. After an error nothing has changed.
 func (c *Capper[K]) Update(items []Item) error {
 	if err := c.users.update(items); err != nil {
+		return fmt.Errorf("freqcap: %w", err)
+	}
+	return nil
+}
+
+// Put adds or changes items, as Update would, and leaves the others as they are. Other calls see
+// all of it or none. On average its cost grows neither with the catalogue nor with the items below
+// those given: now and then one call rebuilds the catalogue, which holds up no Filter or Take.
+// After an error nothing has changed.
+func (c *Capper[K]) Put(items ...Item) error {
+	if err := c.users.put(items); err != nil {
+		return fmt.Errorf("freqcap: %w", err)
+	}
+	return nil
+}
+
+// Retire ends items. They do not pass until they are listed again, and their impressions count for
+// their ancestors until they expire. An id that is not listed is ignored. It is an error to leave
+// a listed item without its parent, and after an error nothing has changed.
+func (c *Capper[K]) Retire(ids ...uint64) error {
+	if err := c.users.retire(ids); err != nil {
 		return fmt.Errorf("freqcap: %w", err)
 	}
 	return nil
@@ -112,6 +141,6 @@ func (c *Capper[K]) Forget(user K) { c.users.forget(view.Key(&user, c.text)) }
 // Len returns the number of users held, idle ones included.
 func (c *Capper[K]) Len() int { return c.users.bound.Len() }
 
-// Sweep drops what no longer counts, and gives its memory back. Take and Record do the same a
-// piece at a time, so Sweep is needed only if they have stopped.
-func (c *Capper[K]) Sweep() { c.users.table.Sweep() }
+// Sweep drops the impressions and retired items that no longer count, and gives their memory back.
+// The other calls do the same as they go, so Sweep is needed only if they have stopped.
+func (c *Capper[K]) Sweep() { c.users.sweep() }

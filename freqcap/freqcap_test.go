@@ -74,13 +74,13 @@ func TestALostBidDoesNotShortenRetention(t *testing.T) {
 	require.True(t, passes(c, 1, 1))
 }
 
-func TestAnItemThatComesBackHasNoHistory(t *testing.T) {
+func TestAnItemThatComesBackHasItsHistory(t *testing.T) {
 	c := build[int](t, new(clock), flat(1, 2))
 	require.True(t, take(c, 1, 1))
 	require.True(t, take(c, 1, 2))
 	require.NoError(t, c.Update(flat(2, 1)))
 	require.NoError(t, c.Update(flat(1, 2)))
-	require.Equal(t, []uint64{2}, c.Capped(1, nil))
+	require.ElementsMatch(t, []uint64{1, 2}, c.Capped(1, nil))
 }
 
 func TestUndoTakesBackOnlyItsOwn(t *testing.T) {
@@ -265,6 +265,7 @@ func TestFilterAndCappedAllocateNothing(t *testing.T) {
 		require.Zero(t, testing.AllocsPerRun(100, func() {
 			c.Filter(user, ids, ok)
 			dst = c.Capped(user, dst[:0])
+			c.Count(user, 1, 0)
 		}), user)
 		require.Len(t, dst, n)
 	}

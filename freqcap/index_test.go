@@ -24,20 +24,19 @@ func TestIndexFitsPatternedIDs(t *testing.T) {
 	for name, pattern := range patterns {
 		r := rand.New(rand.NewPCG(1, 2))
 		for _, n := range []int{1, 2, 3, 5, 8, 100, 4096} {
-			entries, numbers := make([]entry, n), make([]number, n)
+			members := make([]member, n)
 			for i := range n {
-				entries[i].id, numbers[i] = pattern(uint64(i+1)), number(i+1)
+				members[i] = member{id: pattern(uint64(i + 1)), number: number(i + 1)}
 			}
-			x := newIndex(entries, numbers)
-			for i, e := range entries {
-				if x.number(e.id) != numbers[i] || x.number(pattern(uint64(n+i+1))) != 0 {
+			x := newIndex(members)
+			for i, m := range members {
+				if x.number(m.id) != m.number || x.number(pattern(uint64(n+i+1))) != 0 {
 					t.Fatalf("%s: id %d of %d", name, i, n)
 				}
 			}
 			for range 3 {
-				clear(x.numbers)
-				x.seed = r.Uint64()
-				require.True(t, x.fill(entries, numbers), "%s: %d ids", name, n)
+				x = emptyIndex(n, r.Uint64())
+				require.True(t, x.fill(members), "%s: %d ids", name, n)
 			}
 		}
 	}
@@ -53,10 +52,31 @@ func TestNumbersAreReused(t *testing.T) {
 		}
 		require.NoError(t, c.Update(items))
 		require.Empty(t, c.Capped(1, nil))
+		if round%10 == 0 {
+			c.Forget(1)
+		}
 		for _, it := range items[:10] {
 			_, ok := c.Take(1, it.ID)
 			require.True(t, ok)
 		}
 	}
-	require.Less(t, len(c.users.catalogue.Load().items), 4*len(items)+spareNumbers)
+	require.Less(t, int(c.users.editor.last), 15*len(items)+spareAbsent, "of 5,000 ids")
+}
+
+// This is a reader that has stalled while later versions were written.
+func TestACatalogueDoesNotSeeLaterChanges(t *testing.T) {
+	c, err := New[int]([]Item{{ID: 1, Caps: []Cap{{1, time.Hour}}}, {ID: 2, Parent: 1}, {ID: 3}, {ID: 4}})
+	require.NoError(t, err)
+	c.Take(7, 2)
+	old := c.users.catalogue.Load()
+	require.NoError(t, c.Put(Item{ID: 2}, Item{ID: 3, Parent: 1}, Item{ID: 5}))
+	require.NoError(t, c.Retire(4))
+	require.Same(t, old.store, c.users.catalogue.Load().store)
+
+	ids, ok := []uint64{1, 2, 3, 4, 5}, make([]bool, 5)
+	c.Filter(7, ids, ok)
+	require.Equal(t, []bool{true, true, true, false, true}, ok)
+	c.users.catalogue.Store(old)
+	c.Filter(7, ids, ok)
+	require.Equal(t, []bool{false, false, true, true, false}, ok)
 }

@@ -73,14 +73,23 @@ type shown struct {
 // apart and its spans are odd, so that rounding to a second changes no answer.
 type model struct {
 	items     map[uint64]freqcap.Item
+	retired   map[uint64]freqcap.Item
 	users     [4][]shown
 	latest    [4]time.Time // includes those that were undone or whose item is gone
 	retention time.Duration
 	seen      map[string]int
 }
 
+// item returns a listed or retired item.
+func (m *model) item(id uint64) freqcap.Item {
+	if it, ok := m.items[id]; ok {
+		return it
+	}
+	return m.retired[id]
+}
+
 func (m *model) chain(id uint64) (ids []uint64) {
-	for ; id != 0; id = m.items[id].Parent {
+	for ; id != 0; id = m.item(id).Parent {
 		ids = append(ids, id)
 	}
 	return ids
@@ -97,7 +106,7 @@ func (m *model) capped(user int, now time.Time) (must, may map[uint64]bool) {
 	}
 	least, most := map[key]int{}, map[key]int{}
 	for _, s := range m.users[user] {
-		for id := s.ID; id != 0; id = m.items[id].Parent {
+		for id := s.ID; id != 0; id = m.item(id).Parent {
 			for i, c := range m.items[id].Caps {
 				if !within(c, now.Sub(s.At)) {
 					continue
@@ -123,7 +132,7 @@ func (m *model) capped(user int, now time.Time) (must, may map[uint64]bool) {
 
 func (m *model) counts(s shown, now time.Time) bool {
 	return !s.maybe && slices.ContainsFunc(m.chain(s.ID), func(id uint64) bool {
-		return slices.ContainsFunc(m.items[id].Caps, func(c freqcap.Cap) bool { return within(c, now.Sub(s.At)) })
+		return slices.ContainsFunc(m.item(id).Caps, func(c freqcap.Cap) bool { return within(c, now.Sub(s.At)) })
 	})
 }
 
@@ -193,9 +202,7 @@ func (m *model) change(r *rand.Rand) (list []freqcap.Item) {
 		}
 		m.items[id] = it
 	}
-	for u := range m.users {
-		m.users[u] = slices.DeleteFunc(m.users[u], func(s shown) bool { return m.items[s.ID].ID == 0 })
-	}
+	maps.Copy(m.retired, old)
 	for _, id := range slices.Sorted(maps.Keys(m.items)) {
 		list = append(list, m.items[id])
 	}
@@ -211,6 +218,7 @@ func TestAgreesWithAListOfImpressions(t *testing.T) {
 	for _, event := range []string{
 		"taken", "refused", "refused from above", "unknown", "8 levels", "lifetime cap", "retention", "removed", "new caps",
 		"new parent", "undo", "record", "record past a cap", "forget", "sweep", "restore", "hundreds", "churn",
+		"put", "retire", "count", "record on a retired item",
 	} {
 		require.Positive(t, seen[event], event)
 	}
@@ -220,7 +228,7 @@ func TestAgreesWithAListOfImpressions(t *testing.T) {
 func runModel(t *testing.T, seed uint64, seen map[string]int) {
 	r, now := rand.New(rand.NewPCG(seed, 1)), new(clock)
 	now.add(time.Duration(seed/2) * 700 * time.Millisecond)
-	m := &model{seen: seen}
+	m := &model{seen: seen, retired: map[uint64]freqcap.Item{}}
 	var opts []freqcap.Option
 	if seed%2 == 1 {
 		m.retention = 2001 * time.Second
@@ -251,6 +259,7 @@ func runModel(t *testing.T, seed uint64, seen map[string]int) {
 				t.Fatalf("step %d: user %d, item %d: Filter says %v", step, user, id, ok[id])
 			}
 		}
+		m.checkCount(t, c, user, id, []time.Duration{0, 5, 601}[step%3]*time.Second, now.Now())
 		known := m.items[id].ID != 0
 		if len(m.users[user]) >= 200 {
 			seen["hundreds"]++
@@ -276,7 +285,12 @@ func runModel(t *testing.T, seed uint64, seen map[string]int) {
 			}
 		case p < 780:
 			i := freqcap.Impression{ID: id, At: now.Now().Add(time.Duration(5-r.IntN(100)) * 2 * time.Second)}
-			if err := c.Record(user, i); !known {
+			err := c.Record(user, i)
+			if !known && m.retired[id].ID != 0 && err == nil {
+				m.add(user, i)
+				seen["record on a retired item"]++
+			} else if !known {
+				require.Zero(t, c.Count(user, id, 0), "a retired item stays while it counts")
 				require.ErrorIs(t, err, weir.ErrInvalid)
 			} else {
 				require.NoError(t, err)
@@ -299,10 +313,19 @@ func runModel(t *testing.T, seed uint64, seen map[string]int) {
 			now.add(time.Duration(r.IntN(1100)) * 2 * time.Second)
 		case p < 980:
 			m.doubt(now.Now())
+			old := m.items
 			items = m.change(r)
-			if r.IntN(3) == 0 {
+			if r.IntN(3) > 0 {
+				m.putAndRetire(t, c, old, items)
+				break
+			}
+			if r.IntN(2) == 0 {
 				// So many items come and go that their numbers, and those of the removed, are reused.
-				require.NoError(t, c.Update(append(flat(uint64(step+1)<<16, 1200), items...)))
+				passing := make([]freqcap.Item, 1200)
+				for i := range passing {
+					passing[i] = item(uint64(step+1)<<16+uint64(i), 0, 1, time.Minute)
+				}
+				require.NoError(t, c.Update(append(passing, items...)))
 				seen["churn"]++
 			}
 			require.NoError(t, c.Update(items))
@@ -321,4 +344,49 @@ func runModel(t *testing.T, seed uint64, seen map[string]int) {
 			seen["restore"]++
 		}
 	}
+}
+
+// putAndRetire gives c only what differs from the old items.
+func (m *model) putAndRetire(t *testing.T, c *freqcap.Capper[int], old map[uint64]freqcap.Item, items []freqcap.Item) {
+	changed := slices.DeleteFunc(slices.Clone(items), func(it freqcap.Item) bool {
+		was, had := old[it.ID]
+		return had && was.Parent == it.Parent && slices.Equal(was.Caps, it.Caps)
+	})
+	ended := slices.DeleteFunc(slices.Sorted(maps.Keys(old)), func(id uint64) bool { return m.items[id].ID != 0 })
+	// If items about to be retired make the catalogue too deep meanwhile, they go to the top.
+	for _, id := range ended {
+		changed = append(changed, freqcap.Item{ID: id, Caps: old[id].Caps})
+	}
+	if c.Put(changed[:len(changed)-len(ended)]...) != nil {
+		require.NoError(t, c.Put(changed...))
+		for _, it := range changed[len(changed)-len(ended):] {
+			m.retired[it.ID] = it
+		}
+	}
+	require.NoError(t, c.Retire(ended...))
+	m.seen["put"] += len(changed) - len(ended)
+	m.seen["retire"] += len(ended)
+}
+
+func (m *model) checkCount(t *testing.T, c *freqcap.Capper[int], user int, id uint64, per time.Duration, now time.Time) {
+	least, most := 0, 0
+	for _, s := range m.users[user] {
+		above := s.ID
+		for above != 0 && above != id {
+			above = m.item(above).Parent
+		}
+		if above == 0 || !within(freqcap.Cap{Per: per}, now.Sub(s.At)) {
+			continue
+		}
+		if m.counts(s, now) {
+			least++
+			most++
+		} else if s.maybe {
+			most++
+		}
+	}
+	if got := c.Count(user, id, per); got < least || got > most {
+		t.Fatalf("user %d, item %d, %v: Count is %d, not from %d to %d", user, id, per, got, least, most)
+	}
+	m.seen["count"] += least
 }

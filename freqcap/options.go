@@ -53,14 +53,14 @@ func WithMaxUsers(n int) Option {
 	}
 }
 
-// WithRetention forgets a user who has had no impression for d, whatever the caps. So make it
-// no shorter than the longest Per. Without it, a lifetime cap holds its users for good.
+// WithRetention forgets a user who has had no impression for d. Without it, a lifetime cap holds
+// its users for good. New, Update and Put refuse a cap whose Per is longer than d.
 func WithRetention(d time.Duration) Option {
 	return func(o *options) error {
 		if d <= 0 {
 			return fmt.Errorf("WithRetention needs a positive time, got %v", d)
 		}
-		o.retention = seconds(min((d-1)/time.Second+1, forever))
+		o.retention = wholeSeconds(d)
 		return nil
 	}
 }

@@ -26,13 +26,17 @@ const (
 // record is a user's impressions, oldest first.
 type record []stamp
 
-// stamp is an impression: | its time, rounded up | its item |
+// stamp is an impression: | its time, rounded up: 32 bits | onTheSecond | its item: 31 bits |
 type stamp uint64
+
+// onTheSecond is set if the time needed no rounding. By it, Undo tells an impression at 10.0 s
+// from one at 9.5 s.
+const onTheSecond stamp = 1 << 31
 
 func newStamp(at seconds, n number) stamp { return stamp(at)<<32 | stamp(n) }
 
 func (s stamp) at() seconds  { return seconds(s >> 32) }
-func (s stamp) item() number { return number(s) }
+func (s stamp) item() number { return number(s &^ onTheSecond) }
 
 func extentOf(s table.Slot) (e table.Extent, spare int) {
 	return table.Extent(s.Seen >> spareBits), int(s.Seen & (1<<spareBits - 1))
@@ -138,7 +142,7 @@ func (u *users) Next() (table.Contents, int) { return u, 1 }
 // Sweep implements table.Contents. It copies a record only if that frees much of it, or a number.
 func (u *users) Sweep(p table.Piece, now int64) {
 	c, second := u.catalogue.Load(), u.second(now)
-	gone := func(s stamp) bool { return s.item() != 0 && c.items[s.item()].id == 0 }
+	gone := func(s stamp) bool { return s.item() != 0 && c.item(s.item()).id == 0 }
 	var room [64]stamp
 	kept := room[:0]
 	for s := range p.Slots() {

@@ -41,20 +41,26 @@ func (c *catalogue) tally(r record, now seconds, room *tallyRoom) (t tally, larg
 		t.counts = (*large)[:size]
 		clear(t.counts)
 	}
+	links := c.links
 	// Newest first: a cap is reached if its Nth newest impression still counts.
 	for i := len(r) - 1; i >= 0; i-- {
-		for n := r[i].item(); n != 0; n = c.links[n].parent {
-			least := c.links[n].least
-			if least == 0 {
+		for next := r[i].item(); next != 0; {
+			n := next
+			// This is c.link, which the compiler does not inline.
+			l := link(links[n].Load())
+			if versionOf(uint64(l)) > c.version {
+				l = c.item(n).link()
+			}
+			next = l.parent()
+			if l.least() == 0 {
 				continue
 			}
 			own := t.find(n)
 			own.item = n
 			own.n = min(own.n+1, maxN+1)
-			if own.n >= least && !own.capped && c.items[n].reached(own.n, r[i].at(), now) {
+			if own.n >= l.least() && !own.capped && c.item(n).reached(own.n, r[i].at(), now) {
 				own.capped = true
-				t.suspects[tagOf(n)] = 1
-				t.suspects[moreTags] = 1
+				c.item(n).markTags(t.suspects)
 				t.capped++
 			}
 		}
@@ -79,11 +85,15 @@ func (t *tally) find(n number) *count {
 	}
 }
 
-func (t *tally) suspect(tag uint16) uint8 { return t.suspects[tag%tags] }
+// suspect reports whether an item may be capped, or below one that is.
+func (t *tally) suspect(l label) bool {
+	s := t.suspects
+	return s[l.tag(0)]|s[l.tag(1)]|s[l.tag(2)]|s[l.tag(3)] != 0
+}
 
 // blocks reports whether an item or one above it is capped.
 func (t *tally) blocks(c *catalogue, n number) bool {
-	for ; n != 0; n = c.links[n].parent {
+	for ; n != 0; n = c.link(n).parent() {
 		if t.find(n).capped {
 			return true
 		}

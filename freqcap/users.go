@@ -1,6 +1,7 @@
 package freqcap
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -16,8 +17,6 @@ const (
 	originSecond = 1 << 30
 	// maxAhead is how far another machine's clock may be ahead.
 	maxAhead = 24 * 60 * 60
-	// Numbers are reused once this many more are of items that are gone than are in use.
-	spareNumbers = 1024
 )
 
 // users is the part of a Capper that does not depend on the key's type.
@@ -27,8 +26,9 @@ type users struct {
 	catalogue atomic.Pointer[catalogue] // a writer loads it under its shard's lock
 	retention seconds
 
-	updating sync.Mutex // guards numbers
-	numbers  numbering
+	updating   sync.Mutex // guards the next two, and is taken before any shard's lock
+	editor     editor
+	absentKept int // by the last collect
 
 	_     [64]byte // new users write what follows, and every call reads what precedes
 	bound table.Bound
@@ -37,7 +37,7 @@ type users struct {
 func (u *users) init(o options) {
 	u.clock = clock.New(o.clock)
 	u.retention = o.retention
-	u.numbers.byID = map[uint64]number{}
+	u.editor.init()
 	u.table = table.New(u.clock, table.Shards)
 	u.bound.Init(o.maxUsers)
 }
@@ -62,24 +62,17 @@ func (u *users) roundUp(t time.Time) seconds {
 	return seconds(min(max(t.Add(time.Second-1).Unix()-u.unixZero(), 1), forever))
 }
 
-func (u *users) update(items []Item) error {
-	places, err := checkItems(items)
-	if err != nil {
-		return err
+// stampAt returns the stamp of an impression at t.
+func (u *users) stampAt(t time.Time, n number) stamp {
+	s := newStamp(u.roundUp(t), n)
+	if t.Nanosecond() == 0 {
+		s |= onTheSecond
 	}
-	u.updating.Lock()
-	defer u.updating.Unlock()
-	u.numbers.keepOnly(places)
-	u.catalogue.Store(newCatalogue(items, &u.numbers))
-	if n := &u.numbers; len(n.gone) > len(items)+spareNumbers {
-		// After it, no record has the number of an item that is gone.
-		u.table.Sweep()
-		n.free, n.gone = append(n.free, n.gone...), nil
-	}
-	return nil
+	return s
 }
 
-// read returns a user's record, with the catalogue that its numbers are of.
+// read returns a user's record, with the catalogue that its numbers are of. Without the second
+// load, the record could have a number that the catalogue lacks, or has for another item.
 func (u *users) read(k table.Key) (r record, held bool, c *catalogue) {
 	for {
 		c = u.catalogue.Load()
@@ -100,10 +93,30 @@ func (u *users) capped(user string, dst []uint64) []uint64 {
 	defer freeTally(large)
 	for _, count := range t.counts {
 		if count.capped {
-			dst = append(dst, c.items[count.item].id)
+			dst = append(dst, c.item(count.item).id)
 		}
 	}
 	return dst
+}
+
+func (u *users) count(user string, id uint64, per time.Duration) (count int) {
+	if len(user) > table.MaxKeyLen || per < 0 {
+		return 0
+	}
+	span := seconds(forever)
+	if per > 0 {
+		span = wholeSeconds(per)
+	}
+	r, _, c := u.read(u.table.Key(user))
+	now := u.second(u.clock.Exact())
+	top, _ := c.find(id)
+	for _, s := range u.retained(r, now) {
+		// One that no longer counts is left out, or the answer would depend on when it is swept.
+		if within(s.at(), span, now) && c.isUnder(s.item(), top) && c.counts(s, now) {
+			count++
+		}
+	}
+	return count
 }
 
 // write runs f under the user's shard's lock. If f reports that there was no room, it looks for
@@ -128,15 +141,16 @@ func (u *users) take(user string, id uint64) (i Impression, ok bool) {
 	}
 	k := u.table.Key(user)
 	u.write(k, func(sh *table.Shard, c *catalogue, now int64) bool {
-		n, second := c.number(id), u.second(now)
+		n, it := c.find(id)
+		second := u.second(now)
 		var room tallyRoom
 		t, large := c.tally(u.retained(recordOf(u.table.Find(k)), second), second, &room)
 		defer freeTally(large)
-		if n == 0 || t.blocks(c, n) {
+		if !it.listed() || t.blocks(c, n) {
 			return true
 		}
 		at := u.timeAt(now)
-		ok = u.add(sh, k, c, second, 0, newStamp(u.roundUp(at), n))
+		ok = u.add(sh, k, c, second, 0, u.stampAt(at, n))
 		if ok {
 			i = Impression{id, at}
 		}
@@ -150,16 +164,31 @@ func (u *users) record(user string, i Impression) (err error) {
 		return fmt.Errorf("%w: the user has %d bytes, over %d", weir.ErrInvalid, len(user), table.MaxKeyLen)
 	}
 	k := u.table.Key(user)
+	err = u.recordOn(k, i, false)
+	if !errors.Is(err, errAbsent) {
+		return err
+	}
+	// The lock keeps collect from dropping the item, having missed this impression.
+	u.updating.Lock()
+	defer u.updating.Unlock()
+	return u.recordOn(k, i, true)
+}
+
+var errAbsent = errors.New("the item is not listed")
+
+func (u *users) recordOn(k table.Key, i Impression, evenAbsent bool) (err error) {
 	u.write(k, func(sh *table.Shard, c *catalogue, now int64) bool {
-		n := c.number(i.ID)
+		n, it := c.find(i.ID)
 		second := u.second(now)
 		at := u.roundUp(i.At)
 		switch {
 		case n == 0:
 			err = fmt.Errorf("%w: there is no item %d", weir.ErrInvalid, i.ID)
+		case it.absent() && !evenAbsent:
+			err = errAbsent
 		case i.At.IsZero() && at == 1 || at > second+maxAhead:
 			err = fmt.Errorf("%w: the impression's time is %v, and the clock's %v", weir.ErrInvalid, i.At, u.timeAt(now))
-		case !u.add(sh, k, c, second, 0, newStamp(at, n)):
+		case !u.add(sh, k, c, second, 0, u.stampAt(i.At, n)):
 			err = fmt.Errorf("there is no room for another user, or for more of this one's impressions: %w", weir.ErrTableFull)
 			return false
 		default:
@@ -172,8 +201,12 @@ func (u *users) record(user string, i Impression) (err error) {
 
 func (u *users) undo(user string, i Impression) {
 	u.edit(user, func(r record, c *catalogue) record {
-		n := c.number(i.ID)
-		at := slices.Index(r, newStamp(u.roundUp(i.At), n))
+		n, _ := c.find(i.ID)
+		at := slices.Index(r, u.stampAt(i.At, n))
+		if at < 0 && i.At.Nanosecond() == 0 {
+			// The time may have lost its fraction, as Unix seconds in a URL do.
+			at = slices.Index(r, u.stampAt(i.At.Add(1), n))
+		}
 		if n == 0 || at < 0 {
 			return r
 		}

@@ -3,6 +3,8 @@ package replay
 import (
 	"fmt"
 	"time"
+
+	"github.com/weir/weir/internal/schedule"
 )
 
 // Result is what the limits would have done. Its JSON is the command's output, so
@@ -77,8 +79,10 @@ type Budget struct {
 	Name    string  `json:"name"`
 	Budget  float64 `json:"budget"`
 	Spent   float64 `json:"spent"`
-	Due     float64 `json:"due"` // by the log's end, on the even line
+	Due     float64 `json:"due"` // by the log's end, on the even or scheduled line
 	Percent float64 `json:"delivered_percent"`
+	// Scheduled tells whether any of its tenants has a flight or hours.
+	Scheduled bool `json:"-"`
 }
 
 // Spending is one period of one tenant's paced limit.
@@ -86,8 +90,9 @@ type Spending struct {
 	Tenant, Name string
 	Budget       int64
 	Start, End   time.Time
-	until        time.Time // the log's end
-	points       []point   // for the steps that had a grant
+	schedule     *schedule.Schedule // nil without a flight or hours
+	until        time.Time          // the log's end
+	points       []point            // for the steps that had a grant
 }
 
 type point struct {

@@ -72,29 +72,36 @@ func newChart(t replay.Timeline) chart {
 	return c
 }
 
-// spendingChart is one period of a budget, laid out. The even line is the plot's diagonal.
+// spendingChart is one period of a budget, laid out.
 type spendingChart struct {
-	Spent string // the path of an area
+	Spent, Line string // paths: an area, and the line that it should follow
+	LineName    string
 	axes
 }
 
 func newSpendingChart(s replay.Spending) (c spendingChart) {
-	step, totals := s.Totals()
+	steps, step := s.Steps()
 	period := s.End.Sub(s.Start)
 	width := plotWidth * step.Seconds() / period.Seconds()
-	var spent strings.Builder
-	for i, total := range totals {
+	c.LineName = lineName(s.Scheduled())
+	var spent, line strings.Builder
+	for i := range steps {
+		due := s.DueBy(s.Start.Add(time.Duration(i+1) * step))
+		fmt.Fprintf(&line, "L%.2f %.2f", float64(i+1)*width, plotHeight-plotHeight*due)
+	}
+	c.Line = fmt.Sprintf("M0 %d%s", plotHeight, line.String())
+	for i, total := range s.Totals() {
 		x, by := float64(i)*width, time.Duration(i+1)*step
 		fmt.Fprintf(&spent, "L%.2f %.2f", x+width, plotHeight-plotHeight*percent(total, s.Budget)/100)
-		c.Columns = append(c.Columns, column{x, width, fmt.Sprintf("By %s: %d spent, %.0f on the even line",
-			s.Start.Add(by).UTC().Format(time.DateTime), total, float64(s.Budget)*by.Seconds()/period.Seconds())})
+		c.Columns = append(c.Columns, column{x, width, fmt.Sprintf("By %s: %d spent, %.0f on the %s line",
+			s.Start.Add(by).UTC().Format(time.DateTime), total, float64(s.Budget)*s.DueBy(s.Start.Add(by)), c.LineName)})
 	}
 	c.Spent = fmt.Sprintf("M0 %d%sV%[1]dZ", plotHeight, spent.String())
 	for i := range 5 {
 		c.Levels = append(c.Levels, tick{plotHeight - plotHeight*float64(i)/4, fmt.Sprint(25*i, "%")})
 	}
 	for i := range 4 {
-		c.Times = append(c.Times, tick{plotWidth * float64(i) / 4, s.Start.Add(period * time.Duration(i) / 4).UTC().Format("Jan 2 15:04")})
+		c.Times = append(c.Times, tick{plotWidth * float64(i) / 4, s.Start.Add(period / 4 * time.Duration(i)).UTC().Format("Jan 2 15:04")})
 	}
 	return c
 }

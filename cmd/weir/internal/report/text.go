@@ -149,9 +149,16 @@ func delivery(b replay.Budget) string {
 	}
 	s := fmt.Sprintf("delivered %.1f%% of the budget under the %s: %.0f of %.0f", b.Percent, limit, b.Spent, b.Budget)
 	if b.Due < 0.9995*b.Budget { // or it would read as 100.0%
-		s += fmt.Sprintf(", with the even line at %.1f%% when the log ends", 100*b.Due/b.Budget)
+		s += fmt.Sprintf(", with the %s line at %.1f%% when the log ends", lineName(b.Scheduled), 100*b.Due/b.Budget)
 	}
 	return s
+}
+
+func lineName(scheduled bool) string {
+	if scheduled {
+		return "scheduled"
+	}
+	return "even"
 }
 
 // duration keeps four digits.

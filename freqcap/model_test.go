@@ -286,13 +286,14 @@ func runModel(t *testing.T, seed uint64, seen map[string]int) {
 		case p < 780:
 			i := freqcap.Impression{ID: id, At: now.Now().Add(time.Duration(5-r.IntN(100)) * 2 * time.Second)}
 			err := c.Record(user, i)
-			if !known && m.retired[id].ID != 0 && err == nil {
+			switch {
+			case !known && m.retired[id].ID != 0 && err == nil:
 				m.add(user, i)
 				seen["record on a retired item"]++
-			} else if !known {
+			case !known:
 				require.Zero(t, c.Count(user, id, 0), "a retired item stays while it counts")
 				require.ErrorIs(t, err, weir.ErrInvalid)
-			} else {
+			default:
 				require.NoError(t, err)
 				m.add(user, i)
 				seen["record"]++

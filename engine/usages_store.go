@@ -140,12 +140,12 @@ func (e *Engine) checkToList(tenant, id string) (Check, bool) {
 		return complete(checkOf(s), policy.Global, s)
 	}
 	terms := e.records.Terms(tenant)
-	if s := inPlan(terms.Plan); s != nil {
-		s = terms.Step(s.Index)
-		return complete(checkOf(s), terms.Plan, s)
-	}
 	parked := Check{Name: name, ID: id}
 	if s := terms.Plan.Named(name); s != nil {
+		// An override may have another ledger than the plan's limit.
+		if own := terms.Step(s.Index); own.Ledger.ID == id {
+			return complete(checkOf(own), terms.Plan, own)
+		}
 		parked.Name = s.Name
 	}
 	for _, p := range policy.Plans {

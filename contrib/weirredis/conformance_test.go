@@ -30,6 +30,12 @@ func TestConformanceOfPacedLimits(t *testing.T) {
 	conform(t, oneServer(t), 2<<32, "paced")
 }
 
+func TestConformanceOfFlightsAndHours(t *testing.T) {
+	t.Parallel()
+	seen := conform(t, oneServer(t), 4<<32, "flight")
+	assert.Positive(t, seen["paced"])
+}
+
 func TestConformanceOfBilledLimits(t *testing.T) {
 	t.Parallel()
 	seen := conform(t, oneServer(t), 3<<32, "calendar", "calendar", "paced", "total")
@@ -53,6 +59,9 @@ func conform(t *testing.T, c redis.UniversalClient, firstSeed uint64, algorithms
 		if testing.Short() || algorithms != nil {
 			seeds = 10
 		}
+		if slices.Contains(algorithms, "flight") {
+			seeds = 4
+		}
 	}
 	seen := map[string]int{}
 	for seed := firstSeed; seed < firstSeed+seeds; seed++ {
@@ -62,6 +71,14 @@ func conform(t *testing.T, c redis.UniversalClient, firstSeed uint64, algorithms
 			h.note("%+v", *p)
 			h.here = newReplica(t, p, engine.WithClock(h.clock), h.alerts.here.option())
 			h.there = newReplica(t, p, engine.WithClock(h.clock), h.alerts.there.option(), withStore(t, c, weirredis.WithPrefix(fmt.Sprint(seed))))
+			h.now = h.clock.Now
+			if h.flights {
+				for _, id := range tenantIDs {
+					settings := h.settings()
+					h.note("set %q %+v", id, settings)
+					require.NoError(t, errors.Join(h.here.SetTenant(id, settings), h.there.SetTenant(id, settings)))
+				}
+			}
 			for range 250 {
 				h.step()
 				h.compareAlerts()

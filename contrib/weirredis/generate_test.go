@@ -34,9 +34,12 @@ type generator struct {
 	global, tenant []family
 	algorithms     []string
 	billing        bool // every limit is a total or has keep, and periods end often
+	flights        bool // tenants have flights and hours
+	perFlight      bool // and each of them always has its first limit per flight
+	now            func() time.Time
 }
 
-// newGenerator picks from algorithms, or from all if there are none.
+// newGenerator picks from algorithms, or from all if there are none. "flight" is paced, with flights and hours.
 func newGenerator(seed uint64, algorithms ...string) *generator {
 	g := &generator{Rand: rand.New(rand.NewPCG(seed, 7)), algorithms: algorithms}
 	if algorithms == nil {
@@ -47,6 +50,11 @@ func newGenerator(seed uint64, algorithms ...string) *generator {
 	if g.billing {
 		g.pace = 24 * time.Hour
 	}
+	g.flights = slices.Contains(algorithms, "flight")
+	if g.flights {
+		g.algorithms = []string{"paced"}
+		g.pace = 7 * time.Hour
+	}
 	g.scale = pick[int64](g.Rand, 1, 1, 101, 100_000_000_003)
 	if g.pace < time.Hour {
 		g.scale = min(g.scale, 101)
@@ -56,6 +64,10 @@ func newGenerator(seed uint64, algorithms ...string) *generator {
 	}
 	for i := range 1 + g.IntN(3) {
 		g.tenant = append(g.tenant, g.family(fmt.Sprint("Limit {", i, "}"), pick(g.Rand, "tenant", "tenant", "tenant", "subject", "ip", "subject,ip", "model,ip"), true))
+	}
+	g.perFlight = g.flights && seed%2 == 0
+	if g.perFlight {
+		g.tenant[0].rule.Keep = false
 	}
 	return g
 }
@@ -167,7 +179,23 @@ func (g *generator) settings() engine.Tenant {
 		t.Overrides = map[string]string{f.rule.Name: g.limit(f)}
 	}
 	t.Zone, t.BillingDay = pick(g.Rand, "", "Asia/Tokyo", "America/Santiago"), pick(g.Rand, 0, 15, 31)
+	if g.flights {
+		g.schedule(&t)
+	}
 	return t
+}
+
+// schedule gives t a flight near the present and hours, or only some of them.
+func (g *generator) schedule(t *engine.Tenant) {
+	t.Hours = pick(g.Rand, nil, []string{"03:00-23:00"}, []string{"mon-sat 05:00-12:00 weight=0.07", "12:00-00:30 weight=3", "sun 01:00-09:00 weight=1000"})
+	if !g.perFlight && g.IntN(3) == 0 {
+		return
+	}
+	start := g.now().Add(time.Duration(g.IntN(240)-200) * time.Hour)
+	t.Start, t.End = start.Format("2006-01-02 15:04"), start.AddDate(0, 0, pick(g.Rand, 9, 30, 400)).Format(time.DateOnly)
+	if f := g.tenant[0]; g.perFlight {
+		t.Overrides = map[string]string{f.rule.Name: fmt.Sprintf("paced %d/flight %s", (1+g.Int64N(300))*f.scale, pick(g.Rand, "", "ahead=0", "ahead=7d"))}
+	}
 }
 
 var (

@@ -80,6 +80,9 @@ func partsOf(l limit, c *engine.Check) parts {
 	case log:
 		set |= withOldLog
 	}
+	if c.Schedule != nil {
+		set |= withSchedules
+	}
 	if c.Keep {
 		set |= withKeep
 	}

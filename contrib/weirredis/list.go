@@ -322,7 +322,7 @@ func (l *lister) newRead(o op, some []*listed) (*script, error) {
 		sc.set |= withLongParts
 	}
 	keys.args[2] = len(keys.args) - 3
-	sc.args = append(append(keys.args, packed), keys.long...)
+	sc.args = append(append(keys.args, appendSchedules(packed, sc.checks)), keys.long...)
 	return sc, nil
 }
 
@@ -339,6 +339,9 @@ func (k *listed) presentEntry() engine.Entry {
 		entry.Start = entry.End.Add(-c.Period)
 	case k.parked:
 		entry.Start, entry.End = k.open.start, k.open.end
+	case k.family == "calendar/flight":
+		start, end := c.Schedule.Flight()
+		entry.Start, entry.End = time.UnixMicro(start).UTC(), time.UnixMicro(end).UTC()
 	case c.Calendar != nil:
 		start, end := c.Calendar(timeAt(c.Receipt, receiptTime))
 		entry.Start, entry.End = start.UTC(), end.UTC()

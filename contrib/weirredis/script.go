@@ -35,6 +35,8 @@ const (
 	// These are guards: see guard.go.
 	withID
 	withGrant
+	// withSchedules comes before the algorithms in a script's text.
+	withSchedules
 )
 
 // partNames is in the order of the bits, which is also that of a script's text.
@@ -60,6 +62,9 @@ func (s *Store) programOf(set parts) program {
 	if guard != "" {
 		text += file(guard)
 	}
+	if set&withSchedules != 0 {
+		text += file("schedule")
+	}
 	for i, name := range partNames {
 		switch {
 		case set&(1<<i) == 0:
@@ -74,7 +79,7 @@ func (s *Store) programOf(set parts) program {
 		"RENEW": renew, "CREDIT": credit, "RESET": reset, "FENCE": fence, "MOST": int64(most), "NEVER": int64(never),
 		"PROBE": roleProbe, "WATCHED": roleWatched, "PAUSED": notePaused, "RETURNED": noteReturned, "CHECK_SIZE": checkSize,
 		"PAGES_SUFFIX": "'" + pagesSuffix + "'", "RECORD_LIFE": fmt.Sprintf("'%d'", recordLife.Milliseconds()), "NO_ROOM": "'" + noRoom + "'",
-		"ID_LIFE": idLife.Microseconds(), "FAIR_KIND": kindFair, "SHARE_PLACE": sharePlace,
+		"ID_LIFE": idLife.Microseconds(), "FAIR_KIND": kindFair, "SHARE_PLACE": sharePlace, "WITH_SCHEDULES": set&withSchedules != 0,
 	}
 	for name, value := range constants {
 		text = strings.ReplaceAll(text, name, fmt.Sprint(value))
@@ -148,6 +153,7 @@ func (s *Store) newScript(o op, call *engine.Call, tag string, checks []engine.C
 		packed = appendDraw(packed, call)
 		sc.set ^= withMain | withDraw
 	}
+	packed = appendSchedules(packed, checks)
 	if o == fence {
 		packed = append(packed, earlier.seat.number())
 	}

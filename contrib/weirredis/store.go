@@ -122,7 +122,7 @@ func (s *Store) validate(call *engine.Call) error {
 	call.Replicas = s.replicas
 	call.Features = engine.FeatureLabels | engine.FeatureProbe | engine.FeatureUsed | engine.FeatureCharge | engine.FeatureAdmin |
 		engine.FeatureBatch | engine.FeatureDraw | engine.FeaturePaced | engine.FeatureFormer | engine.FeatureOnce | engine.FeatureFair |
-		ledgerFeatures | grantFeatures | tenantFeatures
+		engine.FeatureSchedule | ledgerFeatures | grantFeatures | tenantFeatures
 	for i := range call.Checks {
 		if _, err := s.limitOf(&call.Checks[i], call.Now); err != nil {
 			return fmt.Errorf("limit %q: %w", call.Checks[i].Name, err)

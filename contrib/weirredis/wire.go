@@ -22,7 +22,7 @@ import (
 // A settlement of a limit with keep then sends the time of its grant. A total's answer has its credit there.
 // A calendar or paced limit that is no refund sends the version of the stored tenants after those.
 // A paced limit sends its ahead, or -1, as the receipt's last number.
-// A fair check differs: see fair.go.
+// A fair check differs: see fair.go. Flights and hours come after the checks: see schedule.go.
 // A draw's argument ends with its lot and hold, and its reply with the units drawn and how long they last.
 // A fence's argument ends with its seat (a byte). A shared call has an argument and a reply for each request.
 const (

@@ -20,7 +20,7 @@ local taken = 0
 local function decide(asked, packed, writes)
 	op = (asked == LOOK or asked == SPEND) and TAKE or asked
 	local reply, passed, noRoom = '', true, false
-	local count = (#packed - 24) / CHECK_SIZE
+	local count = ((WITH_SCHEDULES and useSchedules(packed) or #packed) - 24) / CHECK_SIZE
 	for i = 1, count do
 		local kind, shadow, role, formers, mustExist, cost, n, a, b, c, d, stamp, spentAt, x, y, thenN, thenA =
 			struct.unpack('<BBBBBdddddddddddd', packed, 25 + CHECK_SIZE * (i - 1))
@@ -52,7 +52,7 @@ local function decide(asked, packed, writes)
 		if role == PROBE then
 			-- That was its balance. An idle key, as most locks are, needs no second look.
 			write = nil
-			if room < cost or reset > 0 then
+			if room < cost or reset > 0 or paused then
 				_, retry = algorithm(key, cost, n, a, b, c, d, stamp, 0, 0, 0, thenN, thenA)
 			end
 		elseif role == WATCHED and (asked == REFUND or asked == UNDO) then
@@ -127,7 +127,7 @@ for i = 1, #ARGV - 1 do
 	if not ok then
 		-- Skip all of its keys, also those that it did not reach.
 		taken = first
-		for check = 25, #packed, CHECK_SIZE do
+		for check = 25, WITH_SCHEDULES and useSchedules(packed) or #packed, CHECK_SIZE do
 			local kind, _, _, formers = packed:byte(check, check + 3)
 			taken = taken + formers + ((kind == 3 or kind > 8) and 2 or 1)
 		end

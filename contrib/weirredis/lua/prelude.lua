@@ -66,7 +66,8 @@ end
 --   function(key, cost, n, a, b, c, d, stamp, at, x, y, thenN, thenA, held, heldUntil)
 --
 -- a to d are its parameters. stamp to thenA are the receipt of the grant being refunded,
--- which ends with the n and a that it was made under. A paced limit's thenA is its ahead.
+-- which ends with the n and a that it was made under. A paced limit's thenA is its ahead,
+-- and its thenN may place its schedule.
 -- In a CHARGE, at is when the cost was spent, or 0 for now.
 -- Only former.lua passes the last two. An algorithm sees no LOOK, SPEND or RESET, and returns
 --

@@ -1,5 +1,6 @@
 -- Fixed windows and calendars. The state is the count, when it ends, the times of its
--- first and latest charge, and its stamp. paced.lua keeps two more numbers before the stamp.
+-- first and latest charge, and its stamp. paced.lua keeps two more numbers before the stamp,
+-- and the ID of a schedule after it.
 -- If tenants are stored, it ends with the newest version of them that has agreed to its end.
 
 -- For a fixed window a is its length, and b is 0. For a calendar a to d are the edges
@@ -13,7 +14,7 @@ algorithms[2] = function(key, cost, n, a, b, c, d, stamp, at, x)
 	local old = redis.call('GET', key)
 	if old then
 		local latest, own
-		if #old == 44 or #old == 60 then
+		if #old == 44 or #old >= 60 then
 			version = struct.unpack('<d', old, #old - 7)
 			old = old:sub(1, -9)
 		end
@@ -21,7 +22,7 @@ algorithms[2] = function(key, cost, n, a, b, c, d, stamp, at, x)
 			count, ends, first, latest, own = struct.unpack('<ddddI4', old)
 		else
 			count, ends, first, latest = struct.unpack('<dddd', old)
-			own = #old == 52 and struct.unpack('<I4', old, 49) or 0
+			own = #old >= 52 and struct.unpack('<I4', old, 49) or 0
 		end
 		now = now > latest and now or latest
 		if own ~= stamp and own ~= 0 and (op == REFUND or op == UNDO) then

@@ -5,22 +5,25 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
-	"math/rand/v2"
+	"math"
 	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/weir/weir/engine"
 )
 
 func TestDriveKeepsTheCaps(t *testing.T) {
-	d := &driver{duration: 2 * time.Second, users: 2000, seed: 1}
+	d := &driver{duration: 2 * time.Second, users: 2000, seed: 1, ads: tally{}}
 	var report strings.Builder
 	require.NoError(t, d.run(t.Context(), &report))
 	require.Contains(t, report.String(), "violations   [0 0 0] ")
@@ -29,25 +32,23 @@ func TestDriveKeepsTheCaps(t *testing.T) {
 // With the clock still, one user presses on every level.
 func TestTallyNoticesALooseCapAtEachLevel(t *testing.T) {
 	for loose, ids := range [][2]uint64{{10_000, 20_000}, {1000, 10_000}, {100, 1000}, {}} {
-		d := &driver{duration: time.Second, users: 1}
-		require.NoError(t, d.prepare())
+		d := &driver{duration: math.MaxInt64, started: time.Now(), ads: tally{}}
+		s := alone(t, config{clock: d})
 		_, items := newCatalog()
 		for i, item := range items {
 			if item.ID >= ids[0] && item.ID < ids[1] {
 				items[i].Caps = nil
 			}
 		}
-		require.NoError(t, d.server.caps.Update(items))
-		site, r := httptest.NewServer(d.server.handler()), rand.New(rand.NewPCG(1, 2))
-		t.Cleanup(site.Close)
-		for range 100 {
-			require.NoError(t, d.auction(site, r, 0))
+		require.NoError(t, s.caps.Update(items))
+		for i := range 100 {
+			require.NoError(t, d.auction(t.Context(), s, 0, i%2 == 0))
 		}
 		over, full := d.ads.check()
 		for level := range over {
 			require.Equal(t, level == loose, over[level] > 0, "level %d, with %d loose", level, loose)
 		}
-		if err := d.report(io.Discard, time.Second); loose < len(over) {
+		if err := d.report(io.Discard); loose < len(over) {
 			require.ErrorContains(t, err, "caps were exceeded")
 		} else {
 			require.NoError(t, err)
@@ -63,6 +64,20 @@ func TestTallyCountsOnlyWhatIsCertain(t *testing.T) {
 	require.Zero(t, over)
 }
 
+const noticeWait = 5 * time.Minute
+
+func alone(t *testing.T, c config) *server {
+	c.noticeWait = noticeWait
+	s, err := newServer(t.Context(), c)
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, s.budgets.Close()) })
+	return s
+}
+
+type stillClock time.Time
+
+func (c stillClock) Now() time.Time { return time.Time(c) }
+
 func spent(t *testing.T, s *server) int64 {
 	usage, err := s.budgets.Usage(t.Context(), "campaign-1000")
 	require.NoError(t, err)
@@ -73,14 +88,13 @@ func TestRestartKeepsCapsAndBudgets(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "state")
 	stopped, stop := context.WithCancel(t.Context())
 	stop()
-	still := new(driver)
-	s, err := newServer(still, dir)
+	midnight := time.Date(2026, 1, 2, 0, 0, 0, 0, time.UTC)
+	s := alone(t, config{dir: dir, clock: stillClock(midnight.Add(-time.Second))})
+	settled, err := s.auction(t.Context(), 5)
 	require.NoError(t, err)
-	for range 2 {
-		b, err := s.auction(t.Context(), 5)
-		require.NoError(t, err)
-		require.NoError(t, s.settle(b.ID, true, 2500))
-	}
+	require.NoError(t, s.settle(t.Context(), settled.ID, true, 2500))
+	open, err := s.auction(t.Context(), 5)
+	require.NoError(t, err)
 	require.NoError(t, errors.Join(s.saveCaps(), s.budgets.Close()))
 
 	// A save that fails leaves the last file whole.
@@ -88,17 +102,21 @@ func TestRestartKeepsCapsAndBudgets(t *testing.T) {
 	s.caps.Forget(5)
 	require.Error(t, s.saveCaps())
 
-	s, err = newServer(still, dir)
-	require.NoError(t, err)
+	s = alone(t, config{dir: dir, clock: stillClock(midnight)})
+	require.EqualValues(t, 5500, spent(t, s))
+	require.ErrorIs(t, s.settle(t.Context(), settled.ID, true, 1), engine.ErrUnknownGrant)
+	require.NoError(t, s.settle(t.Context(), open.ID, true, 2500))
 	require.EqualValues(t, 5000, spent(t, s))
+	campaign, _ := s.budgets.Tenant("campaign-1000")
+	require.Contains(t, campaign.Start, "2026-01-01", "a restart on the next day moves no flight")
 	require.Equal(t, []uint64{10_000}, s.caps.Capped(5, nil))
 	require.NoError(t, s.budgets.Close())
 
 	dir = t.TempDir()
-	require.NoError(t, listenAndServe(stopped, "127.0.0.1:0", dir))
+	require.NoError(t, listenAndServe(stopped, "127.0.0.1:0", config{dir: dir, noticeWait: noticeWait}))
 	require.FileExists(t, filepath.Join(dir, "budgets"))
 	require.NoError(t, os.Truncate(filepath.Join(dir, "caps"), 15))
-	require.ErrorContains(t, listenAndServe(stopped, "127.0.0.1:0", dir), filepath.Join(dir, "caps"))
+	require.ErrorContains(t, listenAndServe(stopped, "127.0.0.1:0", config{dir: dir, noticeWait: noticeWait}), filepath.Join(dir, "caps"))
 }
 
 func call(h http.Handler, method, target string) *httptest.ResponseRecorder {
@@ -109,8 +127,7 @@ func call(h http.Handler, method, target string) *httptest.ResponseRecorder {
 
 func TestBidsAndNotices(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s, err := newServer(nil, "")
-		require.NoError(t, err)
+		s := alone(t, config{})
 		h := s.handler()
 		var bids [4]bid
 		for i := range bids {
@@ -122,14 +139,16 @@ func TestBidsAndNotices(t *testing.T) {
 		win := "/win?id=" + bids[0].ID
 		require.Equal(t, http.StatusBadRequest, call(h, "POST", win+"&price=3001").Code)
 		require.Equal(t, http.StatusBadRequest, call(h, "POST", win+"&price=-1").Code)
+		time.Sleep(noticeWait - time.Second)
 		require.Equal(t, http.StatusNoContent, call(h, "POST", win+"&price=2500").Code)
 		require.Equal(t, http.StatusNotFound, call(h, "POST", win+"&price=2500").Code)
 		require.Equal(t, http.StatusNotFound, call(h, "POST", "/loss?id="+bids[0].ID).Code)
 		require.Equal(t, http.StatusNoContent, call(h, "POST", "/loss?id="+bids[2].ID).Code)
 		require.Equal(t, []uint64{10_000}, s.caps.Capped(5, nil), "the campaign has room again")
-		time.Sleep(noticeTimeout + time.Second)
+		time.Sleep(2 * time.Second)
 		require.EqualValues(t, 2500, spent(t, s), "only the win is charged")
-		require.Empty(t, s.caps.Capped(5, nil))
+		require.Equal(t, http.StatusNotFound, call(h, "POST", "/win?price=1&id="+bids[1].ID).Code, "its time is up")
+		require.Equal(t, []uint64{10_000}, s.caps.Capped(5, nil), "a bid with no notice here may have won elsewhere")
 
 		require.Equal(t, http.StatusBadRequest, call(h, "POST", "/bid?bidder=north&user=x").Code)
 		require.Equal(t, http.StatusTooManyRequests, call(h, "POST", "/bid?bidder=nobody&user=1").Code)
@@ -143,8 +162,7 @@ func TestBidsAndNotices(t *testing.T) {
 
 func TestPacingPassesOverACampaignThatIsAhead(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s, err := newServer(nil, "")
-		require.NoError(t, err)
+		s := alone(t, config{})
 		won := map[uint64]int{}
 		for user := range uint64(400) {
 			b, err := s.auction(t.Context(), user*segmentCount)
@@ -153,6 +171,60 @@ func TestPacingPassesOverACampaignThatIsAhead(t *testing.T) {
 		}
 		require.Equal(t, map[uint64]int{1000: 334, 1001: 66}, won, "an hour of budget, and one grant")
 	})
+}
+
+func TestOnlyABookedCampaignInItsFlightHasBudget(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) { // it starts at midnight on a Saturday
+		s := alone(t, config{})
+		funded := func(campaign string) bool {
+			res, err := s.budgets.Peek(t.Context(), engine.Request{Tenant: campaign, Cost: 1})
+			require.NoError(t, err)
+			return res.Allowed
+		}
+		require.True(t, funded("campaign-1000"))
+		require.False(t, funded("campaign-100O"))
+		require.False(t, funded("campaign-1009"), "outside office hours")
+		time.Sleep((48 + 9) * time.Hour)
+		require.True(t, funded("campaign-1009"))
+		time.Sleep((14*24-48-9)*time.Hour - time.Second)
+		require.True(t, funded("campaign-1000"))
+		time.Sleep(time.Second)
+		require.False(t, funded("campaign-1000"), "after the flight")
+	})
+}
+
+func TestAnAlteredIDIsRefused(t *testing.T) {
+	s := alone(t, config{key: "secret"})
+	grant, err := s.reserve(t.Context(), s.segments[0].spends[0])
+	require.NoError(t, err)
+	_, signature, _ := strings.Cut(s.encode(receipt{Grant: grant, Price: 3000}), ".")
+	otherKey := (&server{config: config{key: "guess"}}).encode(receipt{Grant: grant, Price: 9000})
+	raised, _, _ := strings.Cut(otherKey, ".")
+	for _, id := range []string{"", ".", grant, raised, otherKey, raised + "." + signature} {
+		require.ErrorIs(t, s.settle(t.Context(), id, true, 9000), engine.ErrUnknownGrant, id)
+	}
+	require.EqualValues(t, 3000, spent(t, s))
+}
+
+// The user's two impressions are alike, so a second Undo would take the one that won.
+func TestCopiesOfALossTakeBackOneImpression(t *testing.T) {
+	s := alone(t, config{clock: stillClock(time.Now())})
+	for round := range uint64(50) {
+		user := round * segmentCount
+		lost, err := s.auction(t.Context(), user)
+		require.NoError(t, err)
+		_, ok := s.caps.Take(user, lost.Creative)
+		require.True(t, ok)
+		var copies sync.WaitGroup
+		for range 8 {
+			copies.Go(func() { _ = s.settle(t.Context(), lost.ID, false, 0) }) // all but one may be refused
+		}
+		copies.Wait()
+		for _, room := range []bool{true, false} {
+			_, ok = s.caps.Take(user, lost.Creative)
+			require.Equal(t, room, ok)
+		}
+	}
 }
 
 func TestStopLetsARequestFinish(t *testing.T) {

@@ -2,38 +2,25 @@ package main
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"time"
 
 	"github.com/weir/weir/engine"
-	"github.com/weir/weir/freqcap"
 )
 
-// noticeTimeout is how long a bid waits for its notice before it counts as lost.
-const noticeTimeout = 30 * time.Second
-
-var (
-	errNoBid   = errors.New("no such bid: it is unknown, settled or expired")
-	errOverBid = errors.New("the price is above the bid")
-)
-
-// bid holds its price and its impression until its notice comes, so that bids in flight
-// cannot together pass a budget or a cap.
+// bid holds its price and its impression, so that open bids cannot together pass a budget or a cap.
 type bid struct {
-	ID string `json:"id"`
+	ID string `json:"id"` // a signed receipt
 	ad
-	user  uint64
-	grant engine.Result
-	shown freqcap.Impression
 }
 
 // auction picks the dearest candidate that is under its caps and has budget, or nil.
 func (s *server) auction(ctx context.Context, user uint64) (*bid, error) {
-	seg, start := &s.segments[user%segmentCount], time.Now()
+	seg := &s.segments[user%segmentCount]
 	var uncapped, funded [candidateCount]bool
+	start := time.Now()
 	s.caps.Filter(user, seg.creatives[:], uncapped[:])
-	s.observe(time.Since(start))
+	s.capCheck.Observe(time.Since(start).Seconds())
 	if err := s.budgets.PeekBatch(ctx, seg.spends[:], funded[:]); err != nil {
 		return nil, err
 	}
@@ -46,29 +33,27 @@ func (s *server) auction(ctx context.Context, user uint64) (*bid, error) {
 		if !ok {
 			continue
 		}
-		if grant, err := s.budgets.Take(ctx, seg.spends[i]); err == nil && grant.Allowed {
-			id := rand.Text()
-			b := &bid{id, a, user, grant, shown}
-			s.bids.Store(id, b)
-			time.AfterFunc(noticeTimeout, func() { _ = s.settle(id, false, 0) }) // it fails if a notice came
-			return b, nil
+		grant, err := s.reserve(ctx, seg.spends[i])
+		if err == nil && grant != "" {
+			return &bid{s.encode(receipt{grant, a.Price, user, shown}), a}, nil
 		}
 		s.caps.Undo(user, shown)
+		if err != nil {
+			return nil, err
+		}
 	}
 	return nil, nil
 }
 
-// settle charges the price paid, and takes back a lost bid's impression. Only the first notice counts.
-func (s *server) settle(id string, won bool, paid int64) error {
-	found, _ := s.bids.Load(id)
-	b, ok := found.(*bid)
-	switch {
-	case ok && paid > b.Price:
-		return errOverBid
-	case !ok || !s.bids.CompareAndDelete(id, b):
-		return errNoBid
-	case !won:
-		s.caps.Undo(b.user, b.shown)
+// reserve holds a price until its notice comes. It returns the grant's id, or "" if the budget has no room.
+func (s *server) reserve(ctx context.Context, spend engine.Request) (string, error) {
+	grant, err := s.budgets.Take(ctx, spend)
+	if !grant.Allowed {
+		return "", errors.Join(err, grant.StoreErr)
 	}
-	return s.budgets.Settle(context.Background(), &b.grant, paid)
+	id, err := s.budgets.Detach(ctx, &grant, s.noticeWait, engine.RefundCharge)
+	if err != nil {
+		return "", errors.Join(err, s.budgets.Cancel(ctx, &grant))
+	}
+	return id, s.budgets.Sync(ctx) // a bid that has been sent must outlast a crash
 }

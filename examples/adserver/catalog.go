@@ -46,3 +46,22 @@ func newCatalog() (segments [segmentCount]segment, items []freqcap.Item) {
 	}
 	return segments, items
 }
+
+// bookFlights gives each new campaign two weeks from today, and one in ten only office hours.
+// Redis or the snapshot keeps the dates, so a later process finds them and moves no flight.
+func (s *server) bookFlights(today time.Time) error {
+	for i := range segmentCount * candidateCount {
+		campaign := s.segments[i/candidateCount].spends[i%candidateCount].Tenant
+		if _, booked := s.budgets.Tenant(campaign); booked {
+			continue
+		}
+		flight := engine.Tenant{Plan: "campaign", Start: today.Format(time.DateOnly), End: today.AddDate(0, 0, 13).Format(time.DateOnly)}
+		if i%20 == 18 {
+			flight.Hours = []string{"mon-fri 09:00-17:00"}
+		}
+		if err := s.budgets.SetTenant(campaign, flight); err != nil {
+			return err
+		}
+	}
+	return nil
+}

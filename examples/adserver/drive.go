@@ -2,144 +2,79 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
-	"net/http"
-	"net/http/httptest"
 	"sync"
-	"sync/atomic"
 	"time"
 )
 
-const (
-	connections = 8
-	adTime      = 20 * time.Hour // passes for the caps and budgets in a drive, so that daily caps bind too
-	history     = 2              // creatives that each user has seen once before a drive
-)
+// adTime passes for the caps and budgets in a drive, so that daily caps bind too.
+const adTime = 20 * time.Hour
 
-// driver sends a server bids and notices over HTTP, and tallies the answers.
+// driver runs auctions on a server whose clock it is, and tallies the wins.
 type driver struct {
 	duration    time.Duration
 	users, seed uint64
-	server      *server
-	started     atomic.Pointer[time.Time]
-
-	mu       sync.Mutex
-	statuses map[int]int
-	checks   []time.Duration
-	known    map[uint64]bool // the users whose history is in ads
-	ads      tally
+	started     time.Time
+	mu          sync.Mutex
+	auctions    int
+	ads         tally
 }
 
-// elapsed stands still until the drive starts, and then runs through adTime.
 func (d *driver) elapsed() time.Duration {
-	if started := d.started.Load(); started != nil {
-		return time.Duration(float64(time.Since(*started)) * float64(adTime) / float64(d.duration))
-	}
-	return 0
+	return time.Duration(min(float64(time.Since(d.started))/float64(d.duration), 1) * float64(adTime))
 }
 
 func (d *driver) Now() time.Time { return time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC).Add(d.elapsed()) }
 
-// prepare makes the server, and gives the users their history.
-func (d *driver) prepare() (err error) {
-	if d.duration < time.Millisecond || d.users < 1 || d.users > 5_000_000 {
-		return fmt.Errorf("-for must be 1ms or more and -users from 1 to 5000000, got %v and %d", d.duration, d.users)
+func (d *driver) run(ctx context.Context, w io.Writer) error {
+	if d.duration < time.Millisecond || d.users < 1 {
+		return fmt.Errorf("-for must be 1ms or more and -users 1 or more, got %v and %d", d.duration, d.users)
 	}
-	d.server, err = newServer(d, "")
+	d.started = time.Now()
+	s, err := newServer(ctx, config{noticeWait: 2 * adTime, clock: d})
 	if err != nil {
 		return err
 	}
-	d.statuses = map[int]int{}
-	d.known = map[uint64]bool{}
-	d.ads = tally{}
-	d.server.observe = func(took time.Duration) {
-		d.mu.Lock()
-		defer d.mu.Unlock()
-		d.checks = append(d.checks, took)
-	}
-	for user := range d.users {
-		for _, id := range d.server.segments[user%segmentCount].creatives[:history] {
-			d.server.caps.Take(user, id)
-		}
-	}
-	return nil
-}
-
-func (d *driver) run(ctx context.Context, w io.Writer) error {
-	if err := d.prepare(); err != nil {
-		return err
-	}
-	site, start := httptest.NewServer(d.server.handler()), time.Now()
-	site.Client().Transport.(*http.Transport).MaxIdleConnsPerHost = connections
-	d.started.Store(&start)
-	errs := make([]error, connections)
-	var wg sync.WaitGroup
+	errs := make([]error, 8) // one for each caller
+	var callers sync.WaitGroup
 	for i := range errs {
-		wg.Go(func() {
+		callers.Go(func() {
 			r := rand.New(rand.NewPCG(d.seed, uint64(i)))
 			users := rand.NewZipf(r, 1.05, 1, d.users-1)
-			for errs[i] == nil && ctx.Err() == nil && time.Since(start) < d.duration {
-				errs[i] = d.auction(site, r, users.Uint64())
+			for errs[i] == nil && ctx.Err() == nil && d.elapsed() < adTime {
+				errs[i] = d.auction(ctx, s, users.Uint64(), r.IntN(2) == 0)
 			}
 		})
 	}
-	wg.Wait()
-	site.Close()
-	if err := errors.Join(append(errs, ctx.Err())...); err != nil {
-		return err
-	}
-	return d.report(w, time.Since(start))
+	callers.Wait()
+	return errors.Join(append(errs, ctx.Err(), d.report(w))...)
 }
 
-// auction asks for one bid. One in twenty comes from the small bidder, and one bid in two wins.
-func (d *driver) auction(site *httptest.Server, r *rand.Rand, user uint64) error {
-	bidder := "north"
-	wins := r.IntN(2) == 0
+func (d *driver) auction(ctx context.Context, s *server, user uint64, wins bool) error {
 	from := d.elapsed()
-	if r.IntN(20) == 0 {
-		bidder = "south"
-	}
-	var b bid
-	status, err := post(site, fmt.Sprintf("/bid?bidder=%s&user=%d", bidder, user), &b)
-	when := span{from, d.elapsed()}
-	notice := "/loss?id=" + b.ID
-	if err != nil {
-		return err
-	}
+	b, err := s.auction(ctx, user)
 	d.mu.Lock()
-	d.statuses[status]++
-	if !d.known[user] {
-		d.known[user] = true
-		for _, a := range d.server.segments[user%segmentCount].ads[:history] {
-			d.ads.add(user, a, span{})
-		}
-	}
-	if status == http.StatusOK && wins {
-		d.ads.add(user, b.ad, when)
-		notice = fmt.Sprintf("/win?id=%s&price=%d", b.ID, b.Price*9/10)
+	d.auctions++
+	if b != nil && wins {
+		d.ads.add(user, b.ad, span{from, d.elapsed()})
 	}
 	d.mu.Unlock()
-	if status == http.StatusOK {
-		_, err = post(site, notice, nil)
+	if b == nil {
+		return err
 	}
-	return err
+	return s.settle(ctx, b.ID, wins, b.Price*9/10)
 }
 
-func post(site *httptest.Server, path string, answer any) (status int, err error) {
-	resp, err := site.Client().Post(site.URL+path, "", nil)
-	if err != nil {
-		return 0, err
+// report fails if a cap was exceeded.
+func (d *driver) report(w io.Writer) error {
+	over, full := d.ads.check()
+	_, err := fmt.Fprintf(w, "auctions     %d in %v\nviolations   %v by creative, campaign and advertiser, whose caps were reached %v times\n",
+		d.auctions, d.duration, over, full)
+	if over != [len(over)]int{} {
+		return errors.New("the frequency caps were exceeded")
 	}
-	body, err := io.ReadAll(resp.Body)
-	err = errors.Join(err, resp.Body.Close())
-	if err == nil && resp.StatusCode == http.StatusOK {
-		err = json.Unmarshal(body, answer)
-	} else if resp.StatusCode >= 300 && resp.StatusCode != http.StatusTooManyRequests {
-		err = fmt.Errorf("%s: %s: %s", path, resp.Status, body)
-	}
-	return resp.StatusCode, err
+	return err
 }

@@ -4,8 +4,10 @@ go 1.26.0
 
 require (
 	github.com/prometheus/client_golang v1.25.0
+	github.com/redis/go-redis/v9 v9.24.0
 	github.com/weir/weir v0.0.0
 	github.com/weir/weir/contrib/weirprom v0.0.0
+	github.com/weir/weir/contrib/weirredis v0.0.0
 	github.com/stretchr/testify v1.12.1
 )
 
@@ -18,8 +20,9 @@ require (
 	github.com/prometheus/common v0.72.0 // indirect
 	github.com/prometheus/procfs v0.22.0 // indirect
 	github.com/puzpuzpuz/xsync/v3 v3.5.1 // indirect
+	go.uber.org/atomic v1.12.0 // indirect
 	go.yaml.in/yaml/v3 v3.0.6 // indirect
-	golang.org/x/sys v0.48.0 // indirect
+	golang.org/x/sys v0.50.0 // indirect
 	golang.org/x/text v0.44.0 // indirect
 	google.golang.org/protobuf v1.36.12 // indirect
 )
@@ -27,4 +30,5 @@ require (
 replace (
 	github.com/weir/weir => ../..
 	github.com/weir/weir/contrib/weirprom => ../../contrib/weirprom
+	github.com/weir/weir/contrib/weirredis => ../../contrib/weirredis
 )

@@ -1,16 +1,18 @@
 // Command adserver is a small ad server built on weir: a QPS cap for each bidder,
-// frequency caps at three levels, and paced campaign budgets.
+// frequency caps at three levels, and campaigns with flights, alone or as a fleet on Redis.
 //
 //	POST /bid?bidder=north&user=7    a bid as JSON, or 204 if no ad may be shown
 //	POST /win?id=ID&price=2500       the win notice, which charges the campaign
 //	POST /loss?id=ID                 the loss notice, which frees the price and the impression
 //	GET  /metrics, /debug/pprof/
 //
-// With -drive it sends itself seeded traffic, and reports what happened.
+// With -drive it runs seeded auctions, and reports what happened.
 package main
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"flag"
 	"fmt"
@@ -24,9 +26,11 @@ import (
 
 func main() {
 	addr := flag.String("addr", "127.0.0.1:8080", "the `address` to listen on; /metrics and pprof are there too")
-	selfDrive := flag.Bool("drive", false, "send the server seeded traffic on a free loopback port, print a report and exit")
-	dir := flag.String("state", "", "the `directory` that keeps caps and budgets across a restart")
-	var d driver
+	selfDrive := flag.Bool("drive", false, "run seeded auctions, print a report and exit")
+	c := config{key: os.Getenv("ADSERVER_KEY"), noticeWait: 5 * time.Minute}
+	flag.StringVar(&c.dir, "state", "", "this process's `directory`, which keeps its caps across a restart, and without -redis the budgets")
+	flag.StringVar(&c.redis, "redis", "", "the `address` of the Redis through which several processes share budgets and open bids")
+	d := driver{ads: tally{}}
 	flag.DurationVar(&d.duration, "for", 5*time.Second, "how long -drive runs")
 	flag.Uint64Var(&d.users, "users", 1_000_000, "the users of -drive")
 	flag.Uint64Var(&d.seed, "seed", 1, "the seed of -drive")
@@ -39,8 +43,11 @@ func main() {
 		err = fmt.Errorf("unexpected argument %q", flag.Arg(0))
 	case *selfDrive:
 		err = d.run(ctx, os.Stdout)
+	case c.key == "" && (c.dir != "" || c.redis != ""):
+		err = errors.New("-state and -redis need a secret in ADSERVER_KEY, the same for every process")
 	default:
-		err = listenAndServe(ctx, *addr, *dir)
+		c.key = cmp.Or(c.key, rand.Text())
+		err = listenAndServe(ctx, *addr, c)
 	}
 	stop()
 	if err != nil {
@@ -49,12 +56,12 @@ func main() {
 	}
 }
 
-func listenAndServe(ctx context.Context, addr, dir string) error {
+func listenAndServe(ctx context.Context, addr string, c config) error {
 	ln, err := net.Listen("tcp", addr)
 	if err != nil {
 		return err
 	}
-	s, err := newServer(nil, dir)
+	s, err := newServer(ctx, c)
 	if err != nil {
 		return errors.Join(err, ln.Close())
 	}

@@ -9,13 +9,16 @@ import (
 	"time"
 )
 
-// saveEvery is about how much a crash forgets.
+// saveEvery is how often the caps are saved. A crash forgets the impressions since.
 const saveEvery = 10 * time.Second
 
 func (s *server) loadCaps() error {
+	if s.dir == "" {
+		return nil
+	}
 	f, err := os.Open(filepath.Join(s.dir, "caps"))
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil
+		return os.MkdirAll(s.dir, 0o700) // the first start
 	} else if err != nil {
 		return err
 	}

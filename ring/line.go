@@ -54,15 +54,12 @@ func (l *line) date(t, now int64) int64 {
 	return (l.origin + t + l.wall.Ahead(now)) / micro
 }
 
-// wait returns the time from now to a date.
-func (l *line) wait(date, now int64) int64 {
-	switch {
-	case date == schedule.Never:
+// until returns the time from now to a date, for a pace that has a line.
+func (k *pace) until(date, now int64) int64 {
+	if date == schedule.Never {
 		return state.Never
-	case date <= l.date(now, now):
-		return 0
 	}
-	return state.Until(date*micro-l.origin-l.wall.Ahead(now), now)
+	return state.Until(date*micro-k.wall+now, now)
 }
 
 func (l *line) position(date int64) int64 {
@@ -75,7 +72,8 @@ func (l *line) dateOf(position int64) int64 { return l.schedule.Time((position +
 
 // place sets k's edges and its present position.
 func (l *line) place(k *pace, count *fixed, window uint64, now int64) {
-	date := l.date(now, now)
+	k.wall = l.origin + now + l.wall.Ahead(now)
+	date := k.wall / micro
 	e := l.latest.Load()
 	if e == nil || e.window != window || date < e.from || date >= e.to {
 		e = &edges{window: window, from: l.date(count.start(window), now), to: l.date(count.start(window+1), now)}
@@ -84,15 +82,16 @@ func (l *line) place(k *pace, count *fixed, window uint64, now int64) {
 		l.latest.Store(e)
 	}
 	k.start, k.end = e.start, e.end
+	k.endDate = e.to
 	ticks, open := l.schedule.Position(date)
 	k.now = min(ticks*micro, k.end)
 	k.closed = !open
 }
 
 // untilPosition returns the wait for the first open instant that has reached a position.
-func (l *line) untilPosition(position, now int64) int64 {
-	return l.wait(l.schedule.Opening(max(l.dateOf(position), l.date(now, now))), now)
+func (l *line) untilPosition(k *pace, position, now int64) int64 {
+	if position <= k.now {
+		return k.until(l.schedule.Opening(k.wall/micro), now)
+	}
+	return k.until(l.schedule.OpeningAt((position+micro-1)/micro, k.wall/micro), now)
 }
-
-// untilOpen returns the wait for the first open instant from t on.
-func (l *line) untilOpen(t, now int64) int64 { return l.wait(l.schedule.Opening(l.date(t, now)), now) }

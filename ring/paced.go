@@ -55,10 +55,20 @@ func newPaced(n int64, windows state.Windows, ahead time.Duration) (*paced, erro
 type pace struct {
 	start, end, next, now int64
 	used, n               uint64
-	closed                bool // now is outside the flight or its hours
+
+	// These are set only by a line.
+	wall    int64 // now, in Unix nanoseconds
+	endDate int64 // when the window ends, in Unix microseconds
+	closed  bool  // now is outside the flight or its hours
 }
 
 func (p *paced) read(cells []uint64, now int64) (k pace) {
+	p.readInto(&k, cells, now)
+	return k
+}
+
+// readInto is read for a Take, which saves the copy.
+func (p *paced) readInto(k *pace, cells []uint64, now int64) {
 	var head, next uint64
 	if len(cells) > 0 {
 		head, next = cells[0], cells[1]
@@ -66,7 +76,7 @@ func (p *paced) read(cells []uint64, now int64) (k pace) {
 	window, used := p.count.read(head, now)
 	k.used, k.n = used, p.count.gate.Span
 	if p.line != nil {
-		p.line.place(&k, p.count, window, now)
+		p.line.place(k, p.count, window, now)
 	} else {
 		k.start, k.end = p.count.start(window), p.count.start(window+1)
 		k.now = now
@@ -75,7 +85,6 @@ func (p *paced) read(cells []uint64, now int64) (k pace) {
 	if used > 0 {
 		k.next = min(max(int64(next), k.start), k.end)
 	}
-	return k
 }
 
 func (k *pace) room() uint64 { return ratio.Sub(k.n, k.used) }
@@ -167,32 +176,33 @@ func (p *paced) delay(k *pace, now int64) int64 {
 	case p.line == nil:
 		return due - now
 	}
-	return max(p.line.untilPosition(due, now), 1)
+	return max(p.line.untilPosition(k, due, now), 1)
 }
 
-// periodEnd returns when the window that holds now ends.
-func (p *paced) periodEnd(k *pace, now int64) int64 {
+// untilEnd returns the wait for the end of k's window.
+func (p *paced) untilEnd(k *pace, now int64) int64 {
 	if p.line == nil {
-		return k.end
+		return state.Until(k.end, now)
 	}
-	return p.count.start(p.count.index(now) + 1)
+	return k.until(k.endDate, now)
 }
 
 func (p *paced) Take(s state.State, _ uint64, now int64, op state.Op) (state.Outcome, state.Receipt) {
-	k := p.read(s.Cells, now)
+	var k pace
+	p.readInto(&k, s.Cells, now)
 	cost := uint64(op.Cost)
 	delay := p.delay(&k, now)
 	if delay > 0 && op.Mode != state.Charge && cost > 0 && cost <= k.room() {
 		out := state.Outcome{Status: state.Limited, Remaining: int64(k.room()), RetryAfter: delay}
 		if k.used > 0 {
-			out.ResetAfter = state.Until(p.periodEnd(&k, now), now)
+			out.ResetAfter = p.untilEnd(&k, now)
 		}
 		return out, state.Receipt{At: now, Delay: delay}
 	}
 	count, seen := countState(s)
 	out, receipt := p.count.Take(count, seen, now, op)
 	if p.line != nil && out.Status == state.Limited && out.RetryAfter != state.Never {
-		out.RetryAfter = p.line.untilOpen(p.periodEnd(&k, now), now)
+		out.RetryAfter = k.until(p.line.schedule.Opening(k.endDate), now)
 	}
 	if out.Status == state.Granted && cost > 0 {
 		k.next = k.nextAfterGrant(cost)
@@ -226,7 +236,7 @@ func (p *paced) Export(s state.State, _ uint64, now int64, to []state.Entry) []s
 	}
 	lead := max(k.next-k.now, 0)
 	if p.line != nil && lead > 0 {
-		lead = min(p.line.wait(p.line.dateOf(k.next), now), state.Horizon)
+		lead = min(k.until(p.line.dateOf(k.next), now), state.Horizon)
 	}
 	return append(to, state.Entry{At: now, Num: k.used, Den: 1, Pace: &state.Pace{Lead: lead, Room: k.room(), Schedule: p.line.id()}})
 }

@@ -96,18 +96,28 @@ func (h *Hours) position(t int64) (ticks int64, open bool) {
 	return h.bases[i] + ticks, open
 }
 
-// time returns the first instant with this position, which is above that of 1970.
-func (h *Hours) time(ticks int64) int64 {
-	i := sort.Search(len(h.bases)-1, func(i int) bool {
-		atEnd, _ := h.position(h.zone.offsets[i+1].from)
-		return atEnd >= ticks
-	})
+// time returns the first instant with this position, which is above that of after. It also reports
+// whether that instant is sure to be open. It takes a step for each offset between the two.
+func (h *Hours) time(ticks, after int64) (t int64, open bool) {
+	for i := h.zone.find(after); ; i++ {
+		t, open = h.timeUnder(i, ticks)
+		if next := h.zone.offsets[i+1].from; t <= next {
+			return t, open && t < next
+		}
+	}
+}
+
+// timeUnder is time, if the zone kept its offset i for good.
+func (h *Hours) timeUnder(i int, ticks int64) (t int64, open bool) {
 	ticks -= h.bases[i]
 	weeks := (ticks - 1) / h.ticks
 	ticks -= weeks * h.ticks
 	s := &h.spans[sort.Search(len(h.spans)-1, func(j int) bool { return h.spans[j+1].Before >= ticks })]
-	passed := ((ticks-s.Before)*h.top + s.Weight - 1) / s.Weight
-	return weeks*week + s.From + passed - h.zone.offsets[i].shift
+	passed := ticks - s.Before
+	if s.Weight != h.top {
+		passed = (passed*h.top + s.Weight - 1) / s.Weight
+	}
+	return weeks*week + s.From + passed - h.zone.offsets[i].shift, s.From+passed < s.To
 }
 
 func (h *Hours) opening(t int64) int64 {

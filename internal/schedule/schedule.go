@@ -142,7 +142,20 @@ func (s *Schedule) Time(ticks int64) int64 {
 	if s.hours == nil || ticks <= 0 {
 		return min(s.start+max(ticks, 0), s.end)
 	}
-	return min(s.hours.time(s.origin+ticks), s.end)
+	t, _ := s.hours.time(s.origin+ticks, s.start)
+	return min(t, s.end)
+}
+
+// OpeningAt is Opening(Time(ticks)), but quicker. The Position of after must be under ticks.
+func (s *Schedule) OpeningAt(ticks, after int64) int64 {
+	if s.hours == nil {
+		return s.Opening(s.Time(ticks))
+	}
+	t, open := s.hours.time(s.origin+ticks, min(max(after, s.start), s.end))
+	if open && t < s.end {
+		return t
+	}
+	return s.Opening(t)
 }
 
 // Opening returns the first instant from t on at which s is open, or Never.

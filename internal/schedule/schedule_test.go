@@ -53,6 +53,7 @@ func TestPositionsFollowTheWallClock(t *testing.T) {
 				require.Equal(t, at, s.Opening(closedSince), wall)
 				require.Equal(t, at+step/ticks, s.Time(got+1), wall)
 				require.Equal(t, at+step, s.Time(want), wall)
+				require.Equal(t, s.Opening(at+step), s.OpeningAt(want, at), wall)
 				_, stillOpen := s.Position(s.OpenUntil(at) - 1)
 				require.True(t, stillOpen, wall)
 				closedSince = at + step

@@ -61,13 +61,16 @@ func TestPatchKeepsWhatItDoesNotName(t *testing.T) {
 		{`{"overrides":{"SLOTS":null}}`, `{` + rest + `,"overrides":{"units":"total 5"}}`},
 		{`{"overrides":{}}`, `{` + rest + `,"overrides":{"units":"total 5"}}`},
 		{`{"overrides":null}`, `{` + rest + `}`},
+		{`{"start":"2027-03-01","hours":["09:00-12:00","13:00-17:00"]}`, `{` + rest + `,"start":"2027-03-01","hours":["09:00-12:00","13:00-17:00"]}`},
+		{`{"end":"2027-03-09","hours":["10:00-11:00"]}`, `{` + rest + `,"start":"2027-03-01","end":"2027-03-09","hours":["10:00-11:00"]}`},
+		{`{"start":null,"end":null,"hours":null}`, `{` + rest + `}`},
 	} {
 		s.want(204, "PATCH", path, step[0])
 		assert.JSONEq(t, step[1], s.do("GET", path, "").Body.String(), step[0])
 	}
 	for _, bad := range []string{
 		``, `null`, `[]`, `{"plan":"gold"}`, `{"plan":1}`, `{"Plan":"free"}`, `{"plan":"a","plan":"b"}`,
-		`{"zone":"Mars"}`, `{"overrides":{"nope":"1/s"}}`, `{"overrides":{"a\ud800":null}}`,
+		`{"zone":"Mars"}`, `{"end":"2027-02-30"}`, `{"overrides":{"nope":"1/s"}}`, `{"overrides":{"a\ud800":null}}`,
 	} {
 		s.want(400, "PATCH", path, bad)
 	}

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -20,11 +21,22 @@ import (
 type campaign struct {
 	*engine.Engine
 	t     testing.TB
+	mu    sync.Mutex // an engine that saves reads the clock in the background
 	now   time.Time
 	spent int64
 }
 
-func (c *campaign) Now() time.Time { return c.now }
+func (c *campaign) Now() time.Time {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.now
+}
+
+func (c *campaign) set(now time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.now = now
+}
 
 func inVienna(t testing.TB, text string) time.Time {
 	zone, err := time.LoadLocation("Europe/Vienna")
@@ -63,7 +75,7 @@ func (c *campaign) bid(cost int64) engine.Result {
 
 // bidUntil takes all that it can every five minutes, and tells granted of each grant.
 func (c *campaign) bidUntil(end string, granted func()) {
-	for last := inVienna(c.t, end); c.now.Before(last); c.now = c.now.Add(5 * time.Minute) {
+	for last := inVienna(c.t, end); c.now.Before(last); c.set(c.now.Add(5 * time.Minute)) {
 		for c.bid(5).Allowed {
 			if granted != nil {
 				granted()
@@ -105,7 +117,7 @@ func TestFlightFollowsItsLine(t *testing.T) {
 	c := newCampaign(t, "2027-03-24 12:00", "paced 3700/flight ahead=30m", springSale())
 	start, end := inVienna(t, "2027-03-25 00:00"), inVienna(t, "2027-03-30 12:00")
 	var passed int64
-	for ; c.now.Before(end.Add(24 * time.Hour)); c.now = c.now.Add(10 * time.Minute) {
+	for ; c.now.Before(end.Add(24 * time.Hour)); c.set(c.now.Add(10 * time.Minute)) {
 		weight := int64(springSaleWeight(c.now))
 		if c.now.Before(start) || !c.now.Before(end) {
 			weight = 0
@@ -130,7 +142,7 @@ func TestFlightDeliversThroughChanges(t *testing.T) {
 		do   func(c *campaign)
 		want int64
 	}{
-		"pause":       {func(c *campaign) { c.now = inVienna(t, "2027-03-29 10:00") }, 2000},
+		"pause":       {func(c *campaign) { c.set(inVienna(t, "2027-03-29 10:00")) }, 2000},
 		"later end":   {func(c *campaign) { c.update(func(s *engine.Tenant) { s.End = "2027-03-31" }) }, 2000},
 		"earlier end": {func(c *campaign) { c.update(func(s *engine.Tenant) { s.End = "2027-03-29" }) }, 2000},
 		"later start": {func(c *campaign) { c.update(func(s *engine.Tenant) { s.Start = "2027-03-29" }) }, 2000},
@@ -157,7 +169,7 @@ func TestWeightsDeliverADayThatEndsQuietly(t *testing.T) {
 	c.bidUntil("2027-03-01 18:00", nil)
 	for range 6 {
 		c.bid(5)
-		c.now = c.now.Add(time.Hour)
+		c.set(c.now.Add(time.Hour))
 	}
 	assert.GreaterOrEqual(t, c.spent, int64(4950))
 	assert.LessOrEqual(t, c.spent, int64(5000))
@@ -171,15 +183,15 @@ func TestRetryAfterIsTheNextOpening(t *testing.T) {
 		{"2027-03-26 17:00", "2027-03-27 22:00"},
 		{"2027-03-28 04:00", "2027-03-29 09:00"},
 	} {
-		c.now = inVienna(t, step[0])
+		c.set(inVienna(t, step[0]))
 		opens := inVienna(t, step[1])
 		require.Equal(t, opens.Sub(c.now), c.bid(1).RetryAfter, step)
-		c.now = opens.Add(-1)
+		c.set(opens.Add(-1))
 		require.Equal(t, time.Nanosecond, c.bid(1).RetryAfter, step)
-		c.now = opens
+		c.set(opens)
 		require.True(t, c.bid(100).Allowed, step)
 	}
-	c.now = inVienna(t, "2027-03-30 12:00")
+	c.set(inVienna(t, "2027-03-30 12:00"))
 	res, err := c.Wait(t.Context(), engine.Request{Tenant: "c"})
 	require.ErrorIs(t, err, weir.ErrLimited)
 	assert.Equal(t, weir.Never, res.RetryAfter)
@@ -220,12 +232,12 @@ func TestFlightOutlastsItsEndAndARestart(t *testing.T) {
 	assert.Equal(t, wait, c.bid(1).RetryAfter)
 
 	c.update(func(s *engine.Tenant) { s.End = "2027-03-25 10:00" })
-	c.now = inVienna(t, "2027-03-25 20:00")
+	c.set(inVienna(t, "2027-03-25 20:00"))
 	res, err = c.Attach(t.Context(), id)
 	require.NoError(t, err)
 	require.NoError(t, c.Settle(t.Context(), &res, 300))
 
-	c.now = inVienna(t, "2029-03-26 09:00")
+	c.set(inVienna(t, "2029-03-26 09:00"))
 	restart()
 	assert.Equal(t, weir.Never, c.bid(1).RetryAfter)
 	c.update(func(s *engine.Tenant) { s.End = "2029-03-27" })

@@ -23,7 +23,7 @@ import (
 )
 
 func TestDriveKeepsTheCaps(t *testing.T) {
-	d := &driver{duration: 2 * time.Second, users: 2000, seed: 1, ads: tally{}}
+	d := &driver{duration: 2 * time.Second, users: 2000, seed: 1, started: time.Now(), ads: tally{}}
 	var report strings.Builder
 	require.NoError(t, d.run(t.Context(), &report))
 	require.Contains(t, report.String(), "violations   [0 0 0] ")

@@ -33,7 +33,6 @@ func (d *driver) run(ctx context.Context, w io.Writer) error {
 	if d.duration < time.Millisecond || d.users < 1 {
 		return fmt.Errorf("-for must be 1ms or more and -users 1 or more, got %v and %d", d.duration, d.users)
 	}
-	d.started = time.Now()
 	s, err := newServer(ctx, config{noticeWait: 2 * adTime, clock: d})
 	if err != nil {
 		return err

@@ -30,7 +30,7 @@ func main() {
 	c := config{key: os.Getenv("ADSERVER_KEY"), noticeWait: 5 * time.Minute}
 	flag.StringVar(&c.dir, "state", "", "this process's `directory`, which keeps its caps across a restart, and without -redis the budgets")
 	flag.StringVar(&c.redis, "redis", "", "the `address` of the Redis through which several processes share budgets and open bids")
-	d := driver{ads: tally{}}
+	d := driver{started: time.Now(), ads: tally{}}
 	flag.DurationVar(&d.duration, "for", 5*time.Second, "how long -drive runs")
 	flag.Uint64Var(&d.users, "users", 1_000_000, "the users of -drive")
 	flag.Uint64Var(&d.seed, "seed", 1, "the seed of -drive")

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	_ "embed"
 	"encoding/json"
@@ -69,7 +68,7 @@ func newServer(ctx context.Context, c config) (*server, error) {
 	s.caps, capsErr = freqcap.New[uint64](items, capsClock)
 	s.losses, lossesErr = weir.New[string](weir.TokenBucket(1, c.noticeWait, 1))
 	s.bidders, biddersErr = s.newEngine("bidders", bidderPolicy)
-	if err := cmp.Or(err, capsErr, lossesErr, biddersErr); err != nil {
+	if err := errors.Join(err, capsErr, lossesErr, biddersErr); err != nil {
 		return nil, err
 	}
 	if err := s.loadCaps(); err != nil {

@@ -73,13 +73,15 @@ func (c *campaign) bid(cost int64) engine.Result {
 	return res
 }
 
-// bidUntil takes all that it can every five minutes, and tells granted of each grant.
+// bidUntil takes all that it can every five minutes, and tells granted of each grant. It skips longer waits.
 func (c *campaign) bidUntil(end string, granted func()) {
-	for last := inVienna(c.t, end); c.now.Before(last); c.set(c.now.Add(5 * time.Minute)) {
-		for c.bid(5).Allowed {
-			if granted != nil {
-				granted()
-			}
+	for last := inVienna(c.t, end); c.now.Before(last); {
+		res := c.bid(5)
+		switch {
+		case !res.Allowed:
+			c.set(c.now.Add(min(max(res.RetryAfter, 5*time.Minute), last.Sub(c.now))))
+		case granted != nil:
+			granted()
 		}
 	}
 }
@@ -155,7 +157,7 @@ func TestFlightDeliversThroughChanges(t *testing.T) {
 			c.bidUntil("2027-03-26 12:00", open)
 			change.do(c)
 			before := c.spent
-			c.bidUntil(c.now.Add(time.Minute).Format("2006-01-02 15:04"), open)
+			c.bidUntil(c.now.Add(2*time.Minute).Format("2006-01-02 15:04"), open)
 			assert.Less(t, c.spent-before, change.want/25, "the rest is spread")
 			c.bidUntil("2027-04-01 12:00", open)
 			assert.GreaterOrEqual(t, c.spent, change.want*99/100)

@@ -128,7 +128,8 @@ func (r *modelRun) closePeriod() {
 		return
 	}
 	r.ask(req, modelTake, r.engine.Take)
-	_, r.model.now = modelPick(r.gen, rules...).limit.period(r.model.now)
+	_, end := modelPick(r.gen, rules...).limit.period(r.model.now)
+	r.setNow(end)
 	r.note("now %v", r.model.now.UTC())
 	for range 3 {
 		modelPick(r.gen, r.settle, r.settle, r.settle, r.cancel, r.adjust, r.change, r.pass)()

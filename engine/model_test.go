@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -24,6 +25,7 @@ type modelRun struct {
 	t       *testing.T
 	gen     *modelGenerator
 	model   *modelEngine
+	clock   sync.Mutex // orders Now with changes of the model's time
 	engine  *engine.Engine
 	open    []*modelCall
 	history []string
@@ -43,7 +45,18 @@ type modelCall struct {
 	id       string // set if it has been detached
 }
 
-func (r *modelRun) Now() time.Time { return r.model.now }
+// Now is also called in the background, while there are detached grants.
+func (r *modelRun) Now() time.Time {
+	r.clock.Lock()
+	defer r.clock.Unlock()
+	return r.model.now
+}
+
+func (r *modelRun) setNow(now time.Time) {
+	r.clock.Lock()
+	defer r.clock.Unlock()
+	r.model.now = now
+}
 
 func TestEngineMatchesModel(t *testing.T) {
 	var zones []*time.Location
@@ -291,7 +304,7 @@ func (r *modelRun) close() {
 }
 
 func (r *modelRun) pass() {
-	r.model.now = r.gen.later(r.model.now)
+	r.setNow(r.gen.later(r.model.now))
 	r.note("now %v", r.model.now.UTC())
 }
 

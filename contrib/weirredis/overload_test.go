@@ -103,6 +103,15 @@ type hurried struct{ context.Context }
 
 func (hurried) Deadline() (time.Time, bool) { return time.Now().Add(20 * time.Millisecond), true }
 
+// unpolled is a Store without the features that an engine polls for, which would warm its pool.
+type unpolled struct{ engine.Store }
+
+func (s unpolled) Do(ctx context.Context, call *engine.Call) error {
+	err := s.Store.Do(ctx, call)
+	call.Features &^= engine.FeatureTenants | engine.FeatureGrants
+	return err
+}
+
 func TestPoolWarmsThoughTheHandshakeOutlastsACall(t *testing.T) {
 	t.Parallel()
 	proxy := newProxy(t, redistest.Start(t).Addr)
@@ -111,7 +120,7 @@ func TestPoolWarmsThoughTheHandshakeOutlastsACall(t *testing.T) {
 	t.Cleanup(func() { _ = c.Close() })
 	store, err := weirredis.NewStore(c, weirredis.WithTimeout(150*time.Millisecond))
 	require.NoError(t, err)
-	e := newReplica(t, plan(t, tenAnHour), engine.WithStore(store))
+	e := newReplica(t, plan(t, tenAnHour), engine.WithStore(unpolled{store}))
 	require.NoError(t, store.Check(t.Context()))
 	require.Error(t, e.try(acme).StoreErr)
 	eventually(t, "the first call's connection is kept", func() bool { return c.PoolStats().IdleConns == 1 })

@@ -50,7 +50,7 @@ func TestParseMistakesInFairAndAuto(t *testing.T) {
 		{fair + "    priority: {class: [a, b], ip: [c, d]}", 8, "got 2 labels"},
 		{fair + "    priority: {interactive: 1, batch: 2}", 8, "a list of the label's values"},
 		{fair + "    priority:\n      class: interactive, batch", 9, "such as [interactive, batch]"},
-		{fair + "    priority:\n      clas: [a, b]", 9, `did you mean "class"?`},
+		{fair + "    priority:\n      clas: [a, b]", 9, `did you mean "class"?`}, //nolint:misspell // it is the slip under test
 		{fair + "    priority: {plan: [pro, free]}", 8, `the label "plan" is not declared under labels`},
 		{fair + "    priority: {class: [a]}", 8, "2 to 4 values"},
 		{fair + "    priority: {class: [a, b, c, d, e]}", 8, "2 to 4 values"},

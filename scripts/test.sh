@@ -16,6 +16,7 @@ fi
 bash scripts/each-module.sh go test "${flags[@]}" ./...
 # The race detector allocates, so the tests of memory run only without it.
 go test -run 'Allocate|Memory' . ./engine ./freqcap
-(cd contrib/weirredis && go test -run Allocate .)
+# The same goes for these, and the race detector has run only some of the conformance seeds.
+(cd contrib/weirredis && go test -run 'Allocate|ConformanceOn' .)
 # So do the simulations, which have one goroutine each.
 go test ./internal/testing/overload

@@ -218,11 +218,13 @@ plans:
   p: [{name: pace, weighted: true, limit: paced 10000/day ahead=3s}, {name: all, weighted: true, limit: total 90000}]
   prepaid: [{name: pace, weighted: true, limit: paced 20000/day ahead=3s}, {name: all, weighted: true, limit: total 10000}]
   daily: [{name: day, weighted: true, limit: calendar 10000/day}]
+  sold: [{name: flight, weighted: true, limit: paced 10000/flight ahead=3s}]
 tenants:
+  sale: {plan: sold, start: "2027-01-15 23:00", end: "2027-01-15", hours: ["23:57-23:58", "23:59-00:00 weight=2"]}
   prepaid: {plan: prepaid}
   daily: {plan: daily}
 `)
-	campaigns := []string{"paced", "prepaid", "daily"}
+	campaigns := []string{"paced", "prepaid", "daily", "sale"}
 	// The bidders start three minutes before the day ends.
 	server, now := oneServer(t), newClock()
 	end := time.Date(2027, time.January, 16, 0, 0, 0, 0, time.UTC)
@@ -248,6 +250,9 @@ tenants:
 		}
 		name, price := bids[winner].Tenant, bids[winner].Cost
 		require.LessOrEqual(t, spent[name]+price, int64(budget), name)
+		if name == "sale" {
+			require.NotEqual(t, 58, now.Now().UTC().Minute(), "a grant outside the hours")
+		}
 		if random.IntN(5) == 0 { // the exchange has chosen another bid
 			require.NoError(t, b.Settle(t.Context(), &grant, 0))
 			continue

@@ -51,12 +51,13 @@ func TestConformanceOnACluster(t *testing.T) {
 }
 
 // conform runs WEIR_SEEDS random histories, or 80, in this process and on c. Given
-// algorithms, it runs fewer, with only those. It returns how often each kind of thing had an effect.
+// algorithms, it runs fewer, with only those. So it does under the race detector, which makes it
+// several times slower: scripts/test.sh also runs it without. It returns how often each kind of thing had an effect.
 func conform(t *testing.T, c redis.UniversalClient, firstSeed uint64, algorithms ...string) map[string]int {
 	seeds, err := strconv.ParseUint(os.Getenv("WEIR_SEEDS"), 10, 32)
 	if err != nil {
 		seeds = 80
-		if testing.Short() || algorithms != nil {
+		if testing.Short() || raceDetector || algorithms != nil {
 			seeds = 10
 		}
 		if slices.Contains(algorithms, "flight") {

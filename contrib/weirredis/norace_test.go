@@ -1,0 +1,5 @@
+//go:build !race
+
+package weirredis_test
+
+const raceDetector = false

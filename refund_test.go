@@ -43,7 +43,7 @@ func TestALongCallOnASaturatedBucketIsRefunded(t *testing.T) {
 	require.EqualValues(t, 900, s.Peek(0).Remaining)
 }
 
-// The bound is that of docs/guarantees.md.
+// The bound is that of docs/internals/guarantees.md.
 func TestRefundsStayWithinTheirBound(t *testing.T) {
 	const burst = 100 // and a unit a millisecond
 	type grant struct {

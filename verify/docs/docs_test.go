@@ -35,7 +35,7 @@ var importable = map[string]string{
 // pages returns the text of every Markdown file, by its path in the repository.
 func pages(t *testing.T) map[string]string {
 	root, all := os.DirFS(testenv.Root(t)), map[string]string{}
-	for _, pattern := range []string{"*.md", "docs/*.md", "examples/*/*.md"} {
+	for _, pattern := range []string{"*.md", "docs/*.md", "docs/internals/*.md", "examples/*/*.md"} {
 		names, err := fs.Glob(root, pattern)
 		require.NoError(t, err)
 		for _, name := range names {

@@ -167,7 +167,6 @@ func callConnect(t *testing.T, to target) answer {
 
 func callTake(t *testing.T, to target) answer {
 	server := api.New(to.engine, api.Config{})
-	defer server.Close()
 	body := strings.NewReader(fmt.Sprintf(`{"tenant":%q,"cost":%d}`, to.request.Tenant, to.request.Cost))
 	w, a := serve(server.Decisions(), httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/v1/take", body))
 	var reply struct {
@@ -188,7 +187,6 @@ func callAuth(t *testing.T, to target) answer {
 	r.Header.Set("Tenant", to.request.Tenant)
 	proxy := netip.PrefixFrom(netip.MustParseAddrPort(r.RemoteAddr).Addr(), 32)
 	server := api.New(to.engine, api.Config{Trusted: []netip.Prefix{proxy}, TenantHeader: "Tenant"})
-	defer server.Close()
 	_, a := serve(server.Auth(), r)
 	return a
 }

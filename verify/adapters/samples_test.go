@@ -107,7 +107,6 @@ func connectStream(ctx context.Context, e *engine.Engine, work func()) {
 // The server answers these before the work is done, so it cannot time that any more than a stream.
 func serverTake(ctx context.Context, e *engine.Engine, work func()) {
 	server := api.New(e, api.Config{})
-	defer server.Close()
 	work() // only so that ctx ends
 	serve(server.Decisions(), httptest.NewRequestWithContext(ctx, http.MethodPost, "/v1/take", strings.NewReader(`{"tenant":"a"}`)))
 }

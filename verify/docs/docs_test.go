@@ -109,7 +109,7 @@ func TestSnippetsCompile(t *testing.T) {
 		}
 		for _, at := range blocks("go").FindAllStringSubmatchIndex(text, -1) {
 			snippet, source := text[at[2]:at[3]], "package snippets\n"
-			if slices.ContainsFunc(tested, func(example string) bool { return strings.Contains(example, snippet) }) {
+			if isProgram(snippet) || slices.ContainsFunc(tested, func(example string) bool { return strings.Contains(example, snippet) }) {
 				continue
 			}
 			for pkg, from := range importable {
@@ -138,6 +138,23 @@ func TestSnippetsCompile(t *testing.T) {
 		out, err := cmd.CombinedOutput()
 		require.NoError(t, err, "%s", out)
 	}
+}
+
+func isProgram(snippet string) bool { return strings.HasPrefix(snippet, "package main\n") }
+
+func TestTheReadmesProgramPrintsWhatItSays(t *testing.T) {
+	program := code(t, "README.md", "go")[0]
+	require.True(t, isProgram(program))
+	file := filepath.Join(t.TempDir(), "main.go")
+	require.NoError(t, os.WriteFile(file, []byte(program), 0o600))
+	out, err := exec.Command("go", "run", file).CombinedOutput()
+	require.NoError(t, err, "%s", out)
+	require.NotEmpty(t, out)
+	var comment string
+	for line := range strings.Lines(string(out)) {
+		comment += "\t// " + line
+	}
+	assert.Contains(t, program, "// Output:\n"+comment+"}")
 }
 
 // anchors returns those of a page's headings, as GitHub makes them.

@@ -1,5 +1,5 @@
 // Package snapshot reads and writes the files in which an engine keeps its usage.
-// docs/snapshots.md gives the format.
+// docs/internals/snapshots.md gives the format.
 package snapshot
 
 import (

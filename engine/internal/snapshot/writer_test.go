@@ -13,7 +13,7 @@ import (
 	"github.com/weir/weir/internal/state"
 )
 
-// The bytes are worked out by hand, from docs/snapshots.md.
+// The bytes are worked out by hand, from docs/internals/snapshots.md.
 func TestWriterFollowsTheFormat(t *testing.T) {
 	var file bytes.Buffer
 	w := NewWriter(&file, time.Unix(3, 4))

@@ -43,7 +43,7 @@ func LoadPolicy(path string) (*Policy, error) {
 
 // ParsePolicy reads a policy of at most 16 MiB, in YAML or JSON, and checks it as
 // New does. An error gives the line and the cause of one mistake. The format is
-// described in docs/policy.md.
+// described in docs/policy.md and docs/internals/policy.md.
 func ParsePolicy(data []byte) (*Policy, error) {
 	p, err := parsePolicy(data)
 	if err != nil {

@@ -16,7 +16,7 @@ import (
 	"github.com/weir/weir/internal/view"
 )
 
-// docs/ads.md gives the format.
+// docs/internals/ads.md gives the format.
 const (
 	magic  = "weircaps"
 	newest = 2

@@ -1,6 +1,11 @@
 package weir
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/weir/weir/internal/spec"
+	"github.com/weir/weir/internal/table"
+)
 
 func (s *shards) setLimit(limit Limit) error {
 	s.changing.Lock()
@@ -9,9 +14,16 @@ func (s *shards) setLimit(limit Limit) error {
 	if err != nil {
 		return err
 	}
-	switch old := *s.limit.Load(); {
-	case old == limit:
+	current := s.inForce[0].Load()
+	// Under Unlimited, the meter still has the limit that counted the keys' usage.
+	switch old := (Limit{current.Limit}); {
+	case *s.limit.Load() == limit:
 		return nil
+	case limit == Unlimited():
+		r = &table.Words{Meter: current.Lift(), Bound: &s.bound}
+	case old == Unlimited() && limit.spec.Algorithm == spec.WarmUp && s.resetting != nil:
+		return errWarmUpKeys
+	case old == Unlimited(): // there has never been any usage
 	case old.spec.Algorithm != limit.spec.Algorithm:
 		return fmt.Errorf("weir: cannot change %q to %q: usage cannot be kept under another algorithm", old, limit)
 	case old.spec.Family() != limit.spec.Family():

@@ -171,7 +171,7 @@ func (s *shards) decideKey(d *Decision, k table.Key, op state.Op) {
 	}
 	d.setOutcome(out)
 	d.Delay = time.Duration(receipt.Delay)
-	if d.Allowed && op.Mode == state.Take {
+	if d.Allowed && op.Mode == state.Take && !r.Lifted {
 		d.setGrant(&r.Meter, op.Cost, receipt, uint32(stamp))
 	}
 }

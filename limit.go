@@ -2,6 +2,7 @@ package weir
 
 import (
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/weir/weir/internal/spec"
@@ -17,6 +18,17 @@ type Limit struct{ spec spec.Limit }
 func TokenBucket(n int64, per time.Duration, burst int64) Limit {
 	return Limit{spec.Limit{Algorithm: spec.TokenBucket, N: n, Period: per, Burst: burst}}
 }
+
+// PerSecond is a TokenBucket that regains rate units a second. A fraction such as 2.5 or
+// 1.0/3 is exact, and any other rate is kept to a part in a billion. A rate of 0 grants
+// nothing. +Inf, and math.MaxFloat64 as in x/time/rate, give Unlimited. New refuses NaN, a
+// negative rate, and one under a unit in 3,660 days or over 1e10.
+func PerSecond(rate float64, burst int64) Limit { return Limit{spec.PerSecond(rate, burst)} }
+
+// Unlimited grants any cost at once, charges nothing and adds no key. Its N and Burst, and
+// every Remaining, are math.MaxInt64. SetLimit can change any limit to it. Earlier usage then
+// runs out as usual, and what is left counts again when the limit comes back.
+func Unlimited() Limit { return Limit{spec.NoLimit()} }
 
 // LeakyBucket spaces grants evenly: one of cost c holds the outlet for c*per/n.
 // Take passes only when the outlet is free. Reserve and Wait queue for it, up to
@@ -60,6 +72,11 @@ func WarmUp(n int64, per, warmup time.Duration) Limit {
 //	sliding-window 600/minute slots=12
 //	sliding-log 2/10s
 //	warm-up 100/s warmup=5s
+//	2.5/s
+//	unlimited
+//
+// A bucket or warm-up takes a decimal n, exactly: 2.5/s is 5/2s, with a default burst
+// of 3. Windows and the log need a whole n.
 //
 // A period is a Go duration, or ms, s, m, h or d: bare, counted or spelt out.
 // The defaults are the token bucket, a burst or capacity of n, and 10 slots. A
@@ -79,14 +96,24 @@ func ParseLimit(text string) (Limit, error) {
 func (l Limit) Algorithm() string { return l.spec.Algorithm.String() }
 
 // N returns the units allowed in each Period.
-func (l Limit) N() int64 { return l.spec.N }
+func (l Limit) N() int64 {
+	if l == Unlimited() {
+		return math.MaxInt64
+	}
+	return l.spec.N
+}
 
 // Period returns the time over which N units are allowed.
 func (l Limit) Period() time.Duration { return l.spec.Period }
 
 // Burst returns a token bucket's burst, a leaky bucket's capacity, and N for the
 // other algorithms.
-func (l Limit) Burst() int64 { return l.spec.Quota() }
+func (l Limit) Burst() int64 {
+	if l == Unlimited() {
+		return math.MaxInt64
+	}
+	return l.spec.Quota()
+}
 
 // Slots returns a sliding window's number of sub-windows, and 0 for the other
 // algorithms.

@@ -107,7 +107,7 @@ func TestParseLimitNamesTheCause(t *testing.T) {
 		"bucket 1/s":                  `unknown algorithm "bucket"`,
 		"/s":                          "whole number",
 		"-1/s":                        "not negative",
-		"1.5/s":                       "whole number",
+		"fixed-window 1.5/s":          "whole number",
 		"9223372036854775808/s":       "too large",
 		"1/":                          "period",
 		"1/0s":                        "period",

@@ -32,11 +32,13 @@ type Limiter[K Key] struct {
 	text   bool // K is a string type
 }
 
+var errWarmUpKeys = errors.New("weir: a warm-up limit has no keys: use NewSingle")
+
 // New returns a Limiter, or an error that says what is wrong with the limit or
 // an option.
 func New[K Key](limit Limit, opts ...Option) (*Limiter[K], error) {
 	if limit.spec.Algorithm == spec.WarmUp {
-		return nil, errors.New("weir: a warm-up limit has no keys: use NewSingle")
+		return nil, errWarmUpKeys
 	}
 	cfg, err := newConfig(opts)
 	if err != nil {
@@ -154,7 +156,7 @@ func (l *Limiter[K]) Limit() Limit { return *l.shards.limit.Load() }
 // SetLimit changes the limit and keeps the units that each key has used. Each key
 // changes at one instant during the call, and delays already given stand. It is
 // an error to change the algorithm or, for windows and the log, the period or
-// slots.
+// slots. Unlimited may come between two limits, which must then suit each other.
 func (l *Limiter[K]) SetLimit(limit Limit) error { return l.shards.setLimit(limit) }
 
 // Reset forgets key's usage. A refund of an earlier grant then does nothing.

@@ -130,7 +130,7 @@ func (s *shards) absent(k table.Key, r *table.Words, op state.Op) (state.Outcome
 	}
 	out, receipt := r.Take(state.State{}, state.Empty, now, trial)
 	switch {
-	case op.Cost == 0 || out.Status != state.Granted && op.Mode != state.Charge:
+	case op.Cost == 0 || r.Lifted || out.Status != state.Granted && op.Mode != state.Charge:
 	case op.Mode != state.Peek:
 		return s.insert(k, r, op)
 	case s.bound.Full(0):

@@ -73,8 +73,8 @@ func (t *translator) validate(steps []plan.Step) error {
 	call := Call{Op: OpValidate}
 	for i := range steps {
 		s := &steps[i]
-		if s.Guard.Auto() {
-			continue // it is this process's own
+		if s.Guard.Auto() || s.Unlimited() {
+			continue // the store never sees it
 		}
 		if err := t.lacks(s, nil); err != nil {
 			return fmt.Errorf("limit %q: %w", s.Name, err)

@@ -100,6 +100,8 @@ func (e *Engine) adjust(ctx context.Context, op usage.Op, r *Request, name strin
 	}
 	step = c.Terms.Step(step.Index)
 	switch {
+	case step.Unlimited():
+		return fmt.Errorf("engine: limit %q is unlimited, so it counts nothing: %w", step.Name, weir.ErrInvalid)
 	case op == usage.Credit && step.Holds:
 		return fmt.Errorf("engine: limit %q holds slots, which only Finish and Reset free: %w", step.Name, weir.ErrInvalid)
 	case op == usage.Credit && units == 0:

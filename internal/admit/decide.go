@@ -5,6 +5,7 @@ package admit
 import (
 	"context"
 	"errors"
+	"math"
 	"time"
 
 	"github.com/weir/weir"
@@ -20,6 +21,10 @@ const DefaultName = "default"
 func Limit(l *weir.Limiter[string], key, name string) (verdict.Verdict, error) {
 	d := l.Take(key, 1)
 	limit := l.Limit()
+	// The limit may have changed since the Take, so either can show that there is none.
+	if (limit == weir.Unlimited() || d.Remaining == math.MaxInt64) && !errors.Is(d.Err(), weir.ErrInvalid) {
+		return verdict.Verdict{Reason: engine.Granted}, nil
+	}
 	v := verdict.Verdict{
 		Name: name, Algorithm: limit.Algorithm(), Quota: limit.Burst(),
 		Window: window(limit), RetryAfter: d.RetryAfter, ResetAfter: d.ResetAfter,

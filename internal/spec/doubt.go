@@ -51,7 +51,7 @@ func (r *Meter) Doubts(seen uint64, now int64, op state.Op) bool {
 		return nearEdge(windowed.Edges(), now)
 	}
 	// A log, a paced limit and a warm-up store the times themselves, which must be in order.
-	return true
+	return !r.Lifted
 }
 
 // nearEdge is Doubts for a window, whose answers change only at its edges.

@@ -23,6 +23,7 @@ type Meter struct {
 	Width  int32       // the words of its state in a slot, with the head
 	Locked bool
 	Grows  bool // it is state.Growing: its one cell says where the others are
+	Lifted bool // it grants everything and charges nothing: it is Unlimited, or from Lift
 	Limit  Limit
 	Quota  int64 // the Limit's
 	// Calendar is set for the kinds that follow one.
@@ -149,11 +150,14 @@ func (b *Builder) wall() *clock.Wall { return cmp.Or(b.Wall, new(clock.Wall)) }
 
 // Meter builds s, or says what is out of range. Only a calendar reads c.
 func (b *Builder) Meter(s Limit, c Cycle) (r *Meter, err error) {
+	if s.Algorithm == 0 && s.N != 0 {
+		return nil, s.rateError()
+	}
 	if s.Algorithm == 0 {
 		return nil, errors.New("the zero Limit is invalid: use ParseLimit, TokenBucket or another constructor")
 	}
 	s.Keep = s.Keep && s.Unit != 0 && !s.PerFlight()
-	r = &Meter{Limit: s, Quota: s.Quota()}
+	r = &Meter{Limit: s, Quota: s.Quota(), Lifted: s.Algorithm == Unlimited}
 	if s.Unit != 0 {
 		r.Calendar, err = b.Calendar(s.Unit, c)
 		if err != nil {

@@ -28,6 +28,7 @@ const (
 	InFlight
 	Paced
 	Total
+	Unlimited
 )
 
 // String returns the name in the text form.
@@ -135,6 +136,12 @@ var kinds = [...]kind{
 	Total: {name: "total", use: InPolicy, per: perNothing, tallies: true,
 		meter: func(s Limit, _ setting) (state.Algorithm, error) {
 			return ring.Total(s.N)
+		}},
+	// It has no use of its own, since Parse takes it everywhere.
+	Unlimited: {name: "unlimited", per: perNothing,
+		meter: func(s Limit, _ setting) (state.Algorithm, error) {
+			unused, err := atomicbucket.Token(0, s.Period, 0)
+			return lifted{unused}, err
 		}},
 }
 

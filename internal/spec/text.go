@@ -25,6 +25,9 @@ func (s Limit) String() string {
 	if s.Algorithm == 0 {
 		return "invalid"
 	}
+	if s.Algorithm == Unlimited {
+		return s.Algorithm.String()
+	}
 	if s.Least > 0 {
 		return fmt.Sprintf("%s auto min=%d max=%d", s.Algorithm, s.Least, s.N)
 	}
@@ -174,6 +177,12 @@ func Parse(text string, use Use) (Limit, error) {
 }
 
 func parseFields(fields []string, use Use) (s Limit, err error) {
+	if len(fields) == 1 && fields[0] == Unlimited.String() {
+		return NoLimit(), nil
+	}
+	if slices.Contains(fields, Unlimited.String()) {
+		return s, errors.New(`"unlimited" stands alone, with no algorithm, number or option`)
+	}
 	s.Algorithm = TokenBucket
 	if len(fields) > 1 && !strings.Contains(fields[0], "/") && fields[0][0] >= 'a' {
 		s.Algorithm, err = parseAlgorithm(fields[0], use)
@@ -197,7 +206,8 @@ func parseFields(fields []string, use Use) (s Limit, err error) {
 	if k.per == perNothing {
 		count = fields[0]
 	}
-	s.N, err = parseCount("n", count)
+	var periods int64
+	s.N, periods, err = parseN(count)
 	if err != nil && s.Algorithm == InFlight && count[0] >= 'a' {
 		return s, fmt.Errorf(`%w: for a limit that finds its own n, write "in-flight auto"`, err)
 	}
@@ -214,7 +224,13 @@ func parseFields(fields []string, use Use) (s Limit, err error) {
 		}
 	}
 	if err == nil {
+		err = s.stretch(periods)
+	}
+	if err == nil {
 		err = s.parseOption(k.option, fields[1:])
+	}
+	if err == nil && periods > 1 && len(fields) == 1 {
+		s.Burst = s.N/periods + 1 // the default is n as it was written, rounded up
 	}
 	return s, err
 }

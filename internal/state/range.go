@@ -8,13 +8,13 @@ import (
 // The range of a limit's period.
 const (
 	minPeriod = time.Microsecond
-	maxPeriod = 3660 * 24 * time.Hour
+	MaxPeriod = 3660 * 24 * time.Hour
 )
 
 // CheckPeriod reports a period that no algorithm accepts.
 func CheckPeriod(per time.Duration) error {
-	if per < minPeriod || per > maxPeriod {
-		return fmt.Errorf("period must be from %v to %d days, got %v", minPeriod, maxPeriod/(24*time.Hour), per)
+	if per < minPeriod || per > MaxPeriod {
+		return fmt.Errorf("period must be from %v to %d days, got %v", minPeriod, MaxPeriod/(24*time.Hour), per)
 	}
 	return nil
 }

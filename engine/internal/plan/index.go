@@ -113,9 +113,9 @@ func (x *index) match(method, path string, extras *Extras, found []int32) []int3
 	return found
 }
 
-// Always returns the steps of every request, and whether there are no others.
+// Always returns the steps of every request, and whether they are the very ones that apply.
 func (t *Terms) Always() ([]Step, bool) {
-	return t.steps[:len(t.Plan.always)], len(t.Plan.indexes) == 0
+	return t.steps[:len(t.Plan.always)], len(t.Plan.indexes) == 0 && !t.hasUnlimited
 }
 
 // Select appends to steps those that apply to a request, in order.
@@ -128,11 +128,13 @@ func (t *Terms) Select(steps []*Step, method, path string, extras *Extras) []*St
 	always, _ := t.Always()
 	for len(always)+len(found) > 0 {
 		if len(found) == 0 || len(always) > 0 && always[0].Index < int(found[0]) {
-			steps = append(steps, &always[0])
+			if !always[0].Unlimited() {
+				steps = append(steps, &always[0])
+			}
 			always = always[1:]
 			continue
 		}
-		if s := t.Step(int(found[0])); s.suits(extras) {
+		if s := t.Step(int(found[0])); !s.Unlimited() && s.suits(extras) {
 			steps = append(steps, s)
 		}
 		found = found[1:]

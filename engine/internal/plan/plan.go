@@ -46,6 +46,10 @@ func newStep(r *Rule, c *Column) Step {
 	return Step{Column: c, Rule: r, Simple: simple, Holds: c.Meter.Limit.Holds(), Own: c.Ledger.Group.Prefix == ""}
 }
 
+// Unlimited reports whether s's limit is "unlimited". Such a step applies to no request. Its
+// ledger is not that of any real limit, whose usage is therefore parked meanwhile.
+func (s *Step) Unlimited() bool { return s.Meter.Lifted }
+
 // pointInto makes s refer to its column in a layout that is complete.
 func (s *Step) pointInto(l *Layout) {
 	if int(s.place) >= len(l.Columns) || l.Columns[s.place].Ledger != s.Ledger {

@@ -226,6 +226,7 @@ func (r *Rule) checkAlerts(meter *spec.Meter) error {
 		switch {
 		case percent < 1:
 			return fmt.Errorf("want percentages from 1 to 100, got %d", percent)
+		case meter.Lifted && percent <= maxOverage: // it sends none
 		case percent > 100 && (!r.Shadow || !limit.Tallies()):
 			return fmt.Errorf("want percentages from 1 to 100, got %d: only a shadow calendar or total counts past its quota", percent)
 		case percent > maxOverage:
@@ -252,7 +253,7 @@ func (r *Rule) checkKeep(meter *spec.Meter) error {
 	if r.keep && meter.Limit.PerFlight() {
 		return errors.New("a limit per flight needs no keep: its one period never closes, and its usage stays until a Reset")
 	}
-	if r.keep && !meter.Limit.Keep {
+	if r.keep && !meter.Limit.Keep && !meter.Lifted {
 		return fmt.Errorf("keep needs the periods of a calendar or paced limit, and this is a %s limit", meter.Limit.Algorithm)
 	}
 	return nil

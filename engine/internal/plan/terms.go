@@ -52,6 +52,7 @@ type Terms struct {
 	Origin         Origin
 	billingDay     uint8
 	followsDefault bool // its Settings named no plan
+	hasUnlimited   bool // one of steps is
 }
 
 type termsID struct {
@@ -188,6 +189,7 @@ func (p *Policy) newTerms(id termsID, changed []Step) *Terms {
 		t.changeLayouts(changed)
 		t.changeSteps(changed)
 	}
+	t.hasUnlimited = slices.ContainsFunc(t.steps, func(s Step) bool { return s.Unlimited() })
 	t.Own.Terms = t
 	t.Own.Base = &t.Own
 	return t
@@ -267,10 +269,12 @@ func (t *Terms) Step(i int) *Step {
 	return cmp.Or(findStep(t.steps[n:], i), usual)
 }
 
-// Steps returns all of the tenant's steps.
+// Steps returns all of the tenant's steps that are not unlimited.
 func (t *Terms) Steps() (steps []*Step) {
 	for i := 0; t.Plan != nil && i < len(t.Plan.Steps); i++ {
-		steps = append(steps, t.Step(i))
+		if s := t.Step(i); !s.Unlimited() {
+			steps = append(steps, s)
+		}
 	}
 	return steps
 }

@@ -80,6 +80,10 @@ func (f *replayFlags) flagSet() *flag.FlagSet {
 		f.format, err = input.ParseFormat(name)
 		return err
 	})
+	set.Func("log-format", "the `format` of the log's lines: nginx's log_format or Apache's LogFormat, alone or as the whole directive", func(text string) (err error) {
+		f.columns.LogFormat, err = input.ParseLogFormat(text)
+		return err
+	})
 	set.Func("trusted", "a proxy's address or `CIDR`, whose X-Forwarded-For gives the columns ip and network; repeat it for each", f.addTrusted)
 	set.DurationVar(&f.config.Reorder, "reorder", 5*time.Minute, "how late a row may come and still be judged in time order")
 	set.BoolVar(&f.json, "json", false, "write the result as JSON")
@@ -151,6 +155,8 @@ func (f *replayFlags) checkInput() error {
 	switch {
 	case len(f.files) == 0:
 		return errors.New("no file to replay: name one, or - for standard input")
+	case f.columns.LogFormat != nil && f.format != "" && f.format != input.Log:
+		return fmt.Errorf("-log-format is for logs, and -format says %s: give only one", f.format)
 	case f.config.Reorder < 0:
 		return errors.New("-reorder is negative")
 	case f.columns.TimeUnit != 0 && f.columns.TimeLayout != "":

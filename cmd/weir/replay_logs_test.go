@@ -30,6 +30,9 @@ func TestLogsOfManyProducers(t *testing.T) {
 		switch name {
 		case "nginx-main.log":
 			args = append(args, "-trusted", "10.0.1.7")
+		case "caddy.log":
+			// The file's figures go by ts, which is the end. These go by ts less duration.
+			want["admitted"], want["admitted_by_64"] = 91, 86
 		case "newest-first.csv":
 			args = append(args, "-key", "ip")
 		}

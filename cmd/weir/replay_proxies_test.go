@@ -112,7 +112,7 @@ func TestLogsOfRealProxies(t *testing.T) {
 			path := named(t, "access.log", requests)
 			network := map[bool]string{true: "2001:db8::/64", false: "127.0.0.1"}[proxy.forwarded]
 			for want, args := range map[string][]string{
-				"127.0.0.1": nil, "PUT": {"-key", "method"}, "/a b": {"-key", "path"}, "404": {"-key", "status", "-cost", "bytes"},
+				"127.0.0.1": {"-trusted", "10.0.0.0/8"}, "PUT": {"-key", "method"}, "/a b": {"-key", "path"}, "404": {"-key", "status", "-cost", "bytes"},
 				"-": {"-key", "user"}, network: {"-key", "network", "-trusted", "127.0.0.0/8"},
 			} {
 				got, _ := replayJSON(t, append(args, path, "-limit", "sliding-log 1/h")...)

@@ -25,15 +25,19 @@ type accessLog struct {
 	jsonLines
 	joiner   joiner
 	fields   []string // of the last #Fields line
-	pattern  int      // the last of linePatterns to match
+	formats  []*LogFormat
 	combined header
-	shape    any // what the header was made for: one of the three above, or nil for JSON
+	shape    any // what the header was made for: &fields, one of formats, &combined, or nil for JSON
 
 	wantsPath, wantsForwarded bool
 }
 
 func newAccessLog(r rows) *accessLog {
 	l := &accessLog{jsonLines: jsonLines{rows: r}}
+	l.formats = textFormats()
+	if r.opts.LogFormat != nil {
+		l.formats = []*LogFormat{r.opts.LogFormat}
+	}
 	l.combined = makeHeader(logNames[:networkCell], 0, r.opts.forLog(), false, &unknown)
 	h := &l.combined
 	h.plainPaths = h.index[routeColumn] == pathCell
@@ -116,6 +120,11 @@ func (l *accessLog) read(at Position, line []byte, cause error, unwrapped bool) 
 			return Row{}, errNoRow
 		}
 		return l.read(at, line, l.split(line), true)
+	case l.opts.LogFormat != nil:
+		if l.match(line) {
+			return l.textRow(at)
+		}
+		return Row{}, &RowError{at, fmt.Errorf("the line does not fit -log-format: it reads %s", safe.Excerpt(string(line)))}
 	case isObject:
 		if l.shape == nil && l.header.names != nil && l.object.hasNames(l.header.names) || jsonDialect(l.object.nameList()) != nil {
 			if l.shape != nil {
@@ -140,7 +149,26 @@ func (l *accessLog) read(at Position, line []byte, cause error, unwrapped bool) 
 			return l.textRow(at)
 		}
 	}
+	if errors.Is(cause, errNotLog) || errors.Is(cause, errClient) {
+		cause = fmt.Errorf("%w; the line reads %s: %s", cause, safe.Excerpt(string(line)), flagFor(line))
+	}
 	return Row{}, &RowError{at, cause}
+}
+
+// flagFor says how to read a line that is in no known format.
+func flagFor(line []byte) string {
+	count := func(sep string) int { return bytes.Count(line, []byte(sep)) }
+	switch {
+	case bytes.HasPrefix(line, []byte("\x1f\x8b")):
+		return "that is gzip, which is unpacked only if the file's name ends in .gz"
+	case line[0] == '{':
+		return "for other JSON, give -format jsonl, with -time and -key"
+	case count("\t") > 0:
+		return "for a table with a header, give -format tsv; for a server's log, give -log-format"
+	case count(",")+count(";")+count("|") > count(" ")/2:
+		return "for a table with a header, give -format csv"
+	}
+	return "give -log-format with the server's log_format or LogFormat"
 }
 
 // textRow ends the file at a missing column, which every line of its dialect would lack.
@@ -151,11 +179,16 @@ func (l *accessLog) textRow(at Position) (Row, error) {
 	return l.row(at)
 }
 
-// splitFields reads a line of a W3C log: CloudFront's has tabs, and IIS's spaces.
+// splitFields reads a line of a W3C log: CloudFront's has tabs, and IIS's spaces. Others quote a field with spaces.
 func (l *accessLog) splitFields(line []byte) error {
 	l.cells.splitPlain(line, '\t')
 	if len(l.cells) == 1 {
 		l.cells = append(l.cells[:0], bytes.Fields(line)...)
+	}
+	if len(l.cells) > len(l.fields) && bytes.Contains(line, []byte(` "`)) {
+		if _, err := l.cells.split(line, len(line), ' '); err != nil {
+			return err
+		}
 	}
 	if len(l.cells) != len(l.fields) {
 		return fmt.Errorf("the line has %d fields, and #Fields names %d", len(l.cells), len(l.fields))
@@ -166,24 +199,18 @@ func (l *accessLog) splitFields(line []byte) error {
 	return nil
 }
 
-// match reads a line that fits one of linePatterns.
+// match reads a line that fits one of the formats.
 func (l *accessLog) match(line []byte) bool {
-	patterns := linePatterns()
-	for range patterns {
-		p := patterns[l.pattern]
-		groups := p.FindSubmatch(line)
-		if groups == nil {
-			l.pattern = (l.pattern + 1) % len(patterns)
+	for _, f := range l.formats {
+		if !f.split(line, &l.cells) {
 			continue
 		}
-		if l.shape != p {
-			names := slices.DeleteFunc(slices.Clone(logNames[:]), func(name string) bool { return p.SubexpIndex(name) < 0 })
-			l.shape, l.header = p, makeHeader(names, 0, l.opts.forLog(), false, &captured)
+		if l.shape != f {
+			l.shape, l.header = f, makeHeader(f.names, 0, l.opts.forLog(), false, &captured)
 		}
-		l.cells.resize(len(l.header.names))
-		for i, name := range p.SubexpNames() {
-			if name != "" && groups[i] != nil {
-				l.cells[slices.Index(l.header.names, name)] = groups[i]
+		if f == l.opts.LogFormat {
+			for i, cell := range l.cells {
+				l.cells[i] = unescape(cell)
 			}
 		}
 		return true

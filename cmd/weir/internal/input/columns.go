@@ -122,7 +122,7 @@ func (h *header) columns() []string {
 			derived = append(derived, name)
 		}
 	}
-	if h.dialect == &unknown || h.dialect == &captured {
+	if h.dialect == &unknown {
 		return slices.Concat(h.names, derived)
 	}
 	return append(derived, h.names...) // a producer's own may be too many to list

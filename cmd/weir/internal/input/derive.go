@@ -4,8 +4,11 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"math"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/weir/weir/internal/clientip"
 )
@@ -13,15 +16,19 @@ import (
 // origins says which of a line's own cells the access log's columns are made from.
 type origins struct {
 	*dialect
-	of   [networkCell]int // by column: into the header's names, or absent
-	date int
+	of                 [networkCell]int // by column: into the header's names, or absent
+	date, client, took int
+	tookUnit           time.Duration
 }
 
 func (d *dialect) locate(names []string) *origins {
-	o := &origins{dialect: d, date: absent}
-	if d.date != "" {
-		o.date = slices.Index(names, d.date)
+	find := func(name string) int {
+		if name == "" {
+			return absent
+		}
+		return slices.Index(names, name)
 	}
+	o := &origins{dialect: d, date: find(d.date), client: find(d.client), took: absent}
 	same := strings.EqualFold
 	if d == &unknown {
 		same = func(a, b string) bool { return normalName(a) == normalName(b) }
@@ -32,6 +39,12 @@ func (d *dialect) locate(names []string) *origins {
 			o.of[c] = slices.IndexFunc(names, func(name string) bool { return same(name, fields[i]) })
 		}
 	}
+	isEnd := o.of[timeCell] != find("start_time")
+	for _, field := range d.took {
+		if isEnd && o.took == absent {
+			o.took, o.tookUnit = find(field.name), field.unit
+		}
+	}
 	return o
 }
 
@@ -39,7 +52,7 @@ func (d *dialect) locate(names []string) *origins {
 func (o *origins) canMake(c int) bool {
 	switch {
 	case c == ipCell || c == networkCell:
-		return o.of[ipCell] != absent || o.dialect == &captured
+		return o.of[ipCell] != absent || o.dialect == &captured && o.of[forwardedCell] != absent
 	case o.dialect == &unknown:
 		return false
 	}
@@ -104,12 +117,51 @@ func (r *rows) forwarded() string {
 // peer returns who sent the line's request, and the X-Forwarded-For that they sent.
 func (r *rows) peer() (peer, forwarded string) {
 	forwarded = r.forwarded()
-	if i := r.header.origins().of[ipCell]; i != absent {
-		return string(r.ownCell(i)), forwarded
+	o := r.header.origins()
+	if found := r.ownCell(o.client); len(found) > 0 && (len(r.proxies) == 0 || forwarded == "") {
+		// The producer's own answer stands, unless -trusted has a list to follow.
+		return cutLast(string(found))
+	}
+	if o.of[ipCell] != absent {
+		return string(r.ownCell(o.of[ipCell])), forwarded
 	}
 	// Envoy logs its peer only by adding it to the list.
-	comma := strings.LastIndexByte(forwarded, ',')
-	return strings.TrimSpace(forwarded[comma+1:]), forwarded[:max(comma, 0)]
+	return cutLast(forwarded)
+}
+
+// cutLast splits a list of addresses before its last.
+func cutLast(list string) (last, others string) {
+	comma := strings.LastIndexByte(list, ',')
+	return strings.TrimSpace(list[comma+1:]), list[:max(comma, 0)]
+}
+
+// took returns how long before the line's time its request began: 0 if the log does not say.
+func (r *rows) took() time.Duration {
+	o := r.header.origins()
+	text := string(r.ownCell(o.took))
+	if text == "" {
+		return 0
+	}
+	unit := o.tookUnit
+	if strings.Contains(text, ".") {
+		unit = time.Second
+	}
+	took, _ := time.ParseDuration(text) // Caddy can write "1.5s"
+	if n, err := strconv.ParseFloat(text, 64); err == nil && math.Abs(n*float64(unit)) < float64(endOfTime) {
+		took = time.Duration(math.Round(n * float64(unit)))
+	}
+	// A clock of whole seconds stays so. Otherwise 1 ms would move a request into the second before.
+	if stamp := r.ownCell(o.of[timeCell]); bytes.ContainsRune(stamp, ':') && !bytes.ContainsRune(stamp, '.') {
+		took = took.Truncate(time.Second)
+	}
+	return max(took, 0)
+}
+
+// isConnection reports whether the line is about a TCP connection: it has neither a method nor a status.
+func (r *rows) isConnection() bool {
+	o := r.header.origins()
+	method, status := string(r.ownCell(o.of[methodCell])), string(r.ownCell(o.of[statusCell]))
+	return o.of[methodCell] != absent && (method == "" || method == "-") && (status == "0" || status == "-")
 }
 
 // client returns the client's address or network. As for a server, a peer that is no

@@ -76,10 +76,14 @@ func TestDialectsGiveTheAccessLogsColumns(t *testing.T) {
 	var wantAll []string
 	for name, tc := range dialectCases {
 		want := []string{fmt.Sprintf("%d 2001:db8::7 %s PUT /a b 201 9 2001:db8::/64", tc.ms, tc.user)}
-		all, wantAll = all+tc.text+"\n", append(wantAll, want...)
-		assert.Equal(t, want, columnsOf("f", tc.text), name)
+		plain := want
+		if name == "Traefik" { // it trusted its peer, so it names the client
+			plain = []string{"250 192.0.2.1 al PUT /a b 201 9 192.0.2.1"}
+		}
+		all, wantAll = all+tc.text+"\n", append(wantAll, plain...)
+		assert.Equal(t, plain, columnsOf("f", tc.text), name)
 		if tc.text[0] == '{' {
-			assert.Equal(t, want, columnsOf("f.json", tc.text), name)
+			assert.Equal(t, plain, columnsOf("f.json", tc.text), name)
 		}
 		assert.Equal(t, want, columnsOf("f", tc.text, netip.MustParsePrefix("10.0.0.0/8")), "%s from a peer that is not trusted", name)
 		if tc.forwards {
@@ -111,7 +115,7 @@ func TestAServersOtherMessagesAreNoClient(t *testing.T) {
 	got := readAll(strings.NewReader(`{"time":1,"msg":"starting"}`+"\n"+dialectCases["Traefik"].text), JSONL, Options{})
 	require.Len(t, got, 2)
 	assert.Contains(t, got[0], "skip f:1:")
-	assert.Equal(t, "2: 1000000000 2001:db8::7 1", got[1])
+	assert.Equal(t, "2: 1000000000 192.0.2.1 1", got[1])
 }
 
 func TestAFilesOwnColumnsComeFirst(t *testing.T) {

@@ -79,6 +79,7 @@ type Options struct {
 	Labels, Costs []Named
 	TimeUnit      time.Duration  // of numeric times, a power of ten; 0: seconds are assumed
 	TimeLayout    string         // empty: numbers and the common layouts
+	LogFormat     *LogFormat     // nil: the known formats
 	Trusted       []netip.Prefix // the proxies whose X-Forwarded-For gives ip and network
 }
 
@@ -145,6 +146,9 @@ func open(r io.Reader, name string, format Format, opts Options) (_ Source, err 
 		}
 	}
 	common := rows{lines: newLines(r), name: name, opts: opts, times: newTimeParser(opts), proxies: clientip.Trust(opts.Trusted)}
+	if opts.LogFormat != nil {
+		format = Log
+	}
 	if format == "" {
 		format, _ = ParseFormat(strings.TrimPrefix(filepath.Ext(plain), "."))
 	}

@@ -85,6 +85,7 @@ func (j *jsonLines) objectRow(at Position) (Row, error) {
 	if h.derives || !j.seen.several && h.uses(keyColumn, "ip", "network") {
 		o := h.origins()
 		fill(trimmedText, o.of[:]...)
+		fill(trimmedText, o.client, o.took)
 		fill(quantityOf, o.of[timeCell])
 	}
 	fill(trimmedText, h.index...)

@@ -11,15 +11,21 @@ import (
 )
 
 var (
-	errNotLog = errors.New(`want an access log's line, ip - user [time] "request" ..., or a known proxy's; for another kind of file, give -format; gzip is unpacked only if its name ends in .gz`)
-	errClient = errors.New(`want the client and "-" at the start of the line: remove any prefix`)
-	errCutOff = errors.New("the line is cut off inside its request")
+	errNotLog     = errors.New("want an access log in a known format")
+	errClient     = errors.New(`want the client and "-" at the start of the line, with no prefix`)
+	errConnection = errors.New("the line is about a TCP connection, not a request")
+	errCutOff     = errors.New("the line is cut off inside its request")
 )
 
 // split reads a line of the common and combined logs of Apache and nginx:
 //
 //	ip - user [time] "method target protocol" status bytes "referer" "agent" "forwarded"
+//
+// It is not among textFormats, because it has many variants, and most logs are read here: speed counts.
 func (l *accessLog) split(line []byte) error {
+	if l.opts.LogFormat != nil {
+		return errNotLog
+	}
 	// The user is the client's own text, and may hold spaces, brackets or a time. But its
 	// quotes are escaped, so the first bare one after a bracket opens the request.
 	head, rest, found := bytes.Cut(line, []byte(`] "`))
@@ -55,6 +61,14 @@ func (l *accessLog) split(line []byte) error {
 	if l.wantsForwarded || !l.seen.several {
 		c[forwardedCell] = thirdQuoted(rest)
 	}
+	if first, _, isList := bytes.Cut(ip, []byte(",")); isList {
+		// X-Forwarded-For stands in place of the client. With -trusted, it is followed from its end.
+		c[ipCell] = first
+		if len(l.proxies) > 0 {
+			last, others := cutLast(string(ip))
+			c[ipCell], c[forwardedCell] = []byte(last), []byte(others)
+		}
+	}
 	return nil
 }
 
@@ -87,7 +101,14 @@ func splitClient(b []byte) (ip, user []byte, err error) {
 	}
 	ip, rest := cutWord(b)
 	ident, user := cutWord(rest)
+	first, _, isList := bytes.Cut(ip, []byte(","))
 	switch {
+	case isList:
+		list, user, found := bytes.Cut(b, []byte(" - "))
+		if !found || !isAddr(first) && string(first) != "unknown" {
+			return nil, nil, errClient
+		}
+		return list, user, nil
 	case string(ident) == "-":
 		if bytes.IndexByte(ip, ':') < 0 || isAddr(ip) || bytes.HasPrefix(ip, []byte("unix:")) {
 			break
@@ -98,10 +119,14 @@ func splitClient(b []byte) (ip, user []byte, err error) {
 			return nil, nil, errClient
 		}
 		ip = withPort.Addr().AppendTo(nil)
-	case isAddr(ident) && bytes.ContainsRune(ip, ':') && !bytes.HasSuffix(ip, []byte(",")) && !isAddr(ip):
-		// Apache's vhost_combined starts with the server's name and port.
+	case isAddr(ident) || bytes.HasPrefix(user, []byte("- ")) && !bytes.HasSuffix(ident, []byte("]")):
+		// The server's name comes first, as in Apache's vhost_combined. But of two
+		// addresses, either may be the client, unless the first has a port.
+		if isAddr(ip) && !isAddr(ip[:max(bytes.LastIndexByte(ip, ':'), 0)]) {
+			return nil, nil, errClient
+		}
 		return splitClient(rest)
-	case !isAddr(ip) || isAddr(ident):
+	case !isAddr(ip):
 		return nil, nil, errClient
 	}
 	return ip, user, nil

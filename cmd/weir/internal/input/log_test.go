@@ -17,7 +17,8 @@ func logCells(t *testing.T, line string) string {
 	require.NoError(t, err)
 	row, err := src.Next()
 	if err != nil {
-		return err.Error()
+		cause, _, _ := strings.Cut(err.Error(), "; the line reads")
+		return cause
 	}
 	require.EqualValues(t, 7e9, row.Time)
 	c := src.(*accessLog).cells
@@ -49,8 +50,11 @@ func TestLogLines(t *testing.T) {
 		"12:192.0.2.1 - - T" + get:                                  "f:1: " + errClient.Error(),
 		"time,client":                                               "f:1: " + errNotLog.Error(),
 		"Jan 1 00:00:07 web nginx: 192.0.2.1 - - T" + get:           "f:1: " + errClient.Error(),
-		"192.0.2.1, 192.0.2.2 - - T" + get:                          "f:1: " + errClient.Error(),
-		"2001:db8::1, 192.0.2.2 - - T" + get:                        "f:1: " + errClient.Error(),
+		"192.0.2.1, 192.0.2.2 - - T" + get:                          "192.0.2.1|-|GET|/a|200|5",
+		"2001:db8::1, 192.0.2.2 - - T" + get:                        "2001:db8::1|-|GET|/a|200|5",
+		"2001:db8::1:80 h.example - al T" + get:                     "h.example|al|GET|/a|200|5",
+		"www.example 192.0.2.1 - - T" + get:                         "192.0.2.1|-|GET|/a|200|5",
+		"2001:db8::1 192.0.2.2 - - T" + get:                         "f:1: " + errClient.Error(),
 		"192.0.2.1 192.0.2.2 - - T" + get:                           "f:1: " + errClient.Error(),
 	} {
 		assert.Equal(t, want, logCells(t, strings.Replace(line, " T ", " "+stamp+" ", 1)), line)

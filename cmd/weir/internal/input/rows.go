@@ -71,6 +71,9 @@ func (r *rows) cell(c column) []byte {
 func (r *rows) row(at Position) (row Row, err error) {
 	h := &r.header
 	if h.derives {
+		if r.isConnection() {
+			return row, &RowError{at, errConnection}
+		}
 		for _, i := range h.index {
 			if c := i - len(h.names); c >= 0 {
 				r.derived[c] = r.derive(c)
@@ -89,6 +92,9 @@ func (r *rows) row(at Position) (row Row, err error) {
 	row.Time, err = r.times.parse(r.cell(timeColumn), h.sep)
 	if err != nil {
 		return row, badValue(at, "time", r.cell(timeColumn), err)
+	}
+	if h.index[timeColumn] == len(h.names)+timeCell {
+		row.Time = max(row.Time-int64(r.took()), 0)
 	}
 	if h.index[costColumn] != absent {
 		row.Cost, err = parseCost(r.cell(costColumn), h.sep)

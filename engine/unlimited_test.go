@@ -1,8 +1,10 @@
 package engine_test
 
 import (
+	"path/filepath"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -59,4 +61,26 @@ func switchOffAndOn(t *testing.T, rule engine.Rule) {
 	assert.Equal(t, 3, passed("c"))
 	require.NoError(t, e.Reload(policy(rule.Limit)))
 	assert.Zero(t, passed("b"))
+}
+
+func TestUsageOutlastsARestartWhileUnlimited(t *testing.T) {
+	p := &engine.Policy{DefaultPlan: "p", Plans: map[string][]engine.Rule{"p": {{Name: "r", Limit: "total 1"}}}}
+	snapshot := engine.WithSnapshot(filepath.Join(t.TempDir(), "usage"), time.Hour)
+	allowed := func(e *engine.Engine) bool {
+		res, err := e.Take(t.Context(), engine.Request{Tenant: "a"})
+		require.NoError(t, err)
+		return res.Allowed
+	}
+	e, err := engine.New(p, snapshot)
+	require.NoError(t, err)
+	require.True(t, allowed(e))
+	require.NoError(t, e.SetTenant("a", engine.Tenant{Overrides: map[string]string{"r": "unlimited"}}))
+	require.NoError(t, e.Close())
+
+	e, err = engine.New(p, snapshot)
+	require.NoError(t, err)
+	assert.True(t, allowed(e))
+	require.NoError(t, e.SetTenant("a", engine.Tenant{}))
+	assert.False(t, allowed(e))
+	require.NoError(t, e.Close())
 }

@@ -1,10 +1,8 @@
 package weirhttp
 
 import (
-	"errors"
 	"math"
 	"net/http"
-	"strconv"
 	"strings"
 	"time"
 
@@ -19,8 +17,6 @@ const (
 	pacedWindow = 20 * time.Second
 	// maxItems bounds the work that a response can cause.
 	maxItems = 32
-	// leastEpoch tells a reset in Unix seconds from one in seconds from now.
-	leastEpoch = 1e9
 )
 
 // readAdvice returns what a response asks of its client. It ignores malformed fields.
@@ -35,8 +31,37 @@ func readAdvice(resp *http.Response, now time.Time) pace.Advice {
 		now = date // the server's dates are by its own clock
 	}
 
+	readItems(&a, h, now)
+	for _, names := range counterFields {
+		if left := readCount(h.Get(names.remaining)); left != absent && a.Window == 0 {
+			reset, _ := readTime(h.Get(names.reset), now)
+			tighten(&a, left, reset, 0)
+		}
+	}
+	// With any other status, Retry-After is about one resource, such as when to poll it.
+	// Some servers, GitHub among them, refuse with a 403.
+	if wait, ok := readTime(h.Get("Retry-After"), now); ok && (!a.Served || code == http.StatusForbidden) {
+		a.Hold = wait
+	}
+	return a
+}
+
+// counterFields are the pairs of fields that say how many requests are left, and until when.
+// The first pair that a response has counts.
+var counterFields = [...]struct{ remaining, reset string }{
+	{"Ratelimit-Remaining", "Ratelimit-Reset"},           // the IETF drafts up to -06
+	{"X-Ratelimit-Remaining", "X-Ratelimit-Reset-After"}, // Discord
+	{"X-Ratelimit-Remaining", "X-Ratelimit-Reset"},       // GitHub and most others
+	{"X-Rate-Limit-Remaining", "X-Rate-Limit-Reset"},
+	{"X-Ratelimit-Remaining-Requests", "X-Ratelimit-Reset-Requests"}, // OpenAI
+	{"Anthropic-Ratelimit-Requests-Remaining", "Anthropic-Ratelimit-Requests-Reset"},
+}
+
+// readItems adds the limits in the RateLimit field to a.
+func readItems(a *pace.Advice, h http.Header, now time.Time) {
+	items := firstItems(h[fieldNames[rateLimitField]])
 	policies := firstItems(h[fieldNames[policyField]])
-	for _, item := range firstItems(h[fieldNames[rateLimitField]]) {
+	for _, item := range items {
 		var quota int64
 		var period time.Duration
 		for _, policy := range policies {
@@ -49,19 +74,26 @@ func readAdvice(resp *http.Response, now time.Time) pace.Advice {
 			window = fromSeconds(w)
 		}
 		if available != absent {
-			tighten(&a, available, window, spacing(available, window, quota, period))
+			// The next requests are taken to cost what this one did.
+			cost := max(itemNumber(item, "c", "c"), 1)
+			tighten(a, available/cost, window, spacing(available/cost, window, quota/cost, period))
 		}
 	}
-	for _, prefix := range []string{"Ratelimit-", "X-Ratelimit-"} {
-		if left := number(h.Get(prefix+"Remaining"), absent); left != absent && a.Window == 0 {
-			tighten(&a, left, readReset(h.Get(prefix+"Reset"), now), 0)
+	// Draft -07 has one limit, as "limit=10, remaining=0, reset=30".
+	if left := readCount(member(items, "remaining=")); left != absent {
+		reset, _ := readTime(member(items, "reset="), now)
+		tighten(a, left, reset, 0)
+	}
+}
+
+// member returns the rest of the item that starts with prefix, or "".
+func member(items []string, prefix string) string {
+	for _, item := range items {
+		if value, ok := strings.CutPrefix(item, prefix); ok {
+			return value
 		}
 	}
-	// Below 400, Retry-After is about one resource: when to poll it, or to follow a redirect.
-	if wait, ok := readWait(h.Get("Retry-After"), now); ok && code >= http.StatusBadRequest {
-		a.Hold = wait
-	}
-	return a
+	return ""
 }
 
 // tighten adds one limit to a.
@@ -111,24 +143,6 @@ func itemNumber(item, key, alias string) int64 {
 		}
 	}
 	return absent
-}
-
-// readWait reads whole seconds or an HTTP date.
-func readWait(s string, now time.Time) (time.Duration, bool) {
-	if n, err := strconv.ParseUint(s, 10, 63); err == nil || errors.Is(err, strconv.ErrRange) {
-		return fromSeconds(int64(n)), true
-	}
-	date, err := http.ParseTime(s)
-	return max(date.Sub(now), 0), err == nil
-}
-
-// readReset reads Unix seconds too. It returns 0 for anything else.
-func readReset(s string, now time.Time) time.Duration {
-	if n := number(s, 0); n >= leastEpoch {
-		return fromSeconds(n - now.Unix())
-	}
-	wait, _ := readWait(s, now)
-	return wait
 }
 
 func fromSeconds(n int64) time.Duration {

@@ -1,6 +1,8 @@
 package weirhttp
 
 import (
+	"context"
+	"errors"
 	"net/http"
 	"strings"
 	"sync"
@@ -13,7 +15,8 @@ import (
 
 // Transport is an [http.RoundTripper] that sends each key's requests no faster than
 // its Limiter allows, nor than the server asks with Retry-After, RateLimit or
-// X-RateLimit fields. It never retries: a 429 is returned like any other response.
+// X-RateLimit fields. After a 429 that gives no wait, it backs off by itself. It never
+// retries: a 429 is returned like any other response.
 //
 // The price is a round trip: a key's first request, and the first after a hold, goes
 // alone, and the next waits up to a second for its answer.
@@ -37,7 +40,7 @@ type Transport struct {
 
 // RoundTrip waits for the request's turn, and sends it. It fails as soon as it knows that
 // the wait would outlast the request's deadline, with an error that matches both
-// [weir.ErrLimited] and [context.DeadlineExceeded].
+// [weir.ErrLimited] and [context.DeadlineExceeded], and whose Timeout method is true.
 func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	t.once.Do(func() { t.gate = admit.NewGate(t.Limiter, t.MaxWait, true) })
 	key := t.Key
@@ -49,6 +52,9 @@ func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 		if r.Body != nil {
 			_ = r.Body.Close() // err is the one that matters
 		}
+		if errors.Is(err, context.DeadlineExceeded) {
+			err = timeoutError{err}
+		}
 		return nil, err
 	}
 	var advice pace.Advice
@@ -59,6 +65,12 @@ func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	}
 	return resp, err
 }
+
+// timeoutError makes the Timeout method of a url.Error true, which does not look into wrapped errors.
+type timeoutError struct{ error }
+
+func (timeoutError) Timeout() bool   { return true }
+func (e timeoutError) Unwrap() error { return e.error }
 
 // CloseIdleConnections closes those of Base, if it has such a method.
 func (t *Transport) CloseIdleConnections() {

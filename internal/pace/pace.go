@@ -181,6 +181,9 @@ func (c *Call) Done(a Advice) {
 	switch {
 	case l != nil:
 		c.lane = nil
+		if a.Refused && a.Hold <= 0 {
+			a.Hold = min(l.backOff(c.stamp), g.MaxWait)
+		}
 		l.answer(now, c.stamp, a, l.line.Len() > 0)
 	case a.Hold > 0:
 		l = g.lane(c.key)

@@ -1,6 +1,9 @@
 package pace
 
-import "time"
+import (
+	"math"
+	"time"
+)
 
 // Advice is what one answer says. The zero Advice is that of a call that failed.
 type Advice struct {
@@ -20,6 +23,8 @@ const (
 	timerSlack = 10 * time.Millisecond
 	// strictCalls is how many calls are spaced strictly after a refusal.
 	strictCalls = 1000
+	// The hold after a refusal that gives no wait doubles from the first of these to the second.
+	firstBackoff, longestBackoff = 250 * time.Millisecond, 30 * time.Second
 )
 
 // schedule says when a key's next call may go. It reads no clock and takes no lock.
@@ -30,11 +35,16 @@ type schedule struct {
 	heldUntil time.Time
 	heldAfter int64 // the calls sent before the latest hold
 
+	backoff time.Duration // the latest hold of our own choosing; 0 once a later call is served
+
 	counted bool // calls need credit, or else go one at a time
 	unheard bool // no call has been answered yet
 	credit  int64
 	gap     time.Duration
 	expires time.Time // of the advice behind credit and gap
+	// spentAfter is the count of calls sent that uses up that advice, or 0. credit may run out sooner,
+	// since it assumes the worst of calls that overlap.
+	spentAfter int64
 
 	strictUntil int64         // a count of calls sent
 	quickest    time.Duration // of the round trips
@@ -60,10 +70,24 @@ func (s *schedule) due() time.Time {
 
 // opens returns when the next call may go, unless an answer comes first.
 func (s *schedule) opens() time.Time {
-	if s.counted && s.credit == 0 && s.sent > s.answered {
-		return later(s.due(), s.last.Add(patience))
+	if !s.counted || s.credit > 0 || s.sent == s.answered {
+		return s.due()
 	}
-	return s.due()
+	opens := later(s.due(), s.last.Add(patience))
+	if s.spentAfter > 0 && s.sent >= s.spentAfter {
+		return later(opens, s.expires) // however slow the answers are, the server has no more room
+	}
+	return opens
+}
+
+// backOff returns the hold for a refusal that gives no wait. Calls that were under way
+// together count as one refusal.
+func (s *schedule) backOff(c stamp) time.Duration {
+	if c.sent <= s.heldAfter {
+		return 0
+	}
+	s.backoff = min(max(2*s.backoff, firstBackoff), longestBackoff)
+	return s.backoff
 }
 
 func (s *schedule) send(now time.Time) stamp {
@@ -86,6 +110,7 @@ func (s *schedule) hold(until time.Time) {
 	s.counted = true
 	s.unheard = false
 	s.credit = 0
+	s.spentAfter = 0
 }
 
 // answer takes all of a but its Hold. queued says whether callers are waiting.
@@ -93,6 +118,9 @@ func (s *schedule) answer(now time.Time, c stamp, a Advice, queued bool) {
 	s.answered++
 	if a.Refused && s.gap > 0 {
 		s.strictUntil = s.sent + strictCalls
+	}
+	if a.Served && c.sent > s.heldAfter {
+		s.backoff = 0
 	}
 	if trip := now.Sub(c.at); a.Served {
 		if s.quickest == 0 || trip < s.quickest {
@@ -112,6 +140,7 @@ func (s *schedule) answer(now time.Time, c stamp, a Advice, queued bool) {
 		s.counted = true
 		s.gap = a.Gap
 		s.expires = now.Add(a.Window)
+		s.spentAfter = c.sent + min(a.Available, math.MaxInt64-c.sent)
 	case s.unheard:
 		s.counted = false
 	case a.Served && !now.Before(s.expires):

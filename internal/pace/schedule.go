@@ -139,8 +139,8 @@ func (s *schedule) answer(now time.Time, c stamp, a Advice, queued bool) {
 		s.credit = min(max(s.credit, a.Available-overlapped), a.Available)
 		s.counted = true
 		s.gap = a.Gap
+		s.noteAvailable(now, c, a.Available)
 		s.expires = now.Add(a.Window)
-		s.spentAfter = c.sent + min(a.Available, math.MaxInt64-c.sent)
 	case s.unheard:
 		s.counted = false
 	case a.Served && !now.Before(s.expires):
@@ -153,6 +153,20 @@ func (s *schedule) answer(now time.Time, c stamp, a Advice, queued bool) {
 		}
 	}
 	s.unheard = false
+}
+
+// noteAvailable sets spentAfter from the answer to c.
+func (s *schedule) noteAvailable(now time.Time, c stamp, available int64) {
+	available = min(available, math.MaxInt64-c.sent)
+	most := c.sent + available
+	if s.spentAfter == 0 || !now.Before(s.expires) {
+		s.spentAfter = most
+		return
+	}
+	// c may have overtaken other calls on its way. So it adds to the earlier advice only the
+	// room that there is if the server has counted none of those.
+	sure := c.answered + 1 + available
+	s.spentAfter = min(max(s.spentAfter, sure), most)
 }
 
 func later(a, b time.Time) time.Time {

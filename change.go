@@ -23,19 +23,35 @@ func (s *shards) setLimit(limit Limit) error {
 		r = &table.Words{Meter: current.Lift(), Bound: &s.bound}
 	case old == Unlimited() && limit.spec.Algorithm == spec.WarmUp && s.resetting != nil:
 		return errWarmUpKeys
-	case old == Unlimited(): // there has never been any usage
-	case old.spec.Algorithm != limit.spec.Algorithm:
-		return fmt.Errorf("weir: cannot change %q to %q: usage cannot be kept under another algorithm", old, limit)
-	case old.spec.Family() != limit.spec.Family():
-		return fmt.Errorf("weir: cannot change %q to %q: usage cannot be kept under another period or slot count", old, limit)
+	default:
+		if err := checkChange(old, limit); err != nil {
+			return err
+		}
 	}
+	s.install(r)
+	s.limit.Store(&limit)
+	return nil
+}
+
+// install moves every key to the meter r. It needs s.changing.
+func (s *shards) install(r *table.Words) {
 	for sh := range s.table.EachShard {
 		s.inForce[sh.Number()].Store(r)
 		for a := range sh.Arrays() {
 			a.Rebuild(r.Next())
 		}
 	}
-	s.highest = max(s.highest, limit.spec.N)
-	s.limit.Store(&limit)
+	s.highest = max(s.highest, r.Limit.N)
+}
+
+// checkChange returns an error if usage that was counted under old cannot be kept under limit.
+func checkChange(old, limit Limit) error {
+	switch {
+	case old == Unlimited(): // there has never been any usage
+	case old.spec.Algorithm != limit.spec.Algorithm:
+		return fmt.Errorf("weir: cannot change %q to %q: usage cannot be kept under another algorithm", old, limit)
+	case old.spec.Family() != limit.spec.Family():
+		return fmt.Errorf("weir: cannot change %q to %q: usage cannot be kept under another period or slot count", old, limit)
+	}
 	return nil
 }

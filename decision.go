@@ -6,7 +6,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/weir/weir/internal/spec"
 	"github.com/weir/weir/internal/state"
 	"github.com/weir/weir/internal/table"
 )
@@ -49,7 +48,7 @@ type Decision struct {
 
 	charged int64
 	receipt state.Receipt
-	meter   *spec.Meter
+	under   *state.Algorithm // that made the grant. The address tells one limit from the next.
 }
 
 // Err returns nil for a grant, and otherwise ErrLimited, ErrTooCostly,
@@ -121,7 +120,7 @@ func (s *shards) take(d *Decision, k table.Key, cost int64) {
 	}
 	d.setOutcome(out)
 	if d.Allowed {
-		d.setGrant(&r.Meter, cost, receipt, uint32(stamp))
+		d.setGrant(&r.Algorithm, cost, receipt, uint32(stamp))
 	}
 	s.table.Tend(now)
 }
@@ -136,13 +135,20 @@ func (d *Decision) setOutcome(out state.Outcome) {
 	d.ResetAfter = time.Duration(out.ResetAfter)
 }
 
+// setInvalid answers a negative cost.
+func (d *Decision) setInvalid(balance state.Outcome) {
+	balance.Status = state.Invalid
+	balance.RetryAfter = state.Never
+	d.setOutcome(balance)
+}
+
 // setGrant keeps what Settle needs.
-func (d *Decision) setGrant(meter *spec.Meter, cost int64, receipt state.Receipt, stamp uint32) {
+func (d *Decision) setGrant(under *state.Algorithm, cost int64, receipt state.Receipt, stamp uint32) {
 	d.open = true
 	d.stamp = stamp
 	d.charged = cost
 	d.receipt = receipt
-	d.meter = meter
+	d.under = under
 }
 
 func (s *shards) decide(key string, op state.Op) (d Decision) {
@@ -158,9 +164,7 @@ func (s *shards) decide(key string, op state.Op) (d Decision) {
 func (s *shards) decideKey(d *Decision, k table.Key, op state.Op) {
 	if op.Cost < 0 {
 		balance, _, _ := s.do(k, state.Op{Mode: state.Peek})
-		balance.Status = state.Invalid
-		balance.RetryAfter = state.Never
-		d.setOutcome(balance)
+		d.setInvalid(balance)
 		return
 	}
 	stamp := s.resets.Now()
@@ -172,7 +176,7 @@ func (s *shards) decideKey(d *Decision, k table.Key, op state.Op) {
 	d.setOutcome(out)
 	d.Delay = time.Duration(receipt.Delay)
 	if d.Allowed && op.Mode == state.Take && !r.Lifted {
-		d.setGrant(&r.Meter, op.Cost, receipt, uint32(stamp))
+		d.setGrant(&r.Algorithm, op.Cost, receipt, uint32(stamp))
 	}
 }
 

@@ -3,10 +3,12 @@ package weir
 import (
 	"context"
 	"errors"
+	"net/netip"
 	"reflect"
 	"sync"
 	"time"
 
+	"github.com/weir/weir/internal/clock"
 	"github.com/weir/weir/internal/spec"
 	"github.com/weir/weir/internal/state"
 	"github.com/weir/weir/internal/table"
@@ -15,8 +17,11 @@ import (
 
 // Key is the set of key types. Keys are compared whole, and a string may be up
 // to 4,096 bytes long. A limiter copies the keys that it keeps.
+//
+// A netip.Addr counts by its 16-byte form, so that a client gains nothing by spelling its address
+// another way. Its zone is ignored, ::ffff:1.2.3.4 is 1.2.3.4, and the zero Addr is "::".
 type Key interface {
-	~string | ~int | ~int32 | ~int64 | ~uint | ~uint32 | ~uint64 | ~[16]byte | ~[2]uint64
+	~string | ~int | ~int32 | ~int64 | ~uint | ~uint32 | ~uint64 | ~[16]byte | ~[2]uint64 | ~[32]byte | netip.Addr
 }
 
 // Limiter applies one Limit to each key separately. It is safe for concurrent
@@ -46,7 +51,7 @@ func New[K Key](limit Limit, opts ...Option) (*Limiter[K], error) {
 	}
 	l := &Limiter[K]{text: reflect.TypeFor[K]().Kind() == reflect.String}
 	l.shards.resetting = new([table.Shards]sync.RWMutex)
-	if err := l.shards.init(limit, cfg); err != nil {
+	if err := l.shards.init(limit, cfg, clock.New(cfg.clock)); err != nil {
 		return nil, err
 	}
 	return l, nil
@@ -55,11 +60,16 @@ func New[K Key](limit Limit, opts ...Option) (*Limiter[K], error) {
 // Allow charges key one unit if it has room, and reports whether it had.
 func (l *Limiter[K]) Allow(key K) bool {
 	data := view.Key(&key, l.text)
+	if view.IsAddr(&key) { // other keys are spared the call
+		data = view.KeyIn(&key, l.text, new(view.Room))
+	}
 	return len(data) <= maxKeyLen && l.shards.passes(l.shards.allow(l.shards.table.Key(data)))
 }
 
 // AllowN charges key n units if it has room, and reports whether it had.
-func (l *Limiter[K]) AllowN(key K, n int64) bool { return l.shards.allowN(view.Key(&key, l.text), n) }
+func (l *Limiter[K]) AllowN(key K, n int64) bool {
+	return l.shards.allowN(view.KeyIn(&key, l.text, new(view.Room)), n)
+}
 
 // Take is AllowN with the details. It never delays, and a denial charges nothing.
 func (l *Limiter[K]) Take(key K, n int64) (d Decision) {
@@ -70,6 +80,9 @@ func (l *Limiter[K]) Take(key K, n int64) (d Decision) {
 // take is apart so that Take can be inlined, which saves copying the Decision.
 func (l *Limiter[K]) take(d *Decision, key K, n int64) {
 	data := view.Key(&key, l.text)
+	if view.IsAddr(&key) { // other keys are spared the call
+		data = view.KeyIn(&key, l.text, new(view.Room))
+	}
 	if len(data) > maxKeyLen {
 		d.setOutcome(invalid())
 		return
@@ -80,14 +93,14 @@ func (l *Limiter[K]) take(d *Decision, key K, n int64) {
 // Peek returns what Take would, and charges nothing. Peek(key, 0) reads the
 // key's balance.
 func (l *Limiter[K]) Peek(key K, n int64) Decision {
-	return l.shards.decide(view.Key(&key, l.text), state.Op{Cost: n, Mode: state.Peek})
+	return l.shards.decide(view.KeyIn(&key, l.text, new(view.Room)), state.Op{Cost: n, Mode: state.Peek})
 }
 
 // Reserve is Take, except that a bucket may grant a turn up to maxWait ahead. The
 // caller must then wait for the Decision's Delay before it acts. Windows and the
 // log do not book ahead.
 func (l *Limiter[K]) Reserve(key K, n int64, maxWait time.Duration) Decision {
-	return l.shards.reserve(view.Key(&key, l.text), n, maxWait)
+	return l.shards.reserve(view.KeyIn(&key, l.text, new(view.Room)), n, maxWait)
 }
 
 // Wait blocks until key can be charged n units, and charges them. Buckets serve
@@ -100,13 +113,15 @@ func (l *Limiter[K]) Reserve(key K, n int64, maxWait time.Duration) Decision {
 // context.DeadlineExceeded. A cancelled waiter's turn goes to the next to arrive.
 // Wait sleeps in real time, whatever the Clock.
 func (l *Limiter[K]) Wait(ctx context.Context, key K, n int64) (Decision, error) {
-	return l.shards.wait(ctx, view.Key(&key, l.text), n)
+	return l.shards.wait(ctx, view.KeyIn(&key, l.text, new(view.Room)), n)
 }
 
 // Charge records n units that were already spent, whether or not key had room.
 // It may leave a debt: a bucket's drains at its rate, a window's expires with its
 // sub-window, and a log just fills up. Its errors match ErrInvalid or ErrTableFull.
-func (l *Limiter[K]) Charge(key K, n int64) error { return l.shards.charge(view.Key(&key, l.text), n) }
+func (l *Limiter[K]) Charge(key K, n int64) error {
+	return l.shards.charge(view.KeyIn(&key, l.text, new(view.Room)), n)
+}
 
 // Settle corrects the grant *d, made to key, to its actual cost; 0 undoes it. It
 // marks *d, and does nothing for a Decision that is marked, a denial or a Peek.
@@ -118,7 +133,15 @@ func (l *Limiter[K]) Charge(key K, n int64) error { return l.shards.charge(view.
 // while it is the key's newest, so that no turn is given twice. A grant from
 // before a Reset of key is not refunded.
 func (l *Limiter[K]) Settle(key K, d *Decision, actual int64) error {
-	return l.shards.settle(view.Key(&key, l.text), d, actual)
+	return l.shards.settle(view.KeyIn(&key, l.text, new(view.Room)), d, actual)
+}
+
+// Cancel gives back the turn *d that Reserve booked for key, and marks *d as Settle does. It
+// does nothing once the turn is due, or for a grant with no Delay, so it is safe to defer. A turn
+// with others booked behind it stays charged, so that no turn is given twice. To undo a
+// grant that is due and was not used, call Settle.
+func (l *Limiter[K]) Cancel(key K, d *Decision) {
+	l.shards.cancel(view.KeyIn(&key, l.text, new(view.Room)), d)
 }
 
 // AllowBatch sets ok[i] to Allow(keys[i]), in order. It is several times faster
@@ -136,11 +159,15 @@ func (l *Limiter[K]) batch(keys []K, ok []bool, mode state.Mode) {
 	// Generic code is compiled in the caller's package, where the table's own
 	// methods are not inlined, so it does no more than view the keys.
 	var views [batchSize]string
+	var rooms [batchSize]view.Room
 	var statuses [batchSize]state.Status
 	for len(keys) > 0 {
 		n := min(len(keys), batchSize)
 		for i := range n {
 			views[i] = view.Key(&keys[i], l.text)
+			if view.IsAddr(&keys[i]) {
+				views[i] = view.KeyIn(&keys[i], l.text, &rooms[i])
+			}
 		}
 		l.shards.batch(views[:n], mode, &statuses)
 		for i, status := range statuses[:n] {
@@ -160,7 +187,9 @@ func (l *Limiter[K]) Limit() Limit { return *l.shards.limit.Load() }
 func (l *Limiter[K]) SetLimit(limit Limit) error { return l.shards.setLimit(limit) }
 
 // Reset forgets key's usage. A refund of an earlier grant then does nothing.
-func (l *Limiter[K]) Reset(key K) { l.shards.reset(view.Key(&key, l.text)) }
+func (l *Limiter[K]) Reset(key K) {
+	l.shards.reset(view.KeyIn(&key, l.text, new(view.Room)))
+}
 
 // Sweep drops the idle keys and gives their memory back. Other calls do the same a
 // piece at a time, so Sweep is needed only if they have stopped.

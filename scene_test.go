@@ -21,6 +21,7 @@ type allowance interface {
 	Wait(ctx context.Context, n int64) (weir.Decision, error)
 	Charge(n int64) error
 	Settle(d *weir.Decision, actual int64) error
+	Cancel(d *weir.Decision)
 	Limit() weir.Limit
 	SetLimit(limit weir.Limit) error
 }
@@ -42,6 +43,8 @@ func (k oneKey) Wait(ctx context.Context, n int64) (weir.Decision, error) {
 }
 
 func (k oneKey) Settle(d *weir.Decision, actual int64) error { return k.Limiter.Settle("k", d, actual) }
+
+func (k oneKey) Cancel(d *weir.Decision) { k.Limiter.Cancel("k", d) }
 
 // scene is an allowance on the default clock, in a synctest bubble. A bubble
 // starts at midnight UTC, and so at the start of a window.

@@ -3,6 +3,7 @@ package weir
 import (
 	"fmt"
 
+	"github.com/weir/weir/internal/clock"
 	"github.com/weir/weir/internal/resets"
 	"github.com/weir/weir/internal/state"
 	"github.com/weir/weir/internal/table"
@@ -28,6 +29,15 @@ func (s *shards) charge(key string, n int64) error {
 }
 
 func (s *shards) settle(key string, d *Decision, actual int64) error {
+	if len(key) > maxKeyLen && d != nil && d.open {
+		return errLongKey
+	}
+	charge := func(n int64) error { return s.charge(key, n) }
+	return settle(d, actual, charge, func(r state.Refund) bool { return s.refund(key, s.stampOf(d), r) })
+}
+
+// settle corrects the grant *d to its actual cost, through charge or refund.
+func settle(d *Decision, actual int64, charge func(int64) error, refund func(state.Refund) bool) error {
 	switch {
 	case d == nil:
 		return fmt.Errorf("%w: Settle needs a Decision, got nil", ErrInvalid)
@@ -35,17 +45,39 @@ func (s *shards) settle(key string, d *Decision, actual int64) error {
 		return errNegativeCost
 	case !d.open:
 		return nil
-	case len(key) > maxKeyLen:
-		return errLongKey
 	case actual > d.charged:
-		if err := s.charge(key, actual-d.charged); err != nil {
+		if err := charge(actual - d.charged); err != nil {
 			return err
 		}
 	case actual < d.charged:
-		s.refund(key, s.stampOf(d), state.Refund{Units: d.charged - actual, Receipt: d.receipt, Under: d.meter.Algorithm})
+		refund(d.refund(d.charged-actual, state.Settled))
 	}
 	d.open = false
 	return nil
+}
+
+func (s *shards) cancel(key string, d *Decision) {
+	if len(key) <= maxKeyLen {
+		cancel(d, s.clock, func(r state.Refund) bool { return s.refund(key, s.stampOf(d), r) })
+	}
+}
+
+// cancel gives the turn *d back through refund, unless it is due.
+func cancel(d *Decision, c *clock.Source, refund func(state.Refund) bool) {
+	// Wait sets Delay to 0 once it has slept, whatever the Clock says.
+	if d == nil || !d.open || d.Delay == 0 {
+		return
+	}
+	// By a cached time, a caller who has slept and acted could still seem early.
+	if c.Uncached() < d.receipt.At+d.receipt.Delay {
+		refund(d.refund(d.charged, state.Cancelled))
+		d.open = false
+	}
+}
+
+// refund returns the Refund of so many units of the grant d.
+func (d *Decision) refund(units int64, reason state.Reason) state.Refund {
+	return state.Refund{Units: units, Receipt: d.receipt, Under: *d.under, Reason: reason}
 }
 
 // refund gives units back, unless key was reset since their grant. It returns false for a

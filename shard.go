@@ -41,8 +41,8 @@ type shards struct {
 	resets resets.Log
 }
 
-func (s *shards) init(limit Limit, cfg config) error {
-	s.clock = clock.New(cfg.clock)
+func (s *shards) init(limit Limit, cfg config, c *clock.Source) error {
+	s.clock = c
 	s.allowWhenFull = cfg.allowWhenFull
 	s.seed = maphash.MakeSeed()
 	r, err := s.newWords(limit)

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/resets"
-	"github.com/weir/weir/internal/spec"
 	"github.com/weir/weir/internal/state"
 	"github.com/weir/weir/internal/table"
 )
@@ -24,12 +23,12 @@ type vacancies struct {
 
 // vacant is one key's turns, in order and with gaps between them.
 type vacant struct {
-	meter *spec.Meter
+	under *state.Algorithm
 	stamp resets.Stamp // the earliest of their grants'. A later Reset voids them all.
 	turns []state.Turn
 }
 
-func (v *vacant) booking() state.Booking { return v.meter.Algorithm.(state.Booking) }
+func (v *vacant) booking() state.Booking { return (*v.under).(state.Booking) }
 
 // prune drops the turns that are overdue, and reports whether none is left.
 func (v *vacant) prune(now int64) bool {
@@ -49,6 +48,37 @@ func (v *vacant) add(t state.Turn) {
 		t = state.Turn{From: min(t.From, v.turns[j].From), To: max(t.To, v.turns[j].To)}
 	}
 	v.turns = slices.Replace(v.turns, i, j, t)
+}
+
+// giveUp adds the turn that d booked. The last turn is refunded, if it is the key's newest.
+func (v *vacant) giveUp(d *Decision, refund func(state.Refund) bool) {
+	v.add(v.booking().Turn(d.receipt, d.charged))
+	last := v.turns[len(v.turns)-1]
+	receipt := state.Receipt{At: d.receipt.At, Mark: last.To}
+	if refund(state.Refund{Units: v.booking().Units(last), Receipt: receipt, Under: *v.under, Reason: state.Cancelled}) {
+		v.turns = v.turns[:len(v.turns)-1]
+	}
+}
+
+// take makes d a grant, if a turn is long enough for n units and due within maxWait.
+func (v *vacant) take(n, now int64, maxWait time.Duration, d *Decision) bool {
+	for i, free := range v.turns {
+		receipt, turn := v.booking().Rebook(free, now, n)
+		if receipt.Delay > int64(maxWait) {
+			break
+		}
+		if turn.To <= free.To {
+			v.turns[i].From = turn.To
+			if turn.To == free.To {
+				v.turns = slices.Delete(v.turns, i, i+1)
+			}
+			d.setOutcome(state.Outcome{Status: state.Granted, Remaining: d.Remaining, ResetAfter: int64(d.ResetAfter)})
+			d.Delay = time.Duration(receipt.Delay)
+			d.setGrant(v.under, n, receipt, uint32(v.stamp))
+			return true
+		}
+	}
+	return false
 }
 
 func (all *vacancies) put(key string, v vacant, now int64) {
@@ -79,17 +109,11 @@ func (s *shards) vacate(key string, d *Decision) {
 		return
 	}
 	v := all.keys[key]
-	if v.meter != d.meter || s.wasReset(key, v.stamp) {
-		v = vacant{meter: d.meter, stamp: stamp}
+	if v.under != d.under || s.wasReset(key, v.stamp) {
+		v = vacant{under: d.under, stamp: stamp}
 	}
 	v.stamp = min(v.stamp, stamp)
-	v.add(v.booking().Turn(d.receipt, d.charged))
-
-	last := v.turns[len(v.turns)-1]
-	receipt := state.Receipt{At: d.receipt.At, Mark: last.To}
-	if s.refund(key, v.stamp, state.Refund{Units: v.booking().Units(last), Receipt: receipt, Under: v.meter.Algorithm, Reason: state.Cancelled}) {
-		v.turns = v.turns[:len(v.turns)-1]
-	}
+	v.giveUp(d, func(r state.Refund) bool { return s.refund(key, v.stamp, r) })
 	all.put(key, v, s.clock.Exact())
 }
 
@@ -112,7 +136,7 @@ func (s *shards) rebook(key string, n int64, maxWait time.Duration, d *Decision)
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	v, now := all.keys[key], s.clock.Exact()
-	if v.meter != &s.inForce[shard].Load().Meter {
+	if v.under != &s.inForce[shard].Load().Algorithm {
 		return false
 	}
 	if s.wasReset(key, v.stamp) {
@@ -120,31 +144,9 @@ func (s *shards) rebook(key string, n int64, maxWait time.Duration, d *Decision)
 		delete(all.keys, key)
 		return false
 	}
-	for i, free := range v.turns {
-		receipt, turn := v.booking().Rebook(free, now, n)
-		if receipt.Delay > int64(maxWait) {
-			break
-		}
-		if turn.To <= free.To {
-			v.turns[i].From = turn.To
-			if turn.To == free.To {
-				v.turns = slices.Delete(v.turns, i, i+1)
-			}
-			*d = Decision{
-				Allowed:    true,
-				Remaining:  d.Remaining,
-				ResetAfter: d.ResetAfter,
-				Delay:      time.Duration(receipt.Delay),
-				status:     state.Granted,
-				open:       true,
-				charged:    n,
-				receipt:    receipt,
-				meter:      v.meter,
-				stamp:      uint32(v.stamp),
-			}
-			all.put(key, v, now)
-			return true
-		}
+	if !v.take(n, now, maxWait, d) {
+		return false
 	}
-	return false
+	all.put(key, v, now)
+	return true
 }

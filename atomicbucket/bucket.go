@@ -68,12 +68,8 @@ func newBucket(n int64, per time.Duration, size int64, leaky bool) (state.Algori
 	if most := maxSpan / unit; uint64(size) > most {
 		return nil, fmt.Errorf("%s %d takes too long to drain: the largest at this rate is %d", name, size, most)
 	}
-	g := state.Gate{Scale: 1, Base: state.First, Room: 1, Step: unit, Span: unit * uint64(size)}
-	g.PerNano = ratio.New(unit*uint64(n), uint64(per))
-	if !leaky {
-		g.Room += g.Span - unit
-	}
-	return &bucket{g, size, leaky}, nil
+	small := Small{perNano: ratio.New(unit*uint64(n), uint64(per)), step: unit, size: size, leaky: leaky}
+	return small.fill(new(bucket)), nil
 }
 
 // unitTicks prefers a scale on which a nanosecond is a whole number of ticks
@@ -172,8 +168,8 @@ func (b *bucket) book(level, next, nowTick ticks, now, maxWait int64) (status st
 
 func (b *bucket) Refund(s state.State, seen uint64, now int64, r state.Refund) state.Status {
 	nowTick := b.tick(now)
-	under, ok := r.Under.(*bucket)
-	if !ok || seen <= nowTick || seen >= frozen {
+	under := asBucket(r.Under, new(bucket))
+	if under == nil || seen <= nowTick || seen >= frozen {
 		return state.Granted
 	}
 	// A turn with others booked behind it cannot be given back: the next

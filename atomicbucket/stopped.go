@@ -67,8 +67,8 @@ func (r stopped) Take(s state.State, seen uint64, now int64, op state.Op) (state
 
 func (r stopped) Refund(s state.State, seen uint64, now int64, f state.Refund) state.Status {
 	// The grant was made at another rate, so a turn cannot be shown to be the newest.
-	under, ok := f.Under.(*bucket)
-	if !ok || isTurn(r.leaky, now, f) {
+	under := asBucket(f.Under, new(bucket))
+	if under == nil || isTurn(r.leaky, now, f) {
 		return state.Granted
 	}
 	back := min(ratio.Mul(uint64(f.Units), under.gate.Step), under.undrained(under, f.Receipt, now))

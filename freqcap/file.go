@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"reflect"
 	"slices"
 
 	"github.com/weir/weir"
@@ -32,12 +31,7 @@ func format() frame.Format {
 var errNotEmpty = errors.New("ReadFrom needs a Capper with no users")
 
 // keySize is the bytes of every user, or 0 for strings.
-func (c *Capper[K]) keySize() int {
-	if c.text {
-		return 0
-	}
-	return int(reflect.TypeFor[K]().Size())
-}
+func (c *Capper[K]) keySize() int { return view.KeySize[K](c.text) }
 
 // WriteTo saves each user as it was at some moment during the call, and returns the bytes
 // written. Of the catalogue it saves only what those impressions need if their items are not
@@ -196,7 +190,7 @@ func (u *users) parse(data []byte, keySize int, now seconds, numberOf func(item)
 	if err != nil {
 		return err
 	}
-	size := in.Number("the size of a user", 0, 16)
+	size := in.Number("the size of a user", 0, view.MaxKeySize)
 	if size != keySize && in.Err() == nil {
 		return fmt.Errorf("the file's users are of another type: they have %d bytes and this Capper's %d, where 0 is a string", size, keySize)
 	}

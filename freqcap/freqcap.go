@@ -66,39 +66,41 @@ func (c *Capper[K]) Filter(user K, candidates []uint64, ok []bool) {
 	if len(ok) < len(candidates) {
 		panic("freqcap: ok is shorter than candidates")
 	}
-	c.users.filter(view.Key(&user, c.text), candidates, ok)
+	c.users.filter(view.KeyIn(&user, c.text, new(view.Room)), candidates, ok)
 }
 
 // Capped appends the items whose own caps the user has reached, in no order, for an index to
 // exclude with all that is below them.
 func (c *Capper[K]) Capped(user K, dst []uint64) []uint64 {
-	return c.users.capped(view.Key(&user, c.text), dst)
+	return c.users.capped(view.KeyIn(&user, c.text, new(view.Room)), dst)
 }
 
 // Count returns the user's impressions on id and the items below it in the last per, or at any
 // time if per is 0. It sees only those that are kept: an impression is kept for the longest Per
 // on its item or above it.
 func (c *Capper[K]) Count(user K, id uint64, per time.Duration) int {
-	return c.users.count(view.Key(&user, c.text), id, per)
+	return c.users.count(view.KeyIn(&user, c.text, new(view.Room)), id, per)
 }
 
 // Take counts an impression on id and all above it, if none of them is capped. An unknown or
 // retired id never passes.
 func (c *Capper[K]) Take(user K, id uint64) (Impression, bool) {
-	return c.users.take(view.Key(&user, c.text), id)
+	return c.users.take(view.KeyIn(&user, c.text, new(view.Room)), id)
 }
 
 // Undo takes back an impression from Take or Record, when its bid was lost. Call it once: it
 // cannot tell apart a user's impressions on one item within one second. i.At may be cut to
 // whole seconds, as by time.Unix(i.At.Unix(), 0).
-func (c *Capper[K]) Undo(user K, i Impression) { c.users.undo(view.Key(&user, c.text), i) }
+func (c *Capper[K]) Undo(user K, i Impression) {
+	c.users.undo(view.KeyIn(&user, c.text, new(view.Room)), i)
+}
 
 // Record counts an impression that was shown already, here or elsewhere, even past a cap and in
 // any order, and on a retired item too.
 // An unknown id, a time that is zero or over a day ahead, or too long a user matches
 // weir.ErrInvalid, and a Capper or user with no room weir.ErrTableFull.
 func (c *Capper[K]) Record(user K, i Impression) error {
-	if err := c.users.record(view.Key(&user, c.text), i); err != nil {
+	if err := c.users.record(view.KeyIn(&user, c.text, new(view.Room)), i); err != nil {
 		return fmt.Errorf("freqcap: %w", err)
 	}
 	return nil
@@ -136,7 +138,7 @@ func (c *Capper[K]) Retire(ids ...uint64) error {
 }
 
 // Forget drops a user's impressions.
-func (c *Capper[K]) Forget(user K) { c.users.forget(view.Key(&user, c.text)) }
+func (c *Capper[K]) Forget(user K) { c.users.forget(view.KeyIn(&user, c.text, new(view.Room))) }
 
 // Len returns the number of users held, idle ones included.
 func (c *Capper[K]) Len() int { return c.users.bound.Len() }

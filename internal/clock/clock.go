@@ -66,6 +66,13 @@ func New(c Clock) *Source {
 	return s
 }
 
+// Monotonic reports whether the system's clock has monotonic readings for this goroutine. In a
+// testing/synctest bubble it has none, and a Source that was made outside would stand still.
+func Monotonic() bool {
+	now := time.Now()
+	return now != now.Round(0) //nolint:staticcheck // only == sees a monotonic reading
+}
+
 func newSource(c Clock) *Source {
 	if c == nil {
 		return &Source{origin: time.Now()}
@@ -118,6 +125,14 @@ func (s *Source) Exact() int64 {
 		return min(max(s.coarse.elapsed()-s.offset, 0), state.Horizon)
 	}
 	return s.customNow()
+}
+
+// Uncached is Exact, except that it does not lag with a Coarse. It may be later than the next Exact.
+func (s *Source) Uncached() int64 {
+	if s.coarse != nil {
+		return max(int64(time.Since(s.origin)), s.Exact())
+	}
+	return s.Exact()
 }
 
 func (s *Source) customNow() int64 {

@@ -15,13 +15,16 @@ type Ratio struct {
 	num, den         uint64
 }
 
-// New returns num/den. Both must be positive.
+// New returns num/den. den must be positive, and for Reach so must num.
 func New(num, den uint64) Ratio {
 	high, rem := bits.Div64(num%den, 0, den)
 	low, rem := bits.Div64(rem, 0, den)
 	low, carry := bits.Add64(low, min(rem, 1), 0)
 	return Ratio{whole: num / den, high: high + carry, low: low, num: num, den: den}
 }
+
+// Terms returns what New was given.
+func (r *Ratio) Terms() (num, den uint64) { return r.num, r.den }
 
 // Equal reports whether r and o are the same fraction, however they were written.
 func (r *Ratio) Equal(o *Ratio) bool { return r.whole == o.whole && r.high == o.high && r.low == o.low }

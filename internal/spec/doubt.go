@@ -59,7 +59,11 @@ func nearEdge(g *state.Grid, now int64) bool { return g.Index(now) != g.Index(no
 
 // DoubtsBucket is Doubts for a caller that has a bucket's floor already.
 func (r *Meter) DoubtsBucket(seen, floor uint64, op state.Op) bool {
-	g := r.Gate
+	return DoubtsBucket(r.Gate, seen, floor, op)
+}
+
+// DoubtsBucket is Meter.DoubtsBucket for a bucket that has no Meter.
+func DoubtsBucket(g *state.Gate, seen, floor uint64, op state.Op) bool {
 	debt := ratio.Sub(seen, floor)
 	room := g.Room
 	if op.Cost > 1 {

@@ -110,6 +110,9 @@ func (sh *Shard) Unlock(k Key) {
 	}
 }
 
+// ShardCount returns what New was given.
+func (t *Table) ShardCount() int { return len(t.shards) }
+
 // InShard calls f with one shard, locked.
 func (t *Table) InShard(number int, f func(*Shard)) {
 	sh := &t.shards[number]

@@ -3,6 +3,7 @@ package view
 
 import (
 	"encoding/binary"
+	"net/netip"
 	"unsafe"
 )
 
@@ -15,6 +16,45 @@ func Key[K any](k *K, text bool) string {
 		return *(*string)(unsafe.Pointer(k))
 	}
 	return unsafe.String((*byte)(unsafe.Pointer(k)), unsafe.Sizeof(*k))
+}
+
+// MaxKeySize is the bytes of the largest key that is not a string.
+const MaxKeySize = 32
+
+// Room holds the bytes of a key that is an address.
+type Room [16]byte
+
+// IsAddr reports whether K is netip.Addr, which no other type of key equals in size. The
+// compiler knows the answer, so asking costs nothing.
+func IsAddr[K any](k *K) bool { return unsafe.Sizeof(*k) == unsafe.Sizeof(netip.Addr{}) }
+
+// KeyIn is Key for any type of key. An address holds a pointer, so its 16-byte form is
+// put in room. That form has no zone, and is the same for 1.2.3.4 and ::ffff:1.2.3.4.
+func KeyIn[K any](k *K, text bool, room *Room) string {
+	if IsAddr(k) {
+		*room = (*netip.Addr)(unsafe.Pointer(k)).As16()
+		return String(room[:])
+	}
+	return Key(k, text)
+}
+
+// KeySize returns the length of what KeyIn returns, or 0 for a string.
+func KeySize[K any](text bool) int {
+	var zero K
+	return len(KeyIn(&zero, text, new(Room)))
+}
+
+// KeyOf returns the key for which KeyIn returned data. It does not keep data.
+func KeyOf[K any](data []byte, text bool) (k K) {
+	switch {
+	case IsAddr(&k):
+		*(*netip.Addr)(unsafe.Pointer(&k)) = netip.AddrFrom16(Room(data)).Unmap()
+	case unsafe.Sizeof(k) == unsafe.Sizeof("") && text:
+		*(*string)(unsafe.Pointer(&k)) = string(data)
+	default:
+		copy(unsafe.Slice((*byte)(unsafe.Pointer(&k)), unsafe.Sizeof(k)), data)
+	}
+	return k
 }
 
 // Word returns the 8 bytes of s that end at i, for 8 <= i <= len(s). Checking that

@@ -1,0 +1,119 @@
+package atomicbucket
+
+import (
+	"time"
+
+	"github.com/weir/weir/internal/ratio"
+	"github.com/weir/weir/internal/state"
+)
+
+// Small is a bucket in half the memory, for an owner that has only one state. The price is
+// that each call first makes the whole bucket on its stack.
+type Small struct {
+	perNano ratio.Ratio // step*n ticks in a period
+	step    ticks       // 0 at a rate of 0
+	size    int64
+	leaky   bool
+}
+
+// Init sets s to the numbers of Token, or of Leaky, and returns their error.
+func (s *Small) Init(n int64, per time.Duration, size int64, leaky bool) error {
+	algorithm, err := newBucket(n, per, size, leaky)
+	if err != nil {
+		return err
+	}
+	*s = Small{perNano: ratio.New(0, uint64(per)), size: size, leaky: leaky}
+	if b, ok := algorithm.(*bucket); ok {
+		s.perNano = b.gate.PerNano
+		s.step = b.gate.Step
+	}
+	return nil
+}
+
+// Algorithm returns s itself, unless its rate is 0. That of the zero Small is 0.
+func (s *Small) Algorithm() state.Algorithm {
+	if !s.Refills() {
+		return stopped{leaky: s.leaky}
+	}
+	return s
+}
+
+// Numbers returns what Init was given.
+func (s *Small) Numbers() (n int64, per time.Duration, size int64, leaky bool) {
+	count, period := s.perNano.Terms()
+	return int64(count / max(s.step, 1)), time.Duration(period), s.size, s.leaky
+}
+
+// Refills reports whether the rate is above 0. Only then does s have a Gate.
+func (s *Small) Refills() bool { return s.step != 0 }
+
+// FillGate makes *g, which is zero, the bucket's Gate.
+func (s *Small) FillGate(g *state.Gate) {
+	g.PerNano = s.perNano
+	g.Scale = 1
+	g.Base = state.First
+	g.Step = s.step
+	g.Span = s.step * uint64(s.size)
+	g.Room = 1
+	if !s.leaky {
+		g.Room += g.Span - g.Step
+	}
+}
+
+// fill makes *b, which is zero, the whole bucket, and returns b.
+func (s *Small) fill(b *bucket) *bucket {
+	s.FillGate(&b.gate)
+	b.size = s.size
+	b.leaky = s.leaky
+	return b
+}
+
+// asBucket returns the bucket that a is, or nil. A Small is made whole in room.
+func asBucket(a state.Algorithm, room *bucket) *bucket {
+	if s, ok := a.(*Small); ok {
+		return s.fill(room)
+	}
+	b, _ := a.(*bucket)
+	return b
+}
+
+// Shape implements state.Algorithm.
+func (s *Small) Shape() state.Shape { return state.Shape{} }
+
+// Take implements state.Algorithm.
+func (s *Small) Take(at state.State, seen uint64, now int64, op state.Op) (state.Outcome, state.Receipt) {
+	return s.fill(new(bucket)).Take(at, seen, now, op)
+}
+
+// Refund implements state.Algorithm.
+func (s *Small) Refund(at state.State, seen uint64, now int64, r state.Refund) state.Status {
+	return s.fill(new(bucket)).Refund(at, seen, now, r)
+}
+
+// Idle implements state.Algorithm.
+func (s *Small) Idle(at state.State, seen uint64, now int64) bool {
+	return s.fill(new(bucket)).Idle(at, seen, now)
+}
+
+// Export implements state.Algorithm.
+func (s *Small) Export(at state.State, seen uint64, now int64, to []state.Entry) []state.Entry {
+	return s.fill(new(bucket)).Export(at, seen, now, to)
+}
+
+// Import implements state.Algorithm.
+func (s *Small) Import(cells []uint64, now int64, usage []state.Entry) uint64 {
+	return s.fill(new(bucket)).Import(cells, now, usage)
+}
+
+// Turn implements state.Booking.
+func (s *Small) Turn(r state.Receipt, units int64) state.Turn {
+	return s.fill(new(bucket)).Turn(r, units)
+}
+
+// Units implements state.Booking.
+func (s *Small) Units(t state.Turn) int64 { return s.fill(new(bucket)).Units(t) }
+
+// Rebook implements state.Booking.
+func (s *Small) Rebook(free state.Turn, now, units int64) (state.Receipt, state.Turn) {
+	return s.fill(new(bucket)).Rebook(free, now, units)
+}

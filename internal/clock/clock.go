@@ -70,7 +70,7 @@ func New(c Clock) *Source {
 // testing/synctest bubble it has none, and a Source that was made outside would stand still.
 func Monotonic() bool {
 	now := time.Now()
-	return now != now.Round(0) //nolint:staticcheck // only == sees a monotonic reading
+	return now != now.Round(0) // only == and != see a monotonic reading
 }
 
 func newSource(c Clock) *Source {

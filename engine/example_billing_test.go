@@ -17,7 +17,7 @@ default_plan: pro
 plans:
   pro:
     - {name: included, limit: calendar 1000/month, weighted: true, shadow: true, keep: true}
-    - {name: cap, limit: calendar 3000/month, weighted: true}
+    - {name: cap, limit: calendar 3000/month, weighted: true, keep: true}
 `)))
 	ctx, clock := context.Background(), &handClock{time.Date(2025, 6, 30, 23, 59, 0, 0, time.UTC)}
 	e := must(engine.New(policy, engine.WithClock(clock)))

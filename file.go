@@ -124,6 +124,12 @@ func (s *shards) load(data []byte, keySize int) error {
 	}
 	now := s.clock.Exact()
 	savedAt := now + bounded(int64(f.savedAt.Sub(s.clock.Wall().Time(now))))
+	if f.limit.spec.Slots > 0 {
+		r, err = s.widened(r, data, keySize, savedAt, now)
+		if err != nil {
+			return err
+		}
+	}
 	var keys int64
 	err = f.eachKey(&r.Meter, savedAt, now, func([]byte, []state.Entry) error {
 		keys++
@@ -167,6 +173,35 @@ func (s *shards) wordsToLoad(saved Limit) (*table.Words, error) {
 		return nil, err
 	}
 	return &table.Words{Meter: r.Lift(), Bound: &s.bound}, nil
+}
+
+// widened returns r, a sliding window, with room for every count in a file. A window packs its
+// counts to suit the highest n so far, and the file's may be from a higher one. It needs s.changing.
+func (s *shards) widened(r *table.Words, data []byte, keySize int, savedAt, now int64) (*table.Words, error) {
+	f, err := openFile(data, keySize)
+	if err != nil {
+		return nil, err
+	}
+	unpacked, err := (&spec.Builder{Wall: s.clock.Wall()}).Meter(r.Limit, spec.Cycle{})
+	if err != nil {
+		return nil, err
+	}
+	var most int64
+	err = f.eachKey(unpacked, savedAt, now, func(_ []byte, usage []state.Entry) error {
+		for _, e := range usage {
+			most = max(most, int64(e.Num))
+		}
+		return nil
+	})
+	if err != nil || most <= s.highest {
+		return r, err
+	}
+	s.highest = most
+	wide, err := s.newWords(Limit{r.Limit})
+	if err == nil && r.Lifted {
+		wide = &table.Words{Meter: wide.Lift(), Bound: &s.bound}
+	}
+	return wide, err
 }
 
 // restore adds k with this usage. It returns false if k is present.

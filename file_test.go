@@ -193,3 +193,18 @@ func FuzzReadFrom(f *testing.F) {
 		require.Equal(t, balances, maps.Collect(again.All()))
 	})
 }
+
+func TestAFileKeepsCountsFromAHigherLimit(t *testing.T) {
+	high, low := weir.SlidingWindow(1000, time.Hour, 10), weir.SlidingWindow(3, time.Hour, 10)
+	for _, savedUnder := range []weir.Limit{high, low} {
+		for _, loadedUnder := range []weir.Limit{low, weir.Unlimited()} {
+			before, _ := startedAt[string](t, savedAt, high)
+			require.True(t, before.AllowN("a", 1000))
+			require.NoError(t, before.SetLimit(savedUnder))
+			after, _ := startedAt[string](t, savedAt+sec, loadedUnder)
+			load(t, after, fileOf(t, before))
+			require.NoError(t, after.SetLimit(high))
+			assert.False(t, after.Allow("a"), "saved under %v, loaded under %v", savedUnder, loadedUnder)
+		}
+	}
+}

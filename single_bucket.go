@@ -256,7 +256,9 @@ func (s *Single) wait(ctx context.Context, n int64) (Decision, error) {
 	}
 	left := sleep.Left(ctx)
 	d := s.book(n, left)
-	switch {
+	switch table := s.home.Load().table; {
+	case table != nil && !d.Allowed: // Unlimited has given way to a window meanwhile, which books nothing
+		return table.wait(ctx, "", n)
 	case d.Allowed:
 		return awaitTurn(ctx, d, s.vacate, func() Decision { return s.Peek(0) })
 	case d.status != state.Limited || d.RetryAfter == Never:

@@ -25,10 +25,10 @@ func busyPolicy(limit string, fair bool) *engine.Policy {
 	return p
 }
 
-// fillSlots takes slots for a tenant until it is denied.
-func (s *scene) fillSlots(tenant string) (held []*engine.Result) {
+// fillSlots takes slots for acme until it is denied.
+func (s *scene) fillSlots() (held []*engine.Result) {
 	for {
-		res := s.take(engine.Request{Tenant: tenant})
+		res := s.take(engine.Request{Tenant: "acme"})
 		if !res.Allowed {
 			return held
 		}
@@ -53,7 +53,7 @@ const acmeShare = 95
 
 func TestFairSlotsKeepSomeFreeOnlyWhileTenantsCompete(t *testing.T) {
 	s := newScene(t, busyPolicy("in-flight 100", true))
-	held := s.fillSlots("acme")
+	held := s.fillSlots()
 	require.Len(t, held, 100)
 	require.False(t, s.peek(engine.Request{Tenant: "other"}).Allowed)
 	s.cancelAll(held[99:])
@@ -61,38 +61,38 @@ func TestFairSlotsKeepSomeFreeOnlyWhileTenantsCompete(t *testing.T) {
 
 	s = newScene(t, busyPolicy("in-flight 100", true))
 	other := s.allow(engine.Request{Tenant: "other"})
-	require.Len(t, s.fillSlots("acme"), acmeShare)
+	require.Len(t, s.fillSlots(), acmeShare)
 	assert.Equal(t, engine.Limited, s.deny(acme(0), "busy", 100*time.Millisecond).Reason())
 	s.cancelAll([]*engine.Result{other, s.allow(engine.Request{Tenant: "other"})})
 	s.pass(10 * time.Second)
-	assert.Len(t, s.fillSlots("acme"), 100-acmeShare)
+	assert.Len(t, s.fillSlots(), 100-acmeShare)
 }
 
 func TestFairSlotsAreForgottenByReset(t *testing.T) {
 	s := newScene(t, busyPolicy("in-flight 100", true))
-	before := s.fillSlots("acme")
+	before := s.fillSlots()
 	require.NoError(t, s.Reset(t.Context(), acme(0), "busy"))
 	s.allow(engine.Request{Tenant: "other"})
-	require.Len(t, s.fillSlots("acme"), acmeShare)
+	require.Len(t, s.fillSlots(), acmeShare)
 	s.cancelAll(before)
-	assert.Empty(t, s.fillSlots("acme"), "the old grants must not come off the new count")
+	assert.Empty(t, s.fillSlots(), "the old grants must not come off the new count")
 }
 
 func TestFairSlotsAreKeptByReload(t *testing.T) {
 	s := newScene(t, busyPolicy("in-flight 90", true))
-	before := s.fillSlots("acme")
+	before := s.fillSlots()
 	require.NoError(t, s.Reload(busyPolicy("in-flight 100", true)))
 	s.allow(engine.Request{Tenant: "other"})
-	require.Len(t, s.fillSlots("acme"), acmeShare-90)
+	require.Len(t, s.fillSlots(), acmeShare-90)
 	s.cancelAll(before)
-	assert.Len(t, s.fillSlots("acme"), 90)
+	assert.Len(t, s.fillSlots(), 90)
 }
 
 func TestFairSlotsCountRestoredGrants(t *testing.T) {
 	snapshot := engine.WithSnapshot(filepath.Join(t.TempDir(), "usage"), time.Hour)
 	s := newScene(t, busyPolicy("in-flight 100", true), snapshot)
 	var ids []string
-	for _, res := range s.fillSlots("acme")[:90] {
+	for _, res := range s.fillSlots()[:90] {
 		id, err := s.Detach(t.Context(), res, time.Hour, engine.KeepCharge)
 		require.NoError(t, err)
 		ids = append(ids, id)
@@ -101,13 +101,13 @@ func TestFairSlotsCountRestoredGrants(t *testing.T) {
 
 	s = newScene(t, busyPolicy("in-flight 100", true), snapshot)
 	s.allow(engine.Request{Tenant: "other"})
-	require.Len(t, s.fillSlots("acme"), acmeShare-90)
+	require.Len(t, s.fillSlots(), acmeShare-90)
 	for _, id := range ids {
 		res, err := s.Attach(t.Context(), id)
 		require.NoError(t, err)
 		require.NoError(t, s.Finish(t.Context(), &res))
 	}
-	assert.Len(t, s.fillSlots("acme"), 90)
+	assert.Len(t, s.fillSlots(), 90)
 }
 
 func TestShadowFairSlotsCountOnlyWhatTheyWouldGrant(t *testing.T) {
@@ -128,7 +128,7 @@ func TestShadowFairSlotsCountOnlyWhatTheyWouldGrant(t *testing.T) {
 func TestAutoShowsItsPresentCap(t *testing.T) {
 	s := newScene(t, busyPolicy("in-flight auto", false))
 	s.left(100)
-	require.Len(t, s.fillSlots("acme"), 100)
+	require.Len(t, s.fillSlots(), 100)
 	denial := s.deny(acme(0), "busy", 100*time.Millisecond)
 	assert.Equal(t, engine.Overloaded, denial.Reason())
 	assert.EqualValues(t, 100, denial.Quota)
@@ -187,11 +187,11 @@ func TestWhatGivesAutoASample(t *testing.T) {
 
 func TestStreamsCannotShutAnAutoLimitForEver(t *testing.T) {
 	s := newScene(t, busyPolicy("in-flight auto max=101", false))
-	require.Len(t, s.fillSlots("acme"), 100)
+	require.Len(t, s.fillSlots(), 100)
 	for _, want := range []int{1, 0} {
 		s.pass(2 * time.Second)
 		s.deny(acme(0), "busy", 100*time.Millisecond)
-		assert.Len(t, s.fillSlots("acme"), want)
+		assert.Len(t, s.fillSlots(), want)
 	}
 }
 
@@ -211,7 +211,7 @@ func TestATakeThatLosesTheLastSlotOfTheCapIsUndone(t *testing.T) {
 	e, err := engine.New(busyPolicy("in-flight auto", true), engine.WithClock(&clock))
 	require.NoError(t, err)
 	s := &scene{Engine: e, t: t}
-	held := s.fillSlots("acme")
+	held := s.fillSlots()
 	s.cancelAll(held[99:])
 	rival := func() { held[99] = s.allow(acme(0)) }
 	clock.next.Store(&rival)
@@ -220,14 +220,14 @@ func TestATakeThatLosesTheLastSlotOfTheCapIsUndone(t *testing.T) {
 	s.cancelAll(held)
 	s.left(100)
 	s.allow(engine.Request{Tenant: "other"})
-	assert.Len(t, s.fillSlots("acme"), acmeShare)
+	assert.Len(t, s.fillSlots(), acmeShare)
 }
 
 // With the clock stopped the cap cannot move, so racing callers must stay within what it has left.
 func TestRacesNeverPassThePresentCap(t *testing.T) {
 	for _, fair := range []bool{false, true} {
 		s := newScene(t, busyPolicy("in-flight auto", fair))
-		base := s.fillSlots("acme")
+		base := s.fillSlots()
 		s.cancelAll(base[97:])
 		assert.LessOrEqual(t, raceForSlots(s, 1, 0), int64(3))
 		// Charges that were undone have left nothing behind.
@@ -235,7 +235,7 @@ func TestRacesNeverPassThePresentCap(t *testing.T) {
 		s.left(100)
 		s.allow(engine.Request{Tenant: "other"})
 		if fair {
-			assert.Len(t, s.fillSlots("acme"), acmeShare)
+			assert.Len(t, s.fillSlots(), acmeShare)
 		}
 	}
 }

@@ -41,11 +41,11 @@ type canvas struct {
 func (c *canvas) x(second float64) float64 { return plotLeft + plotWidth*second/c.seconds }
 
 func (c *canvas) text(x, y float64, anchor, color, text string) {
-	fmt.Fprintf(c, `<text x="%.0f" y="%.0f" text-anchor="%s" fill="%s">%s</text>`+"\n", x, y, anchor, color, text)
+	fmt.Fprintf(&c.Buffer, `<text x="%.0f" y="%.0f" text-anchor="%s" fill="%s">%s</text>`+"\n", x, y, anchor, color, text)
 }
 
 func (c *canvas) rule(x1, y1, x2, y2 float64) {
-	fmt.Fprintf(c, `<path d="M%.0f %.0fL%.0f %.0f" stroke="#ddd"/>`+"\n", x1, y1, x2, y2)
+	fmt.Fprintf(&c.Buffer, `<path d="M%.0f %.0fL%.0f %.0f" stroke="#ddd"/>`+"\n", x1, y1, x2, y2)
 }
 
 func panelBottom(i int) float64 { return float64(firstTop + i*(panelHeight+panelGap) + panelHeight) }
@@ -54,7 +54,7 @@ func plot(t *testing.T) []byte {
 	s := plotted()
 	c := &canvas{seconds: s.Until}
 	bottom := panelBottom(len(panels) - 1)
-	fmt.Fprintf(c, `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 800 %.0f" font-family="sans-serif" font-size="13">`+"\n", bottom+30)
+	fmt.Fprintf(&c.Buffer, `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 800 %.0f" font-family="sans-serif" font-size="13">`+"\n", bottom+30)
 	c.WriteString(`<rect width="100%" height="100%" fill="#fff"/>` + "\n")
 	c.text(plotLeft, 20, "start", "#222", "A simulated server with requests of 40 ms: 400 a second, and from 20 s on 2,400 a second")
 	for _, phase := range s.Phases[1:] {
@@ -83,9 +83,9 @@ func plot(t *testing.T) []byte {
 
 func (c *canvas) lines(color string, seconds []overload.Second) {
 	for i, p := range panels {
-		fmt.Fprintf(c, `<polyline fill="none" stroke="%s" stroke-width="1.4" points="`, color)
+		fmt.Fprintf(&c.Buffer, `<polyline fill="none" stroke="%s" stroke-width="1.4" points="`, color)
 		for at, second := range seconds {
-			fmt.Fprintf(c, "%.1f,%.1f ", c.x(float64(at)), panelBottom(i)-panelHeight*min(p.value(second)/p.top, 1))
+			fmt.Fprintf(&c.Buffer, "%.1f,%.1f ", c.x(float64(at)), panelBottom(i)-panelHeight*min(p.value(second)/p.top, 1))
 		}
 		c.WriteString("\"/>\n")
 	}

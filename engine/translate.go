@@ -42,7 +42,7 @@ var needs = [...]need{
 	{feature: FeatureProbe, what: "named costs", step: func(s *plan.Step) bool { return s.CostOf(1, new(plan.Extras)) == 0 }},
 	{feature: FeatureUsed, what: "alerts", step: func(s *plan.Step) bool { return len(s.AlertAt) > 0 }},
 	{feature: FeaturePaced, what: "paced limits", step: func(s *plan.Step) bool { return s.Meter.Limit.Algorithm == spec.Paced }},
-	{feature: FeatureSchedule, what: "flights and hours", step: func(s *plan.Step) bool { return s.Meter.Schedule != nil }},
+	{feature: FeatureSchedule, what: "flights and hours", step: func(s *plan.Step) bool { return s.Meter.Schedule() != nil }},
 	{feature: FeatureTotal, what: "total limits", step: func(s *plan.Step) bool { return s.Meter.Limit.Algorithm == spec.Total }},
 	{feature: FeatureKeep, what: "keep", step: func(s *plan.Step) bool { return s.Meter.Limit.Keep }},
 	{feature: FeatureFair, what: "fair", step: func(s *plan.Step) bool { return s.Guard.Fair() }},
@@ -98,7 +98,7 @@ func checkOf(s *plan.Step) Check {
 	}
 	if cal := s.Meter.Calendar; cal != nil {
 		c.Calendar, c.Ahead = cal.Bounds, limit.Ahead
-		c.Schedule = s.Meter.Schedule
+		c.Schedule = s.Meter.Schedule()
 	}
 	return c
 }
@@ -273,11 +273,11 @@ func (t *translator) conclude(c *remote.Call, call *Call, err error) {
 // outsideHours reports whether an enforced limit of c is outside its flight or hours. It takes no store to know that.
 func (t *translator) outsideHours(c *usage.Call) bool {
 	return slices.ContainsFunc(c.Checks(), func(k usage.Check) bool {
-		if k.Shadow || k.Meter.Schedule == nil {
+		if k.Shadow || k.Meter.Schedule() == nil {
 			return false
 		}
 		clock := t.records.Clock()
-		_, open := k.Meter.Schedule.Position(clock.Wall().Time(clock.Exact()).UnixMicro())
+		_, open := k.Meter.Schedule().Position(clock.Wall().Time(clock.Exact()).UnixMicro())
 		return !open
 	})
 }

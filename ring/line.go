@@ -38,6 +38,17 @@ func Scheduled(n int64, windows state.Windows, ahead time.Duration, s *schedule.
 	return p, nil
 }
 
+// ScheduleOf returns the schedule of an algorithm from Scheduled, also if it is Kept, and otherwise nil.
+func ScheduleOf(a state.Algorithm) *schedule.Schedule {
+	if k, ok := a.(*kept); ok {
+		a = k.inner
+	}
+	if p, ok := a.(*paced); ok && p.line != nil {
+		return p.line.schedule
+	}
+	return nil
+}
+
 // id is 0 for a nil line.
 func (l *line) id() uint32 {
 	if l == nil {

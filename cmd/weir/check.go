@@ -140,8 +140,8 @@ func describeRules(b *strings.Builder, rules []engine.Rule, scope, defaultPlan s
 		limit := strings.Join(strings.Fields(r.Limit), " ")
 		notes := append(ruleNotes(&r, scope), fairNotes(&r, defaultPlan)...)
 		switch parsed, _ := spec.Parse(r.Limit, spec.InPolicy); { // the policy is valid
-		case parsed.Least > 0:
-			notes = append(notes, fmt.Sprintf("moves between %d and %d in each process", parsed.Least, parsed.N))
+		case parsed.Least() > 0:
+			notes = append(notes, fmt.Sprintf("moves between %d and %d in each process", parsed.Least(), parsed.N))
 		case parsed.Algorithm == spec.Unlimited:
 			notes = append(notes, "never denies, and counts nothing")
 		case parsed.Algorithm == spec.Total:

@@ -28,13 +28,14 @@ type Meter struct {
 	Quota  int64 // the Limit's
 	// Calendar is set for the kinds that follow one.
 	Calendar *calendar.Calendar
-	// Schedule is set for a paced limit that has a flight or hours.
-	Schedule *schedule.Schedule
 }
+
+// Schedule returns that of a paced limit with a flight or hours, and otherwise nil.
+func (r *Meter) Schedule() *schedule.Schedule { return ring.ScheduleOf(r.Algorithm) }
 
 // Same reports whether two meters of one Builder give a state the same meaning.
 func (r *Meter) Same(o *Meter) bool {
-	return r == o || r.Limit == o.Limit && r.Calendar == o.Calendar && r.Schedule.Equal(o.Schedule)
+	return r == o || r.Limit == o.Limit && r.Calendar == o.Calendar && r.Schedule().Equal(o.Schedule())
 }
 
 // Window returns the time that the quota is for.
@@ -47,7 +48,7 @@ func (r *Meter) Window(now int64) time.Duration {
 	case r.Calendar == nil:
 		return s.Period
 	case s.PerFlight():
-		start, end := r.Schedule.Flight()
+		start, end := r.Schedule().Flight()
 		return time.Duration(end-start) * time.Microsecond
 	}
 	return r.Calendar.Length(now)
@@ -56,7 +57,7 @@ func (r *Meter) Window(now int64) time.Duration {
 // Period returns, in UTC, the period of a calendar or fixed window that holds t. Other limits have none.
 func (r *Meter) Period(t time.Time) (start, end time.Time) {
 	if r.Limit.PerFlight() {
-		from, to := r.Schedule.Flight()
+		from, to := r.Schedule().Flight()
 		return time.UnixMicro(from).UTC(), time.UnixMicro(to).UTC()
 	}
 	if r.Calendar != nil {
@@ -164,13 +165,10 @@ func (b *Builder) Meter(s Limit, c Cycle) (r *Meter, err error) {
 			return nil, err
 		}
 	}
-	if s.Algorithm == Paced {
-		r.Schedule = c.Schedule
+	if s.PerFlight() && c.Schedule == nil {
+		c.Schedule = schedule.Closed() // a plan's own meter, which each tenant replaces
 	}
-	if s.PerFlight() && r.Schedule == nil {
-		r.Schedule = schedule.Closed() // a plan's own meter, which each tenant replaces
-	}
-	in := setting{origin: b.wall().Origin(), calendar: r.Calendar, schedule: r.Schedule, wall: b.wall(), ceiling: b.Ceiling}
+	in := setting{origin: b.wall().Origin(), calendar: r.Calendar, schedule: c.Schedule, wall: b.wall(), ceiling: b.Ceiling}
 	r.Algorithm, err = s.kind().meter(s, in)
 	if err != nil {
 		return nil, fmt.Errorf("limit %q: %w", s, err)

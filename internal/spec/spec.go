@@ -38,10 +38,9 @@ func (a Algorithm) String() string { return kinds[a].name }
 type Limit struct {
 	N         int64
 	Period    time.Duration
-	Burst     int64 // or a leaky bucket's capacity
+	Burst     int64 // or a leaky bucket's capacity, or the min of in-flight auto
 	Warmup    time.Duration
 	Ahead     time.Duration // how far ahead of its line a paced limit may run; negative for the default
-	Least     int64         // the min of in-flight auto, whose max is N; otherwise 0
 	Slots     int32
 	Unit      calendar.Unit
 	Algorithm Algorithm
@@ -172,6 +171,14 @@ func (s *Limit) PerFlight() bool { return s.Unit == calendar.Flight }
 
 // Holds reports whether units are held until they are handed back, not for a time.
 func (s *Limit) Holds() bool { return s.Algorithm == InFlight }
+
+// Least returns the min of in-flight auto, whose max is N. It is 0 for any other limit.
+func (s *Limit) Least() int64 {
+	if s.Holds() {
+		return s.Burst
+	}
+	return 0
+}
 
 // Quota returns the most that an unused key has room for.
 func (s *Limit) Quota() int64 {

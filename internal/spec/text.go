@@ -28,8 +28,8 @@ func (s Limit) String() string {
 	if s.Algorithm == Unlimited {
 		return s.Algorithm.String()
 	}
-	if s.Least > 0 {
-		return fmt.Sprintf("%s auto min=%d max=%d", s.Algorithm, s.Least, s.N)
+	if s.Least() > 0 {
+		return fmt.Sprintf("%s auto min=%d max=%d", s.Algorithm, s.Burst, s.N)
 	}
 	k := s.kind()
 	text := fmt.Sprintf("%s %d", s.Algorithm, s.N)
@@ -237,8 +237,8 @@ func parseFields(fields []string, use Use) (s Limit, err error) {
 
 // parseAuto reads the options of in-flight auto.
 func (s *Limit) parseAuto(fields []string) error {
-	s.Least, s.N = 1, defaultAutoMax
-	options := map[string]*int64{"min": &s.Least, "max": &s.N}
+	s.Burst, s.N = 1, defaultAutoMax
+	options := map[string]*int64{"min": &s.Burst, "max": &s.N}
 	for _, field := range fields {
 		name, value, _ := strings.Cut(field, "=")
 		into := options[name]
@@ -255,8 +255,8 @@ func (s *Limit) parseAuto(fields []string) error {
 	if s.N < 1 {
 		return errors.New("max must be at least 1: leave it out for the default")
 	}
-	if s.Least < 1 || s.Least > s.N {
-		return fmt.Errorf("min must be from 1 to max, which is %d, got %d", s.N, s.Least)
+	if s.Burst < 1 || s.Burst > s.N {
+		return fmt.Errorf("min must be from 1 to max, which is %d, got %d", s.N, s.Burst)
 	}
 	return nil
 }

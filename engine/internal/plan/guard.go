@@ -85,7 +85,7 @@ var errNeedsFair = errors.New("it needs fair: true")
 // newGuard checks the fields of e that make a Guard. It returns nil if it has none.
 func (p *Policy) newGuard(path []string, e *Entry, c Column) (*Guard, error) {
 	limit := &c.Meter.Limit
-	auto, field := limit.Least > 0, "fair"
+	auto, field := limit.Least() > 0, "fair"
 	if auto {
 		field = "limit"
 	}
@@ -175,8 +175,8 @@ func (g *Guard) start(shared bool, c Column, earlier *Step) {
 			start = old.Cap.Limit()
 		}
 	}
-	if limit.Least > 0 {
-		g.Cap = adapt.New(start, limit.Least, limit.N)
+	if limit.Least() > 0 {
+		g.Cap = adapt.New(start, limit.Least(), limit.N)
 	}
 	switch {
 	case shared && limit.Holds() && earlier != nil && earlier.Guard.Fair() && earlier.Holds:

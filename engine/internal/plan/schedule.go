@@ -60,7 +60,7 @@ func (s Settings) Schedule() schedule.Text {
 }
 
 // Schedule returns the tenant's flight and hours, or nil.
-func (t *Terms) Schedule() *schedule.Schedule { return t.schedule }
+func (t *Terms) Schedule() *schedule.Schedule { return t.rarely().schedule }
 
 // scheduleMistake gives an error of Catalog.Schedule its place under a tenant's path.
 func scheduleMistake(path []string, err error) error {

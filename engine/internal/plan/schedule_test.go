@@ -17,5 +17,5 @@ func TestTenantsShareTheirHours(t *testing.T) {
 		return terms
 	}
 	short, long := terms("2027-03-02", "paced 5/flight"), terms("2036-03-02", "paced 7/flight")
-	assert.Same(t, short.Step(0).Meter.Schedule.Hours(), long.Step(0).Meter.Schedule.Hours())
+	assert.Same(t, short.Step(0).Meter.Schedule().Hours(), long.Step(0).Meter.Schedule().Hours())
 }

@@ -43,16 +43,28 @@ type Terms struct {
 	Own     Layout // of the tenant's own record
 
 	// steps are those of every request, and then the others that are not the plan's. Each part is in order.
-	steps    []Step
-	layouts  *[]*Layout // of the other groups that have changes, by Prefix; mostly nil
-	zone     string
-	schedule *schedule.Schedule
-	policy   uint32 // its number
+	steps  []Step
+	rare   *rareTerms // mostly nil
+	policy uint32     // its number
 
 	Origin         Origin
 	billingDay     uint8
 	followsDefault bool // its Settings named no plan
 	hasUnlimited   bool // one of steps is
+}
+
+// rareTerms are kept apart, since each tenant with an override of its own pays for the size of Terms.
+type rareTerms struct {
+	layouts  []*Layout // of the other groups that have changes, by Prefix
+	zone     string
+	schedule *schedule.Schedule
+}
+
+func (t *Terms) rarely() rareTerms {
+	if t.rare == nil {
+		return rareTerms{zone: defaultCycle().Zone}
+	}
+	return *t.rare
 }
 
 type termsID struct {
@@ -149,7 +161,7 @@ func (p *Policy) changedSteps(path []string, id termsID, overrides map[string]st
 		if err == nil {
 			err = cmp.Or(usual.checkAlerts(meter), usual.checkLockout(meter), usual.checkKeep(meter))
 		}
-		if err == nil && meter.Limit.Least > 0 {
+		if err == nil && meter.Limit.Least() > 0 {
 			err = errAutoNotGlobal
 		}
 		if err != nil {
@@ -178,8 +190,10 @@ func (p *Policy) changedSteps(path []string, id termsID, overrides map[string]st
 func (p *Policy) newTerms(id termsID, changed []Step) *Terms {
 	t := &Terms{
 		Plan: id.plan, Listing: id.listing, Origin: id.origin, policy: uint32(p.number),
-		zone: id.cycle.Zone, billingDay: uint8(id.cycle.BillingDay), followsDefault: id.followsDefault,
-		schedule: id.cycle.Schedule,
+		billingDay: uint8(id.cycle.BillingDay), followsDefault: id.followsDefault,
+	}
+	if id.cycle.Zone != defaultCycle().Zone || id.cycle.Schedule != nil {
+		t.rare = &rareTerms{zone: id.cycle.Zone, schedule: id.cycle.Schedule}
 	}
 	t.Own = *t.Plan.Layout(p.tenants)
 	if t.Plan != nil {
@@ -228,8 +242,9 @@ func (t *Terms) changeLayouts(changed []Step) {
 		}
 	}
 	if others != nil {
-		sorted := slices.SortedFunc(slices.Values(others), func(a, b *Layout) int { return cmp.Compare(a.Group.Prefix, b.Group.Prefix) })
-		t.layouts = &sorted
+		rare := t.rarely()
+		rare.layouts = slices.SortedFunc(slices.Values(others), func(a, b *Layout) int { return cmp.Compare(a.Group.Prefix, b.Group.Prefix) })
+		t.rare = &rare
 	}
 }
 
@@ -286,14 +301,14 @@ func (t *Terms) Overridden() []Step {
 
 // Particular returns the steps that may ask more of a store than the plan's do.
 func (t *Terms) Particular() []Step {
-	return slices.DeleteFunc(slices.Clone(t.steps), func(s Step) bool { return !s.overridden && s.Meter.Schedule == nil })
+	return slices.DeleteFunc(slices.Clone(t.steps), func(s Step) bool { return !s.overridden && s.Meter.Schedule() == nil })
 }
 
 func (t *Terms) otherLayouts() []*Layout {
-	if t.layouts == nil {
+	if t.rare == nil {
 		return nil
 	}
-	return *t.layouts
+	return t.rare.layouts
 }
 
 // Layout returns the layout for the tenant's records of a group that is not global.
@@ -315,8 +330,8 @@ func (t *Terms) SameApart(o *Terms) bool {
 
 // Settings returns what t was made from, in canonical form.
 func (t *Terms) Settings() Settings {
-	text := t.schedule.Text()
-	s := Settings{Zone: t.zone, BillingDay: int(t.billingDay), Start: text.Start, End: text.End, Hours: text.Hours}
+	text := t.Schedule().Text()
+	s := Settings{Zone: t.rarely().zone, BillingDay: int(t.billingDay), Start: text.Start, End: text.End, Hours: text.Hours}
 	if !t.followsDefault {
 		s.Plan = t.Plan.Name
 	}

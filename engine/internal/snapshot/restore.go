@@ -242,7 +242,7 @@ func (r *restorer) age(meter *spec.Meter, usage []state.Entry) []state.Entry {
 	for i := range usage {
 		usage[i].At = min(usage[i].At+shift, r.now)
 		if pace := usage[i].Pace; pace != nil {
-			pace.Schedule = meter.Schedule.ID() // the file has it in the allowance
+			pace.Schedule = meter.Schedule().ID() // the file has it in the allowance
 		}
 	}
 	return meter.AgeIn(&r.room, usage, r.now)

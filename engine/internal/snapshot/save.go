@@ -78,7 +78,7 @@ func (s *saver) addKey(c *plan.Column, key []byte, usage []state.Entry) {
 	}
 	number := s.meters[c.Meter]
 	if number == 0 {
-		a := Allowance{Limit: c.Meter.Limit.String(), Keep: c.Meter.Limit.Keep, Schedule: c.Meter.Schedule.Text()}
+		a := Allowance{Limit: c.Meter.Limit.String(), Keep: c.Meter.Limit.Keep, Schedule: c.Meter.Schedule().Text()}
 		if cal := c.Meter.Calendar; cal != nil {
 			a.Zone = cal.Zone()
 			a.BillingDay = cal.BillingDay()

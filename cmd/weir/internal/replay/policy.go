@@ -201,7 +201,7 @@ func (j *policyJudge) describe(o *Outcome) {
 	if hasLimit(j.Policy, func(l spec.Limit) bool { return l.Algorithm == spec.Total }) {
 		j.Warn("the policy has a total limit, and a log has no credit: each key starts unused, with only the limit's n")
 	}
-	if hasLimit(j.Policy, func(l spec.Limit) bool { return l.Least > 0 }) {
+	if hasLimit(j.Policy, func(l spec.Limit) bool { return l.Least() > 0 }) {
 		j.Warn("the policy has in-flight auto, and a log does not say when a request ended: that limit never fills or moves")
 	}
 	if slices.ContainsFunc(j.Policy.Global, func(r engine.Rule) bool { return r.Fair && !isFairBucket(r) }) {

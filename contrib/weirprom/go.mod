@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/prometheus/client_golang v1.25.0
-	github.com/weir/weir v0.0.0-20261231105534-e74f2bd1ab26
+	github.com/weir/weir v0.0.0-20261231111432-a8508f3f8e89
 	github.com/stretchr/testify v1.12.1
 )
 

@@ -54,18 +54,19 @@ func TestStatsCountByPlanAndLimit(t *testing.T) {
 
 func TestMostDeniedSurvivesAFlood(t *testing.T) {
 	s := newScene(t, onePlan(rule("closed", "0/s")))
-	for i := range 50_000 {
+	// A name's first counts are lost at random, 32 on average. The flood is long enough for that never to be a tenth.
+	for i := range 250_000 {
 		s.take(engine.Request{Tenant: strconv.Itoa(i)})
 		if i%10 == 0 {
 			s.take(acme(1))
 		}
-		if i%25 == 0 && i >= 25_000 {
+		if i%25 == 0 && i >= 125_000 {
 			s.take(engine.Request{Tenant: "late"})
 		}
 	}
 	top := s.Stats().MostDenied
 	require.Len(t, top, 20)
-	for i, want := range []engine.TenantStats{{Tenant: "acme", Denied: 5000}, {Tenant: "late", Denied: 1000}} {
+	for i, want := range []engine.TenantStats{{Tenant: "acme", Denied: 25_000}, {Tenant: "late", Denied: 5000}} {
 		assert.Equal(t, want.Tenant, top[i].Tenant)
 		assert.LessOrEqual(t, top[i].Denied, want.Denied)
 		assert.InEpsilon(t, want.Denied, top[i].Denied, 0.1)

@@ -41,6 +41,11 @@ func TestOutagesPassAQuotaByOneShareAtMost(t *testing.T) {
 		assert.Equal(t, want, e.Stats().Owed)
 		s.proxy.set(none)
 		s.holds(15, e)
+		// This outage must be over before the next begins. Asking about acme would tell the replica its usage.
+		eventually(t, "the store answers", func() bool {
+			res, _ := e.Peek(t.Context(), engine.Request{Tenant: "unused"})
+			return res.StoreErr == nil
+		})
 	}
 }
 
